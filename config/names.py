@@ -1,0 +1,46 @@
+"""Kubernetes' rules for node names, label keys and label values."""
+
+import re
+import unicodedata
+
+_DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
+_NAME = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_NAME_RULE = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+
+
+def _is_subdomain(text: str) -> bool:
+    return len(text) <= 253 and bool(_SUBDOMAIN.fullmatch(text))
+
+
+def node_name(text: str) -> str:
+    if not _is_subdomain(text):
+        raise ValueError(
+            f"{text[:80]!r} is not a node name; use up to 253 lower-case letters, digits, '-' and '.', such as gpu-7"
+        )
+    return text
+
+
+def namespace_name(text: str) -> str:
+    if len(text) > 63 or not re.fullmatch(_DNS_LABEL, text):
+        raise ValueError(f"{text[:80]!r} is not a namespace; use up to 63 lower-case letters, digits and '-'")
+    return text
+
+
+def label_key(text: str) -> str:
+    prefix, slash, name = text.rpartition("/")
+    if not _NAME.fullmatch(name) or (slash and not _is_subdomain(prefix)):
+        raise ValueError(f"{text[:80]!r} is not a label key; use an optional prefix (example.com/), then {_NAME_RULE}")
+    return text
+
+
+def label_value(text: str) -> str:
+    if text and not _NAME.fullmatch(text):
+        raise ValueError(f"{text[:80]!r} is not a label value; use {_NAME_RULE}")
+    return text
+
+
+def as_label_value(text: str) -> str:
+    """The nearest valid label value to any text. It is never empty, which a platform could read as unset."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.sub(r"[^A-Za-z0-9_.-]+", "-", plain).strip("-_.")[:63].rstrip("-_.") or "unspecified"

@@ -1,0 +1,101 @@
+"""The settings that a request may override for its own run."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
+
+from nodemend._errors import InvalidInputError
+from nodemend.config.fields import (
+    Duration,
+    LabelKey,
+    LabelValue,
+    Many,
+    Mapped,
+    Quantity,
+    Section,
+    Selector,
+    Text,
+    Timeout,
+    duration,
+)
+from nodemend.config.problems import explain
+
+_PARAMS_BYTES = 4096
+_POLICY_BYTES = 16_384
+
+
+class PodMatch(Section):
+    namespace: Text = Field("*", description="The pod's namespace; * and ? are wildcards.")
+    selector: Selector = Field("", description="A selector on the pod's labels.")
+
+
+class Drain(Section):
+    timeout: Timeout = duration("30m", "How long the drain may take.")
+    on_timeout: Literal["fail", "force", "continue"] = Field(
+        "fail", description="Fail the run, delete the pods that refused eviction, or go on with them in place."
+    )
+    settle: Duration = duration("5s", "The least time that a drain takes, for pods already on their way to the node.")
+    stuck_after: Duration = duration("2m", "How long past its grace period a pod counts as gone.")
+    respect_do_not_disrupt: bool = Field(True, description="Wait for pods marked do-not-disrupt.")
+    wait_for: Many[PodMatch] = Field([], description="More pods to wait for instead of evicting them.")
+
+
+class Volumes(Section):
+    timeout: Timeout = duration("10m", "How long volumes may take to detach.")
+    on_timeout: Literal["fail", "continue"] = Field("fail", description="Fail the run, or go on with them attached.")
+
+
+class Remediate(Section):
+    timeout: Timeout = duration("30m", "How long the platform has, from the signal.")
+    provider: str = Field("label", pattern=r"^[\w.-]{1,63}$", description="label, delete, or an installed provider.")
+    params: Mapped[dict[str, JsonValue]] = Field({}, description="Passed to the platform with the signal.")
+
+    @field_validator("params")
+    @classmethod
+    def _small(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if len(json.dumps(params, allow_nan=False)) > _PARAMS_BYTES:
+            raise ValueError(f"must fit into {_PARAMS_BYTES} bytes of JSON")
+        return params
+
+
+class Verify(Section):
+    timeout: Timeout = duration("15m", "How long the rebooted node has to prove healthy.")
+    stable_for: Duration = duration("0s", "How long it must stay so.")
+    allocatable: Mapped[dict[LabelKey, Quantity]] = Field({}, description="The least it must offer of each resource.")
+    labels: Mapped[dict[LabelKey, LabelValue]] = Field({}, description="Labels that it must have.")
+
+
+class Policy(Section):
+    drain: Drain = Drain()
+    volumes: Volumes = Volumes()
+    remediate: Remediate = Remediate()
+    verify: Verify = Verify()
+
+    @model_validator(mode="after")
+    def _fits_on_a_node(self) -> Self:
+        if len(self.model_dump_json(include=set(Policy.model_fields))) > _POLICY_BYTES:
+            raise ValueError(f"a policy must fit into {_POLICY_BYTES} bytes of JSON")
+        return self
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
+        """Each key in `overrides`, as `parse_overrides` returns them, replaces ours whole."""
+        ours = self.model_dump(mode="json", include=set(Policy.model_fields))
+        return Policy.model_validate({name: {**keys, **overrides.get(name, {})} for name, keys in ours.items()})
+
+    def contradiction(self) -> str | None:
+        """Why no run could succeed under this policy."""
+        if self.drain.settle > self.drain.timeout:
+            return "drain.settle is longer than drain.timeout, so every drain would time out"
+        if self.verify.stable_for >= self.verify.timeout:
+            return "verify.stable_for is not shorter than verify.timeout, so every verify would time out"
+        return None
+
+
+def parse_overrides(given: object) -> dict[str, Any]:
+    """Check a request's policy, and return only the keys that it sets, as JSON values."""
+    try:
+        return Policy.model_validate(given).model_dump(mode="json", exclude_unset=True)
+    except ValidationError as error:
+        raise InvalidInputError(explain(error, "policy")) from None

@@ -1,0 +1,3 @@
+from nodemend._cli.main import main
+
+main()

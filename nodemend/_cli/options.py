@@ -1,0 +1,57 @@
+"""Options that several commands share."""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from nodemend._client import Client
+from nodemend._errors import InvalidInputError
+from nodemend._text import suggestion
+
+if TYPE_CHECKING:
+    from nodemend.config.settings import Settings
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+_WHERE = "Connection"
+
+Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Node names.")]
+Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
+Reason = Annotated[str, Option(help="Why; it is shown in the status and in Events.")]
+Wait = Annotated[bool, Option("--wait", help="Follow the runs until they are no longer queued or running.")]
+RedisUrl = Annotated[str | None, Option(metavar="URL", help="Overrides NODEMEND_REDIS_URL.", rich_help_panel=_WHERE)]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context.", rich_help_panel=_WHERE)]
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="YAML settings; overrides NODEMEND_CONFIG.", rich_help_panel=_WHERE)
+]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, such as drain.timeout=1h.")]
+
+
+def settings(config: Path | None, redis_url: str | None = None, assignments: list[str] | None = None) -> "Settings":
+    from nodemend.config.loading import load_settings, nest
+
+    flags: dict[str, Any] = nest(assignments or ())
+    return load_settings(config, flags | ({"redis_url": redis_url} if redis_url else {}))
+
+
+def checked_settings(config: Path | None, redis_url: str | None, assignments: list[str] | None) -> "Settings":
+    """Also makes sure of what the settings name outside themselves."""
+    from nodemend import providers
+
+    loaded, installed = settings(config, redis_url, assignments), providers._installed()
+    if (name := loaded.remediate.provider) not in installed:
+        raise InvalidInputError(f"remediate.provider: no provider is named {name}; {suggestion(name, installed)}")
+    return loaded
+
+
+def client(redis_url: str | None, config: Path | None, context: str | None) -> Client:
+    if config and not redis_url:
+        os.environ["NODEMEND_CONFIG"] = str(config)
+    return Client(redis_url, context=context)

@@ -1,0 +1,84 @@
+"""`nodemend demo` and `nodemend sandbox`."""
+
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from nodemend._cli import display
+from nodemend._cli.options import Format, Output
+from nodemend._client import Client, Run
+
+if TYPE_CHECKING:
+    from nodemend._sandbox.sandbox import Sandbox
+
+app = Typer()
+
+_PANEL = "Try it without a cluster"
+
+
+@app.command(rich_help_panel=_PANEL)
+def demo(
+    keep: Annotated[bool, Option("--keep", help="Stay up afterwards, to look at Flower.")] = False,
+    output: Output = Format.text,
+) -> None:
+    """A guided run on a real local control plane with simulated nodes."""
+    from nodemend._sandbox.demo import Demo
+
+    lines = display.Lines()
+
+    def tell(text: str, style: str = "dim") -> None:
+        (display.out if output is Format.text else display.err).print(display.safe(text), style=style, soft_wrap=True)
+
+    def show(run: Run) -> None:
+        if output is Format.text:
+            lines.show([run])
+        else:
+            display.print_json(run.to_dict(), indent=None)
+
+    tell("Starting etcd, kube-apiserver, the controller manager, the scheduler, Redis and nodemend on loopback.")
+    with _playground(engine=True) as (box, flower):
+        tell(f"Flower is at {flower}", "")
+        Demo(box, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show).play()
+        if keep:
+            tell(f"\nFlower stays at {flower} until Ctrl-C.", "")
+            signal.pause()
+    tell("\nEverything is stopped. `nodemend sandbox` leaves such a cluster up to play with.", "")
+
+
+@app.command(rich_help_panel=_PANEL)
+def sandbox(
+    engine: Annotated[bool, Option(help="Also run `nodemend up`, or leave that to you.")] = True,
+    output: Output = Format.text,
+) -> None:
+    """A real local control plane with simulated nodes, until Ctrl-C."""
+    with _playground(engine=engine) as (box, flower):
+        variables = {"KUBECONFIG": str(box.control_plane.kubeconfig("admin")), "NODEMEND_REDIS_URL": box.redis_url}
+        if output is Format.json:
+            display.print_json({"env": variables, "bin": str(box.programs), "flower": flower}, indent=None)
+        else:
+            exports = "".join(f"  export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+            display.say(f"The sandbox is up, until Ctrl-C. In another terminal:\n\n{exports}", "")
+            display.say(f"  {shlex.quote(str(box.programs / 'kubectl'))} get nodes")
+            display.say("  nodemend reboot gpu-2 --wait\n" if engine else "  nodemend up\n")
+            display.say(f"Flower is at {flower}" if engine else "The engine is yours to start.")
+        signal.pause()
+
+
+@contextmanager
+def _playground(*, engine: bool) -> Iterator[tuple["Sandbox", str | None]]:
+    from nodemend._sandbox import playground, sandbox
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit())
+    with ExitStack() as stack:
+        box = stack.enter_context(sandbox.running())
+        up, flower = stack.enter_context(playground.engine(box)) if engine else (None, None)
+        playground.populate(box)
+        if up:
+            playground.await_engine(up, Client(box.redis_url))
+        yield box, flower

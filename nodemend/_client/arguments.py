@@ -1,0 +1,62 @@
+"""Checks on a caller's arguments, made before anything is queued."""
+
+import getpass
+import os
+import socket
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from nodemend._errors import InvalidInputError
+from nodemend._messages import ACTIONS
+from nodemend._text import printable, suggestion
+from nodemend.config import names
+
+_REASON_LENGTH = 512
+
+
+def checked(field: str, value: object, check: Callable[[str], str]) -> str:
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{field}: expected text, not {type(value).__name__}")
+    try:
+        return check(value)
+    except ValueError as error:
+        raise InvalidInputError(f"{field}: {error}") from None
+
+
+def node(value: object) -> str:
+    return checked("node", value, names.node_name)
+
+
+def action(value: object) -> str:
+    if value not in ACTIONS:
+        hint = suggestion(str(value), ACTIONS)
+        raise InvalidInputError(f"action: {value!r} is not one of {', '.join(ACTIONS)}" + f"; {hint}" * ("?" in hint))
+    return str(value)
+
+
+def reason(value: object) -> str:
+    text = printable(checked("reason", value, str.strip))
+    if len(text) > _REASON_LENGTH:
+        raise InvalidInputError(f"reason: {len(text)} characters are too many; use at most {_REASON_LENGTH}")
+    return text
+
+
+def policy(given: Mapping[str, Any] | None, params: Mapping[str, Any] | None) -> dict[str, Any]:
+    if given is None and params is None:
+        return {}
+    from nodemend.config.policy import parse_overrides  # pydantic takes longer to load than all the rest
+
+    overrides = parse_overrides(dict(given) if isinstance(given, Mapping) else given)
+    if params is not None:
+        extra = parse_overrides({"remediate": {"params": params}})["remediate"]["params"]
+        remediate = overrides.setdefault("remediate", {})
+        remediate["params"] = remediate.get("params", {}) | extra
+    return parse_overrides(overrides)
+
+
+def caller() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # containers often run under an id without a name
+        user = str(os.getuid())
+    return printable(f"{user}@{socket.gethostname()}")[:128]

@@ -1,0 +1,97 @@
+"""What the client returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
+from typing import Any, Protocol
+
+import msgspec
+
+from nodemend._messages import UNDER_WAY, Status
+
+
+class _Source(Protocol):
+    def _current(self, run: "Run") -> "Run": ...
+
+    def _follow(self, run: "Run", timeout: float | None) -> Iterator["Run"]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimelineEntry:
+    at: datetime
+    state: str
+    stage: str | None
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Engine:
+    """The processes that have lately shown themselves to be working."""
+
+    controller: str | None
+    workers: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A run at one moment. Actions, states, stages and codes are open sets: later releases may add to them."""
+
+    id: str
+    node: str
+    action: str
+    state: str
+    stage: str | None
+    code: str
+    message: str
+    reason: str
+    requested_by: str
+    created: datetime
+    deadline: datetime | None
+    ended: datetime | None
+    timeline: tuple[TimelineEntry, ...] = field(repr=False)
+    _source: _Source = field(repr=False, compare=False)
+
+    @property
+    def under_way(self) -> bool:
+        """Whether it is `queued` or `running`."""
+        return self.state in UNDER_WAY
+
+    def refresh(self) -> "Run":
+        """The run as it is now. If the request joined another run, that one."""
+        return self._source._current(self)
+
+    def watch(self, timeout: float | None = None) -> Iterator["Run"]:
+        """The run now and after each change, up to the first state in which it is not under way."""
+        return self._source._follow(self, timeout)
+
+    def wait(self, timeout: float | None = None) -> "Run":
+        """The run once it is not under way. Raises WaitTimeoutError after `timeout` seconds; the run goes on."""
+        *_, last = self.watch(timeout)
+        return last
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values, as `-o json` prints them."""
+        public = {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
+        return dict(msgspec.json.decode(msgspec.json.encode(public)))
+
+
+def run_from(status: Status, source: _Source) -> Run:
+    timeline = tuple(
+        TimelineEntry(at=_time(m.at), state=m.state, stage=m.stage, code=m.code, message=m.message)
+        for m in status.timeline
+    )
+    same = ("id", "node", "action", "state", "stage", "code", "message", "reason")
+    return Run(
+        **{name: getattr(status, name) for name in same},
+        requested_by=status.by,
+        created=_time(status.created),
+        deadline=_time(status.deadline) if status.deadline else None,
+        ended=_time(status.ended) if status.ended else None,
+        timeline=timeline,
+        _source=source,
+    )
+
+
+def _time(moment: float) -> datetime:
+    return datetime.fromtimestamp(moment, UTC)

@@ -1,0 +1,1 @@
+"""What to do, given what was observed. Nothing here does I/O or reads a clock, so tables can test it."""

@@ -1,0 +1,91 @@
+"""A draft of one conditional PATCH: the new record together with its effects on the Node."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from nodemend._decisions import record
+from nodemend._decisions.objects import Node
+from nodemend._decisions.record import FINALIZERS, Memory, Notice, Run
+from nodemend._text import rfc3339, shorten
+
+NOTE_BYTES = 1024  # the API server's limit for an Event
+_NOTICES_KEPT = 3
+
+
+class Change:
+    """Transitions edit `run` and `memory`; the labels, annotations and finalizers follow from them."""
+
+    def __init__(self, node: Node, now: float) -> None:
+        self.node = node
+        self.now = now
+        self.run = record.read_run(node)
+        self.memory = record.read_memory(node)
+        self.before = self.run.model_copy() if self.run else None  # shallow: for its id, state and stage
+        self.cordoned = node.cordoned
+        self.labels: dict[str, str | None] = {}
+        self.annotations: dict[str, str | None] = {}
+        self.notices: list[Notice] = []
+
+    @property
+    def live(self) -> Run:
+        assert self.run is not None
+        return self.run
+
+    def notify(self, reason: str, text: str, *, warning: bool = False, cause: str = "", durable: bool = False) -> None:
+        """Write an Event after the PATCH. A durable one is also stored by it, for the controller to make sure of."""
+        note = shorten(text, NOTE_BYTES)
+        notice = Notice(run=self.live.id, reason=reason, message=note, warning=warning, cause=cause, at=self.now)
+        self.notices.append(notice)
+        if durable:
+            recent = [kept for kept in self.memory.notices if kept.run == notice.run or kept.at == self.now]
+            self.memory.notices = [*recent, notice][-_NOTICES_KEPT:]
+
+    def patch(self) -> dict[str, Any] | None:
+        """A JSON merge patch that holds only for this version of this Node; None if nothing changes."""
+        node, run = self.node, self.run
+        blank = self.memory == Memory(node_uid=node.uid)
+        labels = {record.STATE_LABEL: run.state if run else None, record.STAGE_LABEL: run.stage if run else None}
+        annotations = {
+            record.RUN: run.encode() if run else None,
+            record.MEMORY: None if blank else self.memory.encode(),
+        }
+        metadata: dict[str, Any] = {
+            "labels": _differences(node.labels, labels | self.labels),
+            "annotations": _differences(node.annotations, annotations | self.annotations),
+        }
+        metadata = {name: changed for name, changed in metadata.items() if changed}
+        if (finalizers := self._finalizers()) != list(node.metadata.finalizers):
+            metadata["finalizers"] = finalizers
+        spec = {"unschedulable": self.cordoned or None} if self.cordoned != node.cordoned else {}
+        if not metadata and not spec:
+            return None
+        metadata |= {"uid": node.uid, "resourceVersion": node.metadata.resource_version}
+        return {"metadata": metadata, "spec": spec}
+
+    def _finalizers(self) -> list[str]:
+        wanted = self.run.finalizers if self.run else []
+        kept = [name for name in self.node.metadata.finalizers if name in wanted or name not in FINALIZERS.values()]
+        if self.node.deleting:  # the API server refuses new ones
+            return kept
+        return kept + [name for name in FINALIZERS.values() if name in wanted and name not in kept]
+
+
+def signal_annotation(run: Run, boot_id: str) -> str:
+    """The platform's view of the run. Its keys are part of the label contract."""
+    signal = {
+        "version": 1,
+        "runId": run.id,
+        "nodeUid": run.node_uid,
+        "action": run.action,
+        "reason": run.reason,
+        "deadline": rfc3339(run.deadline),
+        "bootId": boot_id,
+        "params": run.policy.remediate.params,
+    }
+    return msgspec.json.encode(signal).decode()
+
+
+def _differences(present: Mapping[str, str], wanted: Mapping[str, str | None]) -> dict[str, str | None]:
+    return {key: value for key, value in wanted.items() if present.get(key) != value}

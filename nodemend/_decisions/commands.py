@@ -1,0 +1,81 @@
+"""`cancel`, `retry`, `park` and `release`."""
+
+from nodemend._decisions import transitions
+from nodemend._decisions.change import Change
+from nodemend._decisions.record import Plan, Run
+from nodemend._decisions.requests import final_state
+from nodemend._errors import RefusedError
+from nodemend._messages import UNDER_WAY, Command
+
+
+def obey(change: Change, command: Command) -> str:
+    """Returns the id of the run to show for it. Raises RefusedError, with the draft untouched."""
+    run, name = change.run, change.node.name
+    verbs = {"cancel": _cancel, "retry": _retry, "park": _park, "release": _release}
+    if command.verb not in verbs:
+        raise RefusedError(f"{name}: this controller does not know the command {command.verb!r}")
+    if run is None:
+        raise RefusedError(f"{name}: it has no run to {command.verb}")
+    verbs[command.verb](change, run, command)
+    return change.run.id if change.run else run.id
+
+
+def _cancel(change: Change, run: Run, command: Command) -> None:
+    if run.state not in UNDER_WAY:
+        raise RefusedError(f"{change.node.name}: its run is already {run.state}; `release` returns it to service")
+    if run.signal:
+        transitions.drop_next(change)
+        text = f"cancelled by {command.by} after the signal, on which the platform may be acting"
+        transitions.hold(change, "CancelledAfterSignal", text)
+    else:
+        transitions.finish(change, "cancelled", "Cancelled", f"cancelled by {command.by}{_because(command)}")
+
+
+def _retry(change: Change, run: Run, command: Command) -> None:
+    _require_rest(change, run)
+    fields = {name: getattr(run, name) for name in Plan.model_fields}
+    plan = Plan(**fields | {"id": command.id, "by": command.by, "created": command.at, "requests": []})
+    if run.state == "failed":  # it keeps the cause
+        transitions.close(change, "failed")
+        transitions.queue(change, plan)
+    else:
+        transitions.replace(change, plan, final_state(run), "Retried", f"retried by {command.by} as run {plan.id}")
+
+
+def _park(change: Change, run: Run, command: Command) -> None:
+    if run.state == "running":
+        raise RefusedError(f"{change.node.name}: its run is still running; wait for it, or `cancel` it")
+    transitions.park(change, f" by {command.by}{_because(command)}")
+
+
+def _release(change: Change, run: Run, command: Command) -> None:
+    _require_rest(change, run)
+    if _platform_busy(change, run) and not command.force:
+        raise RefusedError(
+            f"{change.node.name}: the platform acknowledged the {run.action} and has not finished it, "
+            "so new pods could be lost; release it anyway with --force"
+        )
+    release(change, f"released by {command.by}")
+
+
+def release(change: Change, text: str) -> None:
+    run = change.live
+    after = f" after {run.code}" if run.state == "failed" else ""
+    transitions.finish(change, final_state(run), "Released", text + after)
+
+
+def _platform_busy(change: Change, run: Run) -> bool:
+    node, signal = change.node, run.signal
+    if signal is None or node.boot_id not in ("", signal.boot_id) or run.code == "PlatformError":
+        return False
+    called = signal.sent and not signal.labels
+    return called or signal.acknowledged or node.annotations.get(run.label.annotations.ack) == run.id
+
+
+def _require_rest(change: Change, run: Run) -> None:
+    if run.state in UNDER_WAY:
+        raise RefusedError(f"{change.node.name}: its run is still {run.state}; wait for it, or `cancel` it")
+
+
+def _because(command: Command) -> str:
+    return f" ({command.reason})" if command.reason else ""

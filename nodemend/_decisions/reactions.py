@@ -1,0 +1,50 @@
+"""How a run answers what others do to its Node."""
+
+from nodemend._decisions import commands, record, transitions
+from nodemend._decisions.change import Change
+from nodemend._decisions.record import Ask, Outcome, Run
+from nodemend._messages import UNDER_WAY
+from nodemend.config.contract import Contract
+
+
+def react(change: Change, contract: Contract) -> None:
+    run = change.run
+    if run is None:
+        _sweep(change, contract)
+    elif run.cordon and not change.cordoned and not _rebooted_late(change, run):
+        _uncordoned(change, run)
+    elif _rebooted_late(change, run):
+        transitions.cordon(change)
+        transitions.rebooted(change)
+
+
+def _uncordoned(change: Change, run: Run) -> None:
+    if run.state not in UNDER_WAY:
+        commands.release(change, "released, since someone uncordoned it")
+    elif run.signal is None:
+        transitions.finish(change, "cancelled", "Uncordoned", "cancelled, since someone uncordoned it")
+    else:  # GPU driver managers do this at boot
+        transitions.cordon(change)
+        text = f"{change.node.name}: someone uncordoned it before it was verified; cordoned again"
+        change.notify("CordonRestored", text, warning=True)
+
+
+def _rebooted_late(change: Change, run: Run) -> bool:
+    if run.state != "failed" or run.action != "reboot" or run.signal is None or run.signal.rebooted:
+        return False
+    return change.node.boot_id not in ("", run.signal.boot_id)
+
+
+def _sweep(change: Change, contract: Contract) -> None:
+    """A signal must not outlive a record that was deleted, or that came from another Node."""
+    node = change.node
+    if record.STATE_LABEL in node.labels and contract.annotations.signal in node.annotations:
+        change.annotations[contract.annotations.signal] = None
+        change.labels |= {contract.reboot.key: None, contract.terminate.key: None}
+
+
+def node_gone(name: str, ask: Ask, *, terminated: bool, now: float) -> Outcome:
+    """How a run ends when its Node no longer exists."""
+    if terminated:
+        return transitions.outcome_of(ask, "succeeded", "RemediationSucceeded", f"{name}: terminated", now)
+    return transitions.outcome_of(ask, "cancelled", "NodeDeleted", f"{name}: someone else deleted the Node", now)

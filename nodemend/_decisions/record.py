@@ -1,0 +1,168 @@
+"""What nodemend keeps on a Node: the live run, and a short memory that outlasts it. Both are stored formats."""
+
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from nodemend._decisions.objects import Node
+from nodemend.config.contract import Contract
+from nodemend.config.policy import Policy
+from nodemend.config.problems import explain
+
+VERSION = 1
+RUN = "nodemend.io/run"
+MEMORY = "nodemend.io/memory"
+HOLD = "nodemend.io/hold"
+STATE_LABEL = "nodemend.io/state"
+STAGE_LABEL = "nodemend.io/stage"
+
+STAGES = ("drain", "detach_volumes", "remediate", "verify", "restore")
+FINALIZERS = {
+    "drain": "nodemend.io/drain-protection",
+    "detach_volumes": "nodemend.io/volume-protection",
+    "remediate": "nodemend.io/remediation",
+}
+
+Action = Literal["cordon", "drain", "reboot", "terminate"]
+Stage = Literal["drain", "detach_volumes", "remediate", "verify", "restore"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, allow_inf_nan=False)
+
+    def encode(self) -> str:
+        return self.model_dump_json(by_alias=True, exclude_none=True)
+
+
+def _time() -> Any:
+    """Bounded, so that a damaged record fails as it is read and not in the middle of a sentence about it."""
+    return Field(0, ge=0, le=1e11)
+
+
+class Notice(Stored):
+    """An Event to write. Its run, reason and cause name it, so that a repeat adds none."""
+
+    run: str
+    reason: str
+    message: str
+    warning: bool = False
+    cause: str = ""
+    at: float = _time()
+
+
+class Ask(Stored):
+    """What was asked for, and by whom."""
+
+    id: str = Field(pattern=r"^[\w-]{1,64}$")
+    action: Action
+    reason: str = ""
+    by: str = ""
+    created: float = _time()
+    requests: list[str] = []  # the ids of those that joined it
+
+
+class Signal(Stored):
+    at: float = _time()
+    boot_id: str = ""
+    labels: dict[str, str] = {}
+    sent: bool = True  # false until a provider that acts by itself has been called
+    standing: bool = True  # the labels and the annotation are still ours to keep on the Node
+    while_deleting: bool = False
+    acknowledged: bool = False
+    rebooted: bool = False
+
+
+class Plan(Ask):
+    """A request with the settings that it started with."""
+
+    policy: Policy
+    label: Contract
+
+
+class Run(Plan):
+    version: int = VERSION
+    node_uid: str
+    state: Literal["queued", "running", "held", "failed", "parked"] = "queued"
+    stage: Stage | None = None
+    code: str = ""
+    message: str = ""
+    since: float = _time()  # when this stage or state began
+    deadline: float = _time()
+    seated: bool = False  # it was given a place in the budget; only the ledger proves that
+    cordon: Literal["ours", "theirs"] | None = None
+    finalizers: list[str] = []
+    drain_since: float = _time()
+    drain_deadline: float = _time()
+    sent_back: bool = False  # a pod turned up late, so the API server's cache is no longer trusted
+    forced: bool = False
+    left_behind: list[Stage] = []  # the stages that `on_timeout: continue` ended
+    signal: Signal | None = None
+    next: Plan | None = None  # a stronger request that came after the signal
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.state == "running" and not (self.stage and self.deadline and self.cordon):
+            raise ValueError("a running run needs a stage, a deadline and a cordon")
+        if self.state == "running" and self.stage in STAGES[2:] and self.action in ("cordon", "drain"):
+            raise ValueError(f"a {self.action} has no stage {self.stage}")
+        return self
+
+
+class Outcome(Ask):
+    state: str
+    stage: str | None = None
+    code: str
+    message: str
+    ended: float = _time()
+
+
+class Memory(Stored):
+    version: int = VERSION
+    node_uid: str
+    applied: dict[str, float] = {}  # the latest requests and commands, with their times of acceptance
+    forgotten: float = _time()  # the time of the newest one that no longer fits into `applied`
+    outcomes: list[Outcome] = []  # so that a controller which was away can still report how a run ended
+    notices: list[Notice] = []  # Events that must survive a crash of their writer
+    fence: int = 0  # changed only to void a PATCH in flight
+
+
+class UnreadableError(Exception):
+    """An annotation of ours is damaged, or comes from a newer release."""
+
+    def __init__(self, message: str, *, newer: bool = False) -> None:
+        super().__init__(message)
+        self.newer = newer
+
+
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+S = TypeVar("S", bound=Stored)
+
+
+def decode(model: type[S], text: str, what: str) -> S:
+    try:
+        if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+            raise UnreadableError(f"{what} has format {version}, from a newer nodemend", newer=True)
+        return model.model_validate_json(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise UnreadableError(f"{what} is corrupt ({error})") from None
+    except ValidationError as error:
+        raise UnreadableError(f"{what} is corrupt ({explain(error).splitlines()[0]})") from None
+
+
+def read_run(node: Node) -> Run | None:
+    """A record that was copied from another Node, by a restore for instance, is not this Node's."""
+    run = decode(Run, node.annotations[RUN], f"the annotation {RUN}") if RUN in node.annotations else None
+    return run if run and run.node_uid == node.uid else None
+
+
+def read_memory(node: Node) -> Memory:
+    if MEMORY in node.annotations:
+        memory = decode(Memory, node.annotations[MEMORY], f"the annotation {MEMORY}")
+        if memory.node_uid == node.uid:
+            return memory
+    return Memory(node_uid=node.uid)

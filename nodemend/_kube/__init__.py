@@ -1,0 +1,1 @@
+"""The Kubernetes adapter. The official client supplies configuration, credentials and the connection pool."""

@@ -1,0 +1,154 @@
+"""Requests to the API server, each with a timeout, and its failures as three exceptions."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+import yaml
+from kubernetes import client, config
+
+from nodemend._errors import InvalidInputError, UnavailableError
+from nodemend._text import printable, shorten
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 3
+_READ_SECONDS = 10
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] = []
+
+
+class Failure(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
+class ApiError(UnavailableError):
+    """The API server said no. `status` is 0 if it said nothing."""
+
+    def __init__(self, what: str, failure: Failure) -> None:
+        self.status = failure.code
+        self.answer = shorten(printable(failure.message), 400)
+        self.causes = [cause.reason for cause in failure.details.causes]
+        super().__init__(f"{what}: {self.answer}")
+
+
+class ConflictError(ApiError):
+    """The object has changed: read it again, and decide again."""
+
+
+class NotFoundError(ApiError):
+    pass
+
+
+class Api:
+    def __init__(self, configuration: Any, namespace: str = "default") -> None:
+        configuration.retries = False  # a repeated write has to be decided anew
+        configuration.connection_pool_maxsize = 64
+        self.own_namespace = namespace
+        self._configuration = configuration
+        self._pool: urllib3.PoolManager = client.rest.RESTClientObject(configuration).pool_manager
+        self._address = urlsplit(configuration.host).netloc.rpartition("@")[2]
+
+    @classmethod
+    def connect(cls, context: str | None = None, kubeconfig: Path | None = None) -> "Api":
+        """Find the cluster as kubectl does: by kubeconfig, or else from inside a pod."""
+        configuration = client.Configuration()
+        paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+        try:
+            if any(Path(path).is_file() for path in paths.split(os.pathsep)):
+                config.load_kube_config(paths, context, configuration, persist_config=False)
+                return cls(configuration)
+            if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+                raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
+            config.load_incluster_config(configuration)
+            return cls(configuration, _POD_NAMESPACE.read_text().strip())
+        except (config.ConfigException, OSError) as error:
+            raise InvalidInputError(f"cannot use the kubeconfig {paths}: {error}") from None
+        except (yaml.YAMLError, TypeError, AttributeError, ValueError) as error:  # their text may quote a token
+            if isinstance(error, InvalidInputError):
+                raise
+            raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
+
+    def get(self, path: str, kind: type[T], **query: str | int) -> T:
+        return msgspec.json.decode(self.request("GET", path, query=query).data, type=kind)
+
+    def find(self, path: str, kind: type[T]) -> T | None:
+        try:
+            return self.get(path, kind)
+        except NotFoundError:
+            return None
+
+    def write(self, method: str, path: str, body: object, kind: type[T]) -> T:
+        """A PATCH is a JSON merge patch."""
+        return msgspec.json.decode(self.request(method, path, body).data, type=kind)
+
+    def lines(self, path: str, silence: float, **query: str | int) -> Iterator[bytes]:
+        """Stream a watch. It fails after `silence` seconds without a byte."""
+        response = self.request("GET", path, query=query, stream_for=silence)
+        try:
+            with self._reaching():
+                rest = b""
+                for chunk in response.stream(None):
+                    *complete, rest = (rest + chunk).split(b"\n")
+                    yield from complete
+        finally:
+            response.close()
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str | int] | None = None,
+        stream_for: float | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        headers = {"User-Agent": "nodemend", "Accept": "application/json"}
+        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers |= {
+            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]
+        }
+        with self._reaching():
+            response = self._pool.urlopen(
+                method,
+                self._configuration.host + path + (f"?{urlencode(query)}" if query else ""),
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=stream_for or _READ_SECONDS),
+                preload_content=stream_for is None,
+                redirect=False,
+            )
+            if response.status >= 300:
+                raise _refusal(f"{method} {path} got {response.status}", response)
+        return response
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except urllib3.exceptions.HTTPError as error:
+            cause = error.__cause__ or error.__context__ or error
+            failure = Failure(message=getattr(cause, "strerror", None) or str(cause))
+            raise ApiError(f"cannot reach the API server at {self._address}", failure) from None
+
+
+def _refusal(what: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+    try:
+        failure = msgspec.json.decode(response.data, type=Failure)
+    except msgspec.DecodeError:  # from a proxy in between
+        failure = Failure(message=response.reason or "")
+    failure.code = response.status
+    return {404: NotFoundError, 409: ConflictError}.get(response.status, ApiError)(what, failure)

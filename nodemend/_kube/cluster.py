@@ -1,0 +1,79 @@
+"""What the engine reads and writes of nodes, pods and volumes."""
+
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from nodemend._decisions.objects import Claim, DisruptionBudget, Node, Object, Pod
+from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError
+from nodemend._kube.watch import list_page
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
+BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+_KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
+
+
+class Cluster:
+    def __init__(self, api: Api) -> None:
+        self.api = api
+
+    def identity(self) -> str:
+        return self.api.get(_KUBE_SYSTEM, Object).uid
+
+    def clock(self) -> float:
+        """The API server's time, rounded down to the second."""
+        return parsedate_to_datetime(self.api.request("GET", _KUBE_SYSTEM).headers["Date"]).timestamp()
+
+    def node(self, name: str) -> Node | None:
+        return self.api.find(f"{NODES}/{name}", Node)
+
+    def patch_node(self, node: Node, patch: dict[str, Any]) -> Node:
+        """Raises ConflictError if the Node has changed, gone, or been replaced."""
+        try:
+            return self.api.write("PATCH", f"{NODES}/{node.name}", patch, Node)
+        except ApiError as error:
+            if error.status == 404 or (error.status == 422 and "metadata.uid" in error.answer):
+                raise ConflictError(node.name, Failure(409, "the Node is gone")) from None
+            raise
+
+    def delete_node(self, name: str, uid: str) -> None:
+        with suppress(NotFoundError, ConflictError):
+            self.api.request("DELETE", f"{NODES}/{name}", {"preconditions": {"uid": uid}})
+
+    def pods(self, node: str, *, consistent: bool) -> list[Pod]:
+        """A consistent read can make etcd scan every pod; the API server's cache has an index by node."""
+        query = {"fieldSelector": f"spec.nodeName={node}"} | ({} if consistent else {"resourceVersion": "0"})
+        return list_page(self.api, PODS, Pod, **query).items
+
+    def evict(self, pod: Pod) -> None:
+        """The UID keeps this from a pod that has come back under the same name."""
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.metadata.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        self.api.request("POST", f"{_path(pod)}/eviction", eviction)
+
+    def delete_pod(self, pod: Pod) -> None:
+        """With the pod's own grace period."""
+        self.api.request("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
+
+    def annotate_pod(self, pod: Pod, key: str, value: str) -> None:
+        self.api.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": {key: value}}})
+
+    def budgets(self, namespace: str) -> list[DisruptionBudget]:
+        path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
+        return list_page(self.api, path, DisruptionBudget).items
+
+    def volumes(self, pod: Pod) -> list[str]:
+        """The names of the pod's PersistentVolumes."""
+        path = f"/api/v1/namespaces/{pod.metadata.namespace}/persistentvolumeclaims"
+        claims = (self.api.find(f"{path}/{name}", Claim) for name in pod.claims)
+        return [claim.spec.volume_name for claim in claims if claim]
+
+
+def _path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.name}"

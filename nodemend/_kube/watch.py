@@ -1,0 +1,98 @@
+"""List, then watch, and list again whenever the watch may have missed something."""
+
+import random
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+
+from nodemend._decisions.objects import Object
+from nodemend._kube.api import Api, ApiError, Failure
+
+T = TypeVar("T", bound=Object)
+log = structlog.get_logger()
+
+_PAGE = 500
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    more: str = msgspec.field(default="", name="continue")
+
+
+class Listing(msgspec.Struct, Generic[T]):
+    metadata: _ListMeta
+    items: list[T]
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+def list_page(api: Api, path: str, kind: type[T], **query: str | int) -> Listing[T]:
+    return api.get(path, Listing[kind], **query)  # type: ignore[valid-type]
+
+
+def list_all(api: Api, path: str, kind: type[T]) -> Listing[T]:
+    """A consistent read, in pages."""
+    listing = page = list_page(api, path, kind, limit=_PAGE)
+    while page.metadata.more:
+        page = list_page(api, path, kind, limit=_PAGE, **{"continue": page.metadata.more})
+        listing.items += page.items
+    return listing
+
+
+@dataclass
+class Watch(Generic[T]):
+    api: Api
+    path: str
+    kind: type[T]
+    on_list: Callable[[list[T], int], None]  # the objects, and the version at which they were listed
+    on_event: Callable[[T, bool], None]  # an object, and whether it is gone
+    on_break: Callable[[], None] = lambda: None
+    period: float = 30  # the server ends each watch after this long, so a longer silence means a dead connection
+    changes_only: bool = False  # list nothing
+
+    def start(self, stop: threading.Event) -> None:
+        threading.Thread(target=self._run, args=(stop,), name=f"watch {self.path}", daemon=True).start()
+
+    def _run(self, stop: threading.Event) -> None:
+        failures = 0
+        while not stop.is_set():
+            try:
+                version = self._list()
+                while not stop.is_set():
+                    version, failures = self._follow(version, stop), 0
+            except (ApiError, msgspec.DecodeError) as error:
+                if stop.is_set():
+                    return
+                self.on_break()
+                log.warning("watch broke; listing again", path=self.path, error=str(error))
+                stop.wait(min(0.1 * 2 ** min(failures, 8), self.period / 6) * random.uniform(0.5, 1))
+                failures += 1
+
+    def _list(self) -> str:
+        api, path, kind = self.api, self.path, self.kind
+        listing = list_page(api, path, kind, limit=1) if self.changes_only else list_all(api, path, kind)
+        self.on_list([] if self.changes_only else listing.items, int(listing.metadata.resource_version))
+        return listing.metadata.resource_version
+
+    def _follow(self, version: str, stop: threading.Event) -> str:
+        seconds = max(int(self.period), 1)
+        query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
+        for line in self.api.lines(self.path, seconds * 1.25 + 1, **query):
+            if stop.is_set():
+                break
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                failure = msgspec.json.decode(event.object, type=Failure)
+                raise ApiError(f"the watch got {failure.code}", failure)
+            changed = msgspec.json.decode(event.object, type=self.kind)
+            version = changed.metadata.resource_version
+            if event.type != "BOOKMARK":
+                self.on_event(changed, event.type == "DELETED")
+        return version

@@ -1,0 +1,1 @@
+"""Installing and running other programs, for `up` and the sandbox."""

@@ -1,0 +1,96 @@
+"""A child process that does not outlive us."""
+
+import ctypes
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Self
+
+from nodemend._errors import UnavailableError
+
+_PR_SET_PDEATHSIG = 1
+_START_SECONDS = 90
+
+
+def free_port(preferred: int = 0) -> int:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", preferred))
+        except OSError:
+            probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _dying_with_us() -> Callable[[], object] | None:
+    """Linux kills the child even if we are killed. It ties it to the starting thread, so start from the main one."""
+    if sys.platform != "linux":
+        return None
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+class Child:
+    """It has a session of its own, so that Ctrl-C reaches only us, and we stop our children in order."""
+
+    def __init__(
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        log: Path | None = None,
+        grace: float = 15,
+    ) -> None:
+        self.name, self.log = name, log
+        self._command, self._env, self._grace = command, env, grace
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("ab") if self.log else nullcontext() as output:
+            self.process = subprocess.Popen(
+                self._command,
+                env=self._env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                preexec_fn=_dying_with_us(),
+            )
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.process.poll()
+
+    def wait_until(self, ready: Callable[[], object]) -> None:
+        """`ready` may raise for as long as the program is starting."""
+        deadline = time.monotonic() + _START_SECONDS
+        while self.exit_code is None and time.monotonic() < deadline:
+            with suppress(Exception):
+                if ready():
+                    return
+            time.sleep(0.05)
+        said = self.log.read_text(errors="replace").splitlines()[-10:] if self.log else []
+        raise UnavailableError("\n".join([f"{self.name} did not start", *said]))
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> None:
+        try:
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(self._grace)
+        finally:
+            self.kill()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

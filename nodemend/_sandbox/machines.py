@@ -1,0 +1,166 @@
+"""What a control plane lacks: kubelets, a volume attacher, and a platform that keeps the label contract."""
+
+import json
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from nodemend._decisions.objects import Attachment, Node, Object, Pod
+from nodemend._kube.api import Api, ApiError
+from nodemend._kube.cluster import ATTACHMENTS, NODES, PODS
+from nodemend._kube.watch import Watch
+from nodemend._sandbox.objects import Json, ready_condition
+from nodemend.config.contract import Contract
+
+_ATTACHER = "sandbox.nodemend.io/attacher"
+
+
+@dataclass
+class Machine:
+    """How one node behaves. The delays are in seconds, and None means never."""
+
+    pods_stop_in: float | None = 0
+    volumes_detach_in: float | None = 0
+    platform_acts_in: float | None = 0
+    acknowledges: bool = False
+    removes_label: bool = False
+    contract: Contract = field(default_factory=Contract)
+
+
+class Machines:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._machines: dict[str, Machine] = defaultdict(Machine)
+        self._objects: dict[str, tuple[str, Callable[[], None]]] = {}  # by UID: its node, and how to look at it again
+        self._begun: set[tuple[str, str]] = set()
+        self._lock, self._stop, self._pool = threading.RLock(), threading.Event(), ThreadPoolExecutor(4)
+        self._watch(NODES, Node, lambda node: node.name, self._platform)
+        self._watch(PODS, Pod, lambda pod: pod.spec.node_name, self._kubelet)
+        self._watch(ATTACHMENTS, Attachment, lambda attachment: attachment.spec.node_name, self._attacher)
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._pool.shutdown(cancel_futures=True)
+
+    def set(self, node: str, **behaviour: Any) -> None:
+        """Change some of a Machine's fields. What it had left undone, it now does."""
+        with self._lock:
+            self._machines[node] = Machine(**vars(self._machines[node]) | behaviour)
+            for name, look in list(self._objects.values()):
+                if name == node:
+                    look()
+
+    def reset(self) -> None:
+        for node in list(self._machines):
+            self.set(node, **vars(Machine()))
+        self._machines.clear()
+
+    def kill_kubelet(self, node: str) -> None:
+        self.set(node, pods_stop_in=None, volumes_detach_in=None)
+        self.report(node, "Unknown")
+
+    def report(self, node: str, ready: str, boot_id: str | None = None) -> None:
+        """Post the node's status as its kubelet does, leaving others' conditions in place."""
+        while True:
+            found = self._api.get(f"{NODES}/{node}", Json)
+            others = [condition for condition in found["status"].get("conditions", []) if condition["type"] != "Ready"]
+            status: Json = {"conditions": [*others, ready_condition(ready)]}
+            status |= {} if boot_id is None else {"nodeInfo": {"bootID": boot_id}}
+            unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
+            try:
+                self._api.request("PATCH", f"{NODES}/{node}/status", {"metadata": unchanged, "status": status})
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+
+    def reboot(self, node: str, ready: str = "True") -> None:
+        self.report(node, ready, str(uuid.uuid4()))
+
+    def _watch(self, path: str, kind: Any, node_of: Callable[[Any], str], look: Callable[[Any], None]) -> None:
+        def changed(found: Object, gone: bool = False) -> None:
+            with self._lock:
+                self._objects.pop(found.uid, None)
+                if not gone:
+                    self._objects[found.uid] = node_of(found), partial(look, found)
+                    look(found)
+
+        def listed(objects: list[Object], _: int) -> None:
+            for found in objects:
+                changed(found)
+
+        Watch(self._api, path, kind, listed, changed).start(self._stop)
+
+    def _once(self, key: tuple[str, str], delay: float | None, act: Callable[[], object]) -> None:
+        def until_answered() -> None:
+            while not self._stop.is_set():
+                try:
+                    act()
+                    return
+                except ApiError as error:
+                    if 400 <= error.status < 500:  # the object has gone
+                        return
+                    self._stop.wait(0.2)
+
+        if delay is None or key in self._begun or self._stop.is_set():
+            return
+        self._begun.add(key)
+        if delay:
+            timer = threading.Timer(delay, until_answered)
+            timer.daemon = True
+            timer.start()
+        else:
+            self._pool.submit(until_answered)
+
+    def _kubelet(self, pod: Pod) -> None:
+        path = f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.name}"
+        if pod.spec.node_name and pod.deleting:
+            stopped = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+            delay = self._machines[pod.spec.node_name].pods_stop_in
+            self._once((pod.uid, "stop"), delay, partial(self._api.request, "DELETE", path, stopped))
+        elif pod.spec.node_name and pod.status.phase == "Pending":
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            running = {"metadata": {"uid": pod.uid}, "status": status}
+            self._once((pod.uid, "run"), 0, partial(self._api.request, "PATCH", f"{path}/status", running))
+
+    def _attacher(self, attachment: Attachment) -> None:
+        path = f"{ATTACHMENTS}/{attachment.name}"
+
+        def attach() -> None:
+            self._api.request("PATCH", path, {"metadata": {"finalizers": [_ATTACHER]}})
+            self._api.request("PATCH", f"{path}/status", {"status": {"attached": True}})
+
+        if attachment.deleting:
+            detach = partial(self._api.request, "PATCH", path, {"metadata": {"finalizers": None}})
+            self._once((attachment.uid, "detach"), self._machines[attachment.spec.node_name].volumes_detach_in, detach)
+        else:
+            self._once((attachment.uid, "attach"), 0, attach)
+
+    def _platform(self, node: Node) -> None:
+        machine = self._machines[node.name]
+        contract, path = machine.contract, f"{NODES}/{node.name}"
+        signal = json.loads(node.annotations.get(contract.annotations.signal, "null"))
+        if not signal or (label := contract.label_for(signal["action"]).key) not in node.labels:
+            return
+        if signal["bootId"] != node.boot_id or datetime.fromisoformat(signal["deadline"]).timestamp() + 1 < time.time():
+            return
+
+        def act() -> None:
+            if signal["action"] == "terminate":
+                self._api.request("DELETE", path, {"preconditions": {"uid": node.uid}})
+                return
+            self.reboot(node.name)
+            if machine.removes_label:
+                self._api.request("PATCH", path, {"metadata": {"labels": {label: None}}})
+
+        if machine.acknowledges or (node.deleting and machine.platform_acts_in is not None):
+            ack = {"metadata": {"annotations": {contract.annotations.ack: signal["runId"]}}}
+            self._once((signal["runId"], "ack"), 0, partial(self._api.request, "PATCH", path, ack))
+        self._once((signal["runId"], "act"), machine.platform_acts_in, act)

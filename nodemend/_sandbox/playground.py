@@ -1,0 +1,63 @@
+"""A small cluster with workloads and an engine, for `nodemend demo` and `nodemend sandbox`."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from nodemend._client import Client
+from nodemend._errors import UnavailableError
+from nodemend._kube.cluster import ATTACHMENTS
+from nodemend._programs.child import Child, free_port
+from nodemend._sandbox.sandbox import Sandbox
+
+NODES = [f"gpu-{number}" for number in range(1, 7)]
+NAMESPACE = "shop"
+_SETTINGS = {"budget": {"max_concurrent": 3}, "drain": {"settle": "1s"}}
+
+
+def until(what: str, condition: Callable[[], object], seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"the sandbox gave up waiting for {what}")
+        time.sleep(0.1)
+
+
+def running_pods(sandbox: Sandbox) -> dict[str, str]:
+    """The node of each running pod."""
+    pods = sandbox.objects.items(f"/api/v1/namespaces/{NAMESPACE}/pods", fieldSelector="status.phase=Running")
+    return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
+
+
+def populate(sandbox: Sandbox) -> None:
+    """Six nodes, a web pod on each, and on gpu-1 a database with a volume and a PodDisruptionBudget."""
+    objects = sandbox.objects
+    for number, name in enumerate(NODES):
+        objects.add_node(name, {"pool": "h100", "topology.kubernetes.io/zone": "abc"[number % 3]})
+        sandbox.machines.set(name, pods_stop_in=1, volumes_detach_in=2, platform_acts_in=3, acknowledges=True)
+    until("nodes", lambda: not any(node["spec"].get("taints") for node in objects.items("/api/v1/nodes")))
+    objects.add_namespace(NAMESPACE)
+    objects.add_volume(NAMESPACE, "data")
+    on_first = {"kubernetes.io/hostname": NODES[0]}
+    objects.add_workload("StatefulSet", NAMESPACE, "postgres", claims=["data"], nodeSelector=on_first)
+    objects.add_budget(NAMESPACE, "postgres", "postgres", 1)
+    objects.add_workload("Deployment", NAMESPACE, "web", len(NODES))
+    until("pods", lambda: len(running_pods(sandbox)) == len(NODES) + 1 and objects.items(ATTACHMENTS))
+
+
+@contextmanager
+def engine(sandbox: Sandbox, **settings: Any) -> Iterator[tuple[Child, str]]:
+    """Runs `nodemend up` as a user would. Yields it with Flower's address."""
+    flower = free_port(5555)
+    file = sandbox.folder / "nodemend.yaml"
+    file.write_text(json.dumps(_SETTINGS | settings | {"flower": {"port": flower}, "http": {"port": free_port(8470)}}))
+    command = [sys.executable, "-m", "nodemend", "up", "--config", str(file)]
+    with Child("nodemend up", command, env=sandbox.environment(), log=sandbox.folder / "nodemend.log") as up:
+        yield up, f"http://127.0.0.1:{flower}/tasks"
+
+
+def await_engine(up: Child, client: Client) -> None:
+    up.wait_until(lambda: (alive := client.engine()).controller and alive.workers)

@@ -1,0 +1,104 @@
+"""The runs as clients see them. After a client's first entry for its own request, only the leader writes here."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from nodemend._messages import Status
+from nodemend._store.connection import PREFIX, Redis
+
+CHANNEL = PREFIX + "changed"
+_RUNS = PREFIX + "runs"  # run id -> Status
+_LATEST = PREFIX + "latest"  # node name -> run id
+_JOINED = PREFIX + "joined"  # request id -> run id
+_LIVE = PREFIX + "live"  # the ids of runs that have not ended
+_ENDED = PREFIX + "ended"  # run ids by the time of their end
+_LIMITS = PREFIX + "limits"  # limit -> why it holds runs back
+_KEYS = (_RUNS, _LATEST, _JOINED, _LIVE, _ENDED)
+ENDED_KEPT = 10_000
+
+_NAMES = "local runs, latest, joined, live, ended = unpack(KEYS)\n"
+_POST = (
+    _NAMES
+    + """
+local text, current, kept = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3])
+local status = cjson.decode(text)
+local shown = redis.call('HGET', latest, status.node)
+redis.call('HSET', runs, status.id, text)
+for _, request in ipairs(status.requests or {}) do
+  redis.call('HSET', joined, request, status.id)
+  redis.call('HDEL', runs, request)
+  redis.call('SREM', live, request)
+end
+if current or not shown or (redis.call('SISMEMBER', live, shown) == 0
+    and tonumber(redis.call('ZSCORE', ended, shown) or 0) <= (status.ended or math.huge)) then
+  redis.call('HSET', latest, status.node, status.id)
+end
+if not status.ended then
+  redis.call('ZREM', ended, status.id)
+  return redis.call('SADD', live, status.id)
+end
+redis.call('SREM', live, status.id)
+redis.call('ZADD', ended, status.ended, status.id)
+if redis.call('ZCARD', ended) > kept then
+  local old = cjson.decode(redis.call('HGET', runs, redis.call('ZPOPMIN', ended)[1]))
+  redis.call('HDEL', runs, old.id)
+  for _, request in ipairs(old.requests or {}) do redis.call('HDEL', joined, request) end
+  if redis.call('HGET', latest, old.node) == old.id then redis.call('HDEL', latest, old.node) end
+end
+"""
+)
+_FIND = _NAMES + "return redis.call('HGET', runs, redis.call('HGET', joined, ARGV[1]) or ARGV[1])"
+_ALL_LIVE = (
+    _NAMES
+    + """
+local found = {}
+for i, id in ipairs(redis.call('SMEMBERS', live)) do found[i] = redis.call('HGET', runs, id) end
+return found
+"""
+)
+
+
+def post(redis: Redis, status: Status, *, current: bool = False) -> None:
+    """`current` makes this the run that the node shows, even if another of its runs has not ended."""
+    redis.eval(_POST, len(_KEYS), *_KEYS, msgspec.json.encode(status), int(current), ENDED_KEPT)
+    redis.publish(CHANNEL, status.node)
+
+
+def join(redis: Redis, request_id: str, run_id: str) -> None:
+    """For a request that its run's record has no room to name."""
+    redis.hdel(_RUNS, request_id)
+    redis.srem(_LIVE, request_id)
+    redis.hset(_JOINED, request_id, run_id)
+
+
+def post_limits(redis: Redis, limits: Mapping[str, str]) -> None:
+    redis.hset(_LIMITS, mapping=limits)
+    redis.publish(CHANNEL, "")
+
+
+def find(redis: Redis, run_id: str) -> Status | None:
+    """The run with this id, or the one that the request with this id joined."""
+    return next(iter(_decode(redis, [redis.eval(_FIND, len(_KEYS), *_KEYS, run_id)])), None)
+
+
+def latest(redis: Redis, node: str) -> Status | None:
+    run_id = redis.hget(_LATEST, node)
+    return find(redis, run_id) if run_id else None
+
+
+def live(redis: Redis) -> list[Status]:
+    return _decode(redis, redis.eval(_ALL_LIVE, len(_KEYS), *_KEYS))
+
+
+def ended_ids(redis: Redis) -> set[str]:
+    return set(redis.zrange(_ENDED, 0, -1))
+
+
+def _decode(redis: Redis, texts: list[str | None]) -> list[Status]:
+    statuses = [msgspec.json.decode(text, type=Status) for text in texts if text]
+    limits = redis.hgetall(_LIMITS) if any(status.limit for status in statuses) else {}
+    for status in statuses:
+        if status.limit in limits:
+            status.message = f"{status.node}: queued: {limits[status.limit]}"
+    return statuses

@@ -1,0 +1,70 @@
+"""Whose Redis this is, who is alive on it, and which Events are known to exist."""
+
+from nodemend._errors import WrongClusterError
+from nodemend._store.connection import LUA_NOW, PREFIX, Redis
+
+_CLUSTER = "nodemend:cluster"  # outside the versioned prefix: every release must find it
+_LEADER = PREFIX + "leader"
+_TERM = PREFIX + "term"
+_WORKERS = PREFIX + "workers"
+_ANNOUNCED = PREFIX + "announced:"
+EVENT_SECONDS = 3600  # the API server's default lifetime of an Event
+
+_PULSE = (
+    LUA_NOW
+    + """
+redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
+redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+"""
+)
+_ALIVE = LUA_NOW + "return redis.call('ZRANGE', KEYS[1], now, '+inf', 'BYSCORE')"
+
+
+def stamp(redis: Redis, cluster: str) -> None:
+    redis.set(_CLUSTER, cluster, nx=True)
+    require_cluster(redis, cluster)
+
+
+def require_cluster(redis: Redis, cluster: str) -> None:
+    if (stamped := redis.get(_CLUSTER)) not in (None, cluster):
+        raise WrongClusterError(
+            f"this Redis serves the cluster whose kube-system UID is {stamped}, not {cluster}; "
+            "check the context, or give each cluster a Redis database of its own"
+        )
+
+
+def lead(redis: Redis, identity: str, beat: str, seconds: float) -> str | None:
+    """Announce the leader. Returns the previous beat: any but the leader's last means that Redis has lost data."""
+    redis.set(_LEADER, identity, px=int(seconds * 1000))
+    previous: str | None = redis.set(_TERM, beat, get=True)
+    return previous
+
+
+def step_down(redis: Redis, identity: str) -> None:
+    if leader(redis) == identity:
+        redis.delete(_LEADER)
+
+
+def leader(redis: Redis) -> str | None:
+    identity: str | None = redis.get(_LEADER)
+    return identity
+
+
+def pulse(redis: Redis, worker: str, seconds: float) -> None:
+    redis.eval(_PULSE, 1, _WORKERS, worker, seconds)
+
+
+def retire(redis: Redis, worker: str) -> None:
+    redis.zrem(_WORKERS, worker)
+
+
+def workers(redis: Redis) -> list[str]:
+    return sorted(redis.eval(_ALIVE, 1, _WORKERS))
+
+
+def note_announced(redis: Redis, event: str) -> None:
+    redis.set(_ANNOUNCED + event, 1, ex=EVENT_SECONDS)
+
+
+def announced(redis: Redis, event: str) -> bool:
+    return bool(redis.exists(_ANNOUNCED + event))

@@ -1,0 +1,109 @@
+"""The due set: when each running run takes its next step, and who is taking one now.
+
+A Celery message is only a nudge. Leasing a run pushes its due time one lease ahead, so if the message or its worker
+is lost, the run simply comes due again.
+"""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from nodemend._decisions.verdicts import Interest, Memo
+from nodemend._store.connection import LUA_NOW, PREFIX, Redis
+
+REPORTS = PREFIX + "reports"
+_DUE = PREFIX + "due"
+_STEP = PREFIX + "step:"  # a hash per node: token, woken, memo, volumes
+_REPORTS_KEPT = 20_000
+
+_OURS = LUA_NOW + "local due, step, node = KEYS[1], KEYS[2], ARGV[1]\n"
+_LEASED = _OURS + "if redis.call('HGET', step, 'token') ~= ARGV[2] then return nil end\n"
+_WAKE = (
+    _OURS
+    + """
+if redis.call('HEXISTS', step, 'token') == 0 then return redis.call('ZADD', due, now, node) end
+redis.call('HSET', step, 'woken', 1)
+redis.call('ZADD', due, 'NX', now, node)
+"""
+)
+_LEASE = (
+    _OURS
+    + """
+redis.call('HDEL', step, 'woken')
+redis.call('HSET', step, 'token', ARGV[2], 'volumes', ARGV[4])
+redis.call('ZADD', due, now + ARGV[3], node)
+"""
+)
+_RENEW = _LEASED + "redis.call('ZADD', due, now + ARGV[3], node)\nreturn redis.call('HMGET', step, 'memo', 'volumes')"
+_KEEP = _LEASED + "redis.call('HSET', step, 'memo', ARGV[3])"
+_PARK = (
+    _LEASED
+    + """
+redis.call('ZADD', due, redis.call('HDEL', step, 'token', 'woken') == 2 and now or now + ARGV[3], node)
+redis.call('XADD', KEYS[3], 'MAXLEN', '~', ARGV[5], '*', 'report', ARGV[4])
+"""
+)
+_LOOK = (
+    LUA_NOW
+    + """
+local next = redis.call('ZRANGE', KEYS[1], '(' .. now, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+return {redis.call('ZRANGE', KEYS[1], 0, now, 'BYSCORE', 'LIMIT', 0, ARGV[1]), tostring((next or now + 60) - now)}
+"""
+)
+
+
+class Report(msgspec.Struct, omit_defaults=True):
+    """What a worker tells the controller as it parks a run."""
+
+    node: str
+    run: str
+    stage: str = ""
+    code: str = ""  # empty if the run is not waiting
+    message: str = ""
+    interest: Interest = msgspec.field(default_factory=Interest)
+
+
+def wake(redis: Redis, node: str) -> None:
+    """Make the run due now or, if a step is under way, as soon as that ends."""
+    redis.eval(_WAKE, 2, _DUE, _STEP + node, node)
+
+
+def due(redis: Redis, most: int) -> tuple[list[str], float]:
+    """The nodes whose runs are due, and the seconds until the next one is."""
+    nodes, seconds = redis.eval(_LOOK, 1, _DUE, most)
+    return nodes, float(seconds)
+
+
+def scheduled(redis: Redis) -> set[str]:
+    return set(redis.zrange(_DUE, 0, -1))
+
+
+def lease(redis: Redis, node: str, token: str, seconds: float, volumes: Iterable[str]) -> None:
+    redis.eval(_LEASE, 2, _DUE, _STEP + node, node, token, seconds, msgspec.json.encode(list(volumes)))
+
+
+def note_volumes(redis: Redis, node: str, volumes: Iterable[str]) -> None:
+    redis.hset(_STEP + node, "volumes", msgspec.json.encode(list(volumes)))
+
+
+def drop(redis: Redis, node: str) -> None:
+    redis.zrem(_DUE, node)
+    redis.delete(_STEP + node)
+
+
+def renew(redis: Redis, node: str, token: str, seconds: float) -> tuple[Memo, list[str]] | None:
+    """The run's memo and the node's attached volumes; None if the lease has passed to a later message."""
+    found = redis.eval(_RENEW, 2, _DUE, _STEP + node, node, token, seconds)
+    if found is None:
+        return None
+    return msgspec.json.decode(found[0] or "{}", type=Memo), msgspec.json.decode(found[1], type=list[str])
+
+
+def keep(redis: Redis, node: str, token: str, memo: Memo) -> None:
+    redis.eval(_KEEP, 2, _DUE, _STEP + node, node, token, msgspec.json.encode(memo))
+
+
+def park(redis: Redis, token: str, seconds: float, report: Report) -> None:
+    """End the lease. The run is due in `seconds`, or now if it was woken during the step."""
+    keys = (_DUE, _STEP + report.node, REPORTS)
+    redis.eval(_PARK, 3, *keys, report.node, token, seconds, msgspec.json.encode(report), _REPORTS_KEPT)

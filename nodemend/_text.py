@@ -1,0 +1,45 @@
+"""How names, times and other people's text appear in a sentence."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from difflib import get_close_matches
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that the text can neither drive a terminal nor forge a log line."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, size: int) -> str:
+    """Cut to `size` bytes, the unit in which Kubernetes counts."""
+    data = text.encode()
+    return text if len(data) <= size else data[: size - 3].decode(errors="ignore") + "..."
+
+
+def some(names: Iterable[str], shown: int = 2) -> str:
+    """`a`, `a and b`, or `a, b and 6 more`: sorted, so that a message is stable."""
+    ordered = sorted(names)
+    if len(ordered) > shown + 1:
+        ordered[shown:] = [f"{len(ordered) - shown} more"]
+    return " and ".join(filter(None, [", ".join(ordered[:-1]), *ordered[-1:]]))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def clock(moment: float, now: float) -> str:
+    """A time of day, with its date when that is not today's."""
+    then, today = datetime.fromtimestamp(moment, UTC), datetime.fromtimestamp(now, UTC)
+    return then.strftime("%H:%M UTC" if then.date() == today.date() else "%Y-%m-%d %H:%M UTC")
+
+
+def rfc3339(moment: float) -> str:
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def suggestion(typed: str, known: Iterable[str]) -> str:
+    """The end of a sentence about a name that is not among `known`."""
+    names = list(known)
+    nearest = get_close_matches(typed.lower(), names, n=1)
+    return f"did you mean {nearest[0]}?" if nearest else f"expected one of {', '.join(names)}"

@@ -1,0 +1,173 @@
+"""The frame around every stage: claim the lease, look, decide, write, then go on or park.
+
+This is the one place where exceptions become outcomes.
+"""
+
+import random
+import time
+from dataclasses import dataclass, field
+
+import structlog
+
+from nodemend._decisions import progress
+from nodemend._decisions.objects import Node
+from nodemend._decisions.record import STAGES, UnreadableError
+from nodemend._decisions.verdicts import Interest, LetGo, Memo, Send, Sent, Verdict, Wait
+from nodemend._kube.api import ApiError, ConflictError
+from nodemend._store import schedule
+from nodemend._text import printable, shorten
+from nodemend.tasks.runtime import Runtime
+from nodemend.tasks.step import MovedOnError, Step, Work
+from nodemend.tasks.ticket import DONE, FAILED, STOPPED, WAITING, Result, Ticket
+
+log = structlog.get_logger()
+
+_LOOKS = 6  # in one task: conflicts, and writes that leave the run in its stage
+_ERRORS_BEFORE_TIMEOUT = 3  # so that one failed request at the deadline does not fail finished work
+_BACKOFF_FIRST, _BACKOFF_MOST = 0.5, 30.0
+
+
+@dataclass
+class Ending:
+    kind: str
+    text: str
+    goes_on: bool = False  # to the next task of the chain
+    due_in: float = 0
+    code: str = ""
+    message: str = ""
+    interest: Interest = field(default_factory=Interest)
+
+
+class Attempt:
+    def __init__(self, runtime: Runtime, ticket: Ticket, stage: str, work: Work, *, timing_out: bool = False) -> None:
+        self._runtime, self._ticket, self._stage, self._work = runtime, ticket, stage, work
+        self._timing_out = timing_out
+        self._name = ticket.node.name
+        self._memo = Memo(run=ticket.run)
+        self._attached: list[str] = []
+        self.timed_out = ""  # the timeout's message, if it was applied
+
+    def run(self) -> tuple[Result, bool]:
+        """The task's result, and whether the chain goes on. Raises only if Redis is away, and then the lease lapses."""
+        runtime, ticket = self._runtime, self._ticket
+        claimed = schedule.renew(runtime.redis, self._name, ticket.token, runtime.lease)
+        if claimed is None:
+            return Result(ticket, STOPPED, ticket.farewell or f"{self._name}: this message is out of date"), False
+        memo, self._attached = claimed
+        self._memo = memo if memo.run == ticket.run else self._memo
+        with runtime.renewing(self._name, ticket.token):
+            ending = self._settle()
+        schedule.keep(runtime.redis, self._name, ticket.token, self._memo)
+        if not ending.goes_on:
+            report = schedule.Report(self._name, ticket.run, self._stage, ending.code, ending.message, ending.interest)
+            schedule.park(runtime.redis, ticket.token, ending.due_in, report)
+        return Result(ticket, ending.kind, ending.text), ending.goes_on
+
+    def _settle(self) -> Ending:
+        stale = self._timing_out or self._ticket.node.version < self._memo.node_version
+        for _ in range(_LOOKS):
+            try:
+                if stale and not self._read_node():
+                    return self._stopped("the Node is gone")
+                if ending := self._look():
+                    return ending
+                stale = False
+            except (ConflictError, MovedOnError):
+                stale = True
+            except UnreadableError as error:
+                return self._stopped(str(error))
+            except ApiError as error:
+                return self._retry(error)
+        return self._retry(RuntimeError("the Node keeps changing"))
+
+    def _read_node(self) -> bool:
+        node = self._runtime.cluster.node(self._name)
+        if node is None or node.uid != self._ticket.node.uid:
+            return False
+        self._ticket.node = node
+        return True
+
+    def _step(self, node: Node) -> Step:
+        return Step(self._runtime, node, self._memo, self._attached)
+
+    def _look(self) -> Ending | None:
+        """None asks for another look at once."""
+        step = self._step(self._ticket.node)
+        if ending := self._not_ours(step):
+            return ending
+        overdue = self._timing_out and progress.overdue(step.run, step.now)
+        try:
+            verdict = self._work(step)
+            self._memo.errors = 0
+        except (ConflictError, MovedOnError):
+            raise
+        except Exception as error:  # a provider can raise anything
+            if not overdue or self._memo.errors < _ERRORS_BEFORE_TIMEOUT:
+                return self._retry(error)
+            verdict = _retrying(error)
+        if overdue and isinstance(verdict, Wait):
+            progress.time_out(step.change, verdict)
+            self._ticket.node = step.commit()
+            self.timed_out = step.change.notices[0].message
+        else:
+            progress.apply(step.change, verdict)
+            self._ticket.node = step.commit()
+        return self._ending(step, verdict)
+
+    def _not_ours(self, step: Step) -> Ending | None:
+        """Messages come twice and late, and the controller or a person may have moved the run meanwhile."""
+        run = step.change.run
+        if run is None or run.id != self._ticket.run or run.state != "running" or run.stage is None:
+            return self._stopped("the run is no longer running")
+        if not step.node.cordoned:
+            return self._stopped("someone uncordoned it")
+        if STAGES.index(run.stage) > STAGES.index(self._stage):
+            return Ending(DONE, f"{self._name}: done earlier", goes_on=True)
+        return Ending(STOPPED, run.message) if run.stage != self._stage else None
+
+    def _ending(self, step: Step, verdict: Verdict) -> Ending | None:
+        change, run = step.change, step.change.run
+        if run is None or run.id != self._ticket.run:
+            outcome = change.memory.outcomes[-1]
+            return Ending(FAILED if outcome.state == "failed" else DONE, outcome.message, due_in=self._runtime.lease)
+        if run.state != "running" or run.stage is None:
+            return Ending(FAILED if run.state == "failed" else DONE, run.message, due_in=self._runtime.lease)
+        if STAGES.index(run.stage) > STAGES.index(self._stage):
+            return Ending(DONE, self.timed_out or f"{self._name}: {getattr(verdict, 'message', '')}", goes_on=True)
+        if isinstance(verdict, LetGo) and not self._ticket.node.metadata.finalizers:
+            return Ending(DONE, f"{self._name}: the Node is gone", due_in=self._runtime.lease)
+        if isinstance(verdict, Send | Sent | LetGo):
+            return None
+        if isinstance(verdict, Wait) and not self.timed_out:
+            return self._waiting(step, verdict, min(verdict.recheck or float("inf"), run.deadline - time.time()))
+        return Ending(WAITING, run.message)
+
+    def _waiting(self, step: Step, wait: Wait, due_in: float) -> Ending:
+        message = progress.describe(step.change, wait)
+        if (said := f"{self._stage} {wait.code}") not in self._memo.announced and wait.warn is None:
+            self._memo.announced.add(said)
+            log.info(message, code=wait.code)
+        return Ending(WAITING, f"{wait.code}: {message}", False, max(due_in, 0), wait.code, message, wait.interest)
+
+    def _retry(self, error: Exception) -> Ending:
+        step, wait = self._step(self._ticket.node), _retrying(error)
+        if ending := self._not_ours(step):
+            return ending
+        if not isinstance(error, ApiError) and not self._memo.errors:
+            log.warning("a step failed", exc_info=error)
+        progress.apply(step.change, wait)
+        step.announce()
+        backoff = min(_BACKOFF_FIRST * 2 ** min(self._memo.errors, 10), _BACKOFF_MOST) * random.uniform(0.5, 1)
+        self._memo.errors += 1
+        left = step.run.deadline - time.time()
+        return self._waiting(step, wait, min(backoff, left) if left > 0 else min(backoff, self._runtime.lease))
+
+    def _stopped(self, why: str) -> Ending:
+        """The controller sees the same on its watch, and takes the run off the schedule or wakes it."""
+        return Ending(STOPPED, f"{self._name}: {why}", due_in=self._runtime.lease)
+
+
+def _retrying(error: Exception) -> Wait:
+    known = isinstance(error, ApiError)
+    text = str(error) if known else shorten(printable(f"{type(error).__name__}: {error}"), 400)
+    return Wait("StageRetrying", "retrying after errors", (text,), warn=str(getattr(error, "status", type(error))))

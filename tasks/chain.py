@@ -1,0 +1,29 @@
+"""Sends the chain, from the stage that the record names."""
+
+from typing import Any
+
+import msgspec
+from celery import chain
+
+from nodemend._decisions.record import STAGES
+from nodemend.tasks.detach_volumes import detach_volumes
+from nodemend.tasks.drain import drain
+from nodemend.tasks.remediate import remediate
+from nodemend.tasks.restore import restore
+from nodemend.tasks.ticket import Ticket, task_id
+from nodemend.tasks.timeout import timeout
+from nodemend.tasks.verify import verify
+
+_TASKS = (drain, detach_volumes, remediate, verify, restore)
+
+
+def send(ticket: Ticket, action: str, stage: str, *, overdue: bool = False) -> None:
+    """When the stage is overdue, the timeout task takes its place at the head."""
+
+    def labelled(signature: Any, name: str) -> Any:
+        return signature.set(task_id=task_id(ticket.run, name), argsrepr=f"{ticket.node.name} {action}", kwargsrepr="")
+
+    links = [labelled(task.s(), name) for name, task in zip(STAGES, _TASKS, strict=True)][STAGES.index(stage) :]
+    if overdue:
+        links[0] = labelled(timeout.s(stage=stage), f"{stage}-timeout")
+    chain(*links).apply_async((msgspec.to_builtins(ticket),))

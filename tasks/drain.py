@@ -1,0 +1,75 @@
+"""Evict the node's pods. Owns `nodemend.io/drain-protection`."""
+
+import time
+from contextlib import suppress
+from functools import cache
+
+from nodemend._decisions import drain as decide
+from nodemend._decisions.objects import Pod
+from nodemend._decisions.verdicts import Verdict
+from nodemend._kube.api import ApiError, ConflictError, NotFoundError
+from nodemend._text import rfc3339
+from nodemend.tasks.stage import stage
+from nodemend.tasks.step import Step
+
+_CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of evictions
+
+
+@stage
+def drain(step: Step) -> Verdict:
+    listed = step.list_pods()
+    step.memo.pods_seen, step.memo.returns = decide.note_arrivals(step.memo, listed)
+    pods = step.classify(listed)
+    _tell_deadline(step, [pod for pod, _ in pods.waited_for])
+    answers = _evict(step, pods.evict)
+    budgets = cache(step.cluster.budgets)
+    refusals = {
+        pod.uid: decide.explain_refusal(pod, budgets(pod.metadata.namespace), answers[pod.uid])
+        for pod in pods.evict
+        if pod.uid in answers
+    }
+    return decide.report(pods, refusals, step.run, step.now)
+
+
+def _tell_deadline(step: Step, pods: list[Pod]) -> None:
+    deadline = rfc3339(step.run.deadline)
+    untold = [pod for pod in pods if pod.annotations.get(decide.DEADLINE_ANNOTATION) != deadline]
+    if untold:
+        step.confirm()
+    for pod in untold:
+        with suppress(ApiError):  # a courtesy: the pod may be gone, or a webhook may guard it
+            step.cluster.annotate_pod(pod, decide.DEADLINE_ANNOTATION, deadline)
+
+
+def _evict(step: Step, pods: list[Pod]) -> dict[str, str]:
+    """The API server's answer, by UID, for each pod that it refused."""
+    answers, confirmed = {}, float("-inf")
+    for pod in pods:
+        if time.monotonic() - confirmed > _CONFIRM_EVERY:
+            step.confirm()
+            confirmed = time.monotonic()
+        with suppress(NotFoundError, ConflictError):  # it is gone, or its name has passed to another pod
+            if answer := _remove(step, pod):
+                answers[pod.uid] = answer
+    return answers
+
+
+def _remove(step: Step, pod: Pod) -> str | None:
+    try:
+        step.cluster.evict(pod)
+    except ApiError as error:
+        if not _about_the_pod(error):
+            raise
+        if not step.run.forced:
+            return error.answer
+        step.cluster.delete_pod(pod)
+    return None
+
+
+def _about_the_pod(error: ApiError) -> bool:
+    """A budget or a webhook refuses one pod, and the others can go. Two budgets on one pod give a 500."""
+    if error.status == 429:
+        return "DisruptionBudget" in error.causes or "denied the request" in error.answer
+    if error.status == 500:
+        return "PodDisruptionBudget" in error.answer or "webhook" in error.answer
+    return error.status in (400, 403, 422)

@@ -1,0 +1,59 @@
+"""Signal the platform, once, and wait for it. Owns `nodemend.io/remediation`."""
+
+from datetime import UTC, datetime
+
+from nodemend import providers
+from nodemend._decisions import remediate as decide
+from nodemend._decisions.verdicts import Done, Sent, Verdict, Wait
+from nodemend.providers import Order, ProviderError
+from nodemend.tasks.detach_volumes import emptiness
+from nodemend.tasks.stage import stage
+from nodemend.tasks.step import Step
+
+
+@stage
+def remediate(step: Step) -> Verdict:
+    signal = step.run.signal
+    try:
+        if signal is None:
+            return _prepare(step)
+        verdict = decide.follow(step.node, step.run, signal)
+        if signal.sent or not (signal.while_deleting or isinstance(verdict, Wait)):
+            return verdict
+        step.confirm()
+        _provider(step).send(_order(step, step.run.deadline), step.cluster)
+        return Sent()
+    except ProviderError as error:
+        return decide.refused(step.run, str(error))
+
+
+def _prepare(step: Step) -> Verdict:
+    pods = step.classify(step.list_pods(consistent=True))
+    empty = emptiness(step, pods)
+    if obstacle := decide.obstacle(step.node, step.run, empty):
+        return obstacle
+    assert isinstance(empty, Done)
+    left = tuple(pod.full_name for pod in (*pods.remaining, *pods.stuck))
+    labels = _provider(step).prepare(_order(step, step.now + step.run.policy.remediate.timeout, left))
+    return decide.send(step.node, step.run, labels, empty)
+
+
+def _provider(step: Step) -> providers.Provider:
+    return providers._load(step.run.policy.remediate.provider)
+
+
+def _order(step: Step, deadline: float, pods_left: tuple[str, ...] = ()) -> Order:
+    run, node = step.run, step.node
+    label = run.label.label_for(run.action)
+    return Order(
+        run_id=run.id,
+        node=node.name,
+        node_uid=node.uid,
+        boot_id=node.boot_id,
+        action=run.action,
+        reason=run.reason,
+        deadline=datetime.fromtimestamp(deadline, UTC),
+        params=run.policy.remediate.params,
+        label=(label.key, label.value_for(run.reason)),
+        pods_left=pods_left,
+    )

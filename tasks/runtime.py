@@ -1,0 +1,44 @@
+"""What a worker's tasks share: connections, and the leases of the steps under way."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from nodemend._kube.cluster import Cluster
+from nodemend._store import schedule
+from nodemend._store.connection import Redis
+
+_LONGEST_STEP = 300  # after which a step that hangs, in a provider say, no longer keeps its run from its deadline
+
+
+@dataclass
+class Runtime:
+    cluster: Cluster
+    redis: Redis
+    lease: float
+    _under_way: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    @contextmanager
+    def renewing(self, node: str, token: str) -> Iterator[None]:
+        self._under_way[node, token] = time.monotonic()
+        try:
+            yield
+        finally:
+            self._under_way.pop((node, token), None)
+
+    def renew_leases(self) -> None:
+        for (node, token), since in self._under_way.copy().items():
+            if time.monotonic() - since < _LONGEST_STEP:
+                schedule.renew(self.redis, node, token, self.lease)
+
+
+_installed: list[Runtime] = []
+
+
+def install(runtime: Runtime) -> None:
+    _installed[:] = [runtime]
+
+
+def current() -> Runtime:
+    return _installed[0]

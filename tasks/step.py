@@ -1,0 +1,75 @@
+"""One look at a run: what a stage may read, and the only way in which it writes."""
+
+import time
+from collections.abc import Callable
+
+from nodemend._decisions import drain, record
+from nodemend._decisions.change import Change
+from nodemend._decisions.objects import Node, Pod
+from nodemend._decisions.record import Run
+from nodemend._decisions.verdicts import Memo, Verdict
+from nodemend._kube import events
+from nodemend._store import presence
+from nodemend.tasks.runtime import Runtime
+
+
+class MovedOnError(Exception):
+    """The Node is no longer the one that this step decided on."""
+
+
+class Step:
+    def __init__(self, runtime: Runtime, node: Node, memo: Memo, attached: list[str]) -> None:
+        self.cluster = runtime.cluster
+        self.memo = memo
+        self.attached = attached  # the node's volumes, from the controller's watch
+        self.change = Change(node, time.time())
+        self._redis = runtime.redis
+
+    @property
+    def node(self) -> Node:
+        return self.change.node
+
+    @property
+    def run(self) -> Run:
+        return self.change.live
+
+    @property
+    def now(self) -> float:
+        return self.change.now
+
+    def list_pods(self, *, consistent: bool = False) -> list[Pod]:
+        return self.cluster.pods(self.node.name, consistent=consistent or self.run.sent_back)
+
+    def classify(self, pods: list[Pod]) -> drain.Pods:
+        return drain.classify(pods, self.node, self.run, self.memo.returns, self.now)
+
+    def confirm(self) -> None:
+        """Read the Node before an effect that no condition on the Node can guard, such as an eviction."""
+        old, new = self.node, self.cluster.node(self.node.name)
+        if new is None or _essence(new) != _essence(old):
+            raise MovedOnError
+        self.change.node = new
+
+    def commit(self) -> Node:
+        """Write the draft, if it differs from the Node, and then its Events."""
+        patch = self.change.patch()
+        node = self.cluster.patch_node(self.node, patch) if patch else self.node
+        self.memo.node_version = node.version
+        self.announce()
+        return node
+
+    def announce(self) -> None:
+        for notice in self.change.notices:
+            name = events.event_name(self.node.name, notice)
+            if name not in self.memo.announced and events.emit(self.cluster.api, self.node.name, self.node.uid, notice):
+                self.memo.announced.add(name)
+                if notice in self.change.memory.notices:
+                    presence.note_announced(self._redis, name)
+
+
+Work = Callable[[Step], Verdict]
+
+
+def _essence(node: Node) -> tuple[object, ...]:
+    ours = (node.annotations.get(record.RUN), node.annotations.get(record.MEMORY))
+    return node.uid, node.cordoned, node.ready, node.boot_id, ours

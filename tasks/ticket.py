@@ -1,0 +1,61 @@
+"""What travels down the chain, and how Flower shows it."""
+
+from typing import Any, Self
+
+import msgspec
+from celery.worker.request import Request
+
+from nodemend._decisions.objects import Node
+
+# Celery hands a Request only the repr of a task's result, so the repr's first word says which event to send.
+WAITING, FAILED, STOPPED, DONE = "waiting", "failed", "stopped", "done"
+
+
+class Ticket(msgspec.Struct, kw_only=True):
+    """The argument of every task. A stored format."""
+
+    version: int = 1
+    run: str
+    token: str  # of the lease under which the chain was sent
+    node: Node  # as last seen: every write is conditional on it, so a stale one costs only a second look
+    farewell: str = ""  # instead of a step: why the stage's row in Flower is over
+
+    @classmethod
+    def of(cls, argument: object) -> Self:
+        return msgspec.convert(argument.__json__() if isinstance(argument, Result) else argument, cls)
+
+
+class Result:
+    """A task's return value: the ticket to the next task, and a sentence to Flower."""
+
+    def __init__(self, ticket: Ticket, kind: str, text: str) -> None:
+        self._ticket, self.kind, self.text = ticket, kind, " ".join(text.replace("\n", ";").split())
+
+    def __json__(self) -> Any:
+        return msgspec.to_builtins(self._ticket)
+
+    def __repr__(self) -> str:
+        return f"{self.kind} {self.text}"
+
+
+def event_for(kind: str, text: str) -> tuple[str, dict[str, Any]]:
+    if kind == DONE:
+        return "task-succeeded", {"result": text, "exception": "", "runtime": 0}
+    name = {WAITING: "task-retried", FAILED: "task-failed", STOPPED: "task-revoked"}[kind]
+    return name, {"exception": text, "traceback": ""}
+
+
+def task_id(run: str, name: str) -> str:
+    """The same for every attempt, so that Flower has one row for each stage of a run."""
+    return f"{run}-{name}"
+
+
+class StageRequest(Request):
+    """Reports a wait as RETRY and a failure as FAILURE, without the cost and the noise of a traceback."""
+
+    def send_event(self, type: str, **fields: Any) -> None:
+        if type == "task-succeeded":
+            kind, _, text = fields.pop("result").partition(" ")
+            type, shown = event_for(kind, text)
+            fields = shown | fields
+        super().send_event(type, **fields)

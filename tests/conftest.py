@@ -1,0 +1,67 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from nodemend._sandbox import sandbox as sandboxes
+from tests.harness.cluster import Cluster
+from tests.harness.engine import Engine
+from tests.harness.waiting import until
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_of_the_user(monkeypatch):
+    for name in os.environ:
+        if name.startswith("NODEMEND_"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KUBECONFIG", os.devnull)
+
+
+@pytest.fixture(scope="session")
+def sandbox():
+    with sandboxes.running() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def _engine(sandbox):
+    engine = Engine(sandbox)
+    yield engine
+    engine.stop()
+
+
+@pytest.fixture
+def cluster(sandbox):
+    cluster = Cluster(sandbox)
+    yield cluster
+    cluster.clear()
+
+
+@pytest.fixture
+def stopped(_engine, cluster):
+    """An engine that is not running, on an empty Redis: for tests that start the processes themselves."""
+    _engine.clear()
+    yield _engine
+    _engine.stop()
+    print(_engine.log.read_text())
+
+
+@pytest.fixture
+def engine(_engine, cluster, request):
+    """A controller and a worker, with the settings that the test's `settings` mark gives."""
+    mark = request.node.get_closest_marker("settings")
+    wanted = mark.kwargs if mark else {}
+    if _engine.tampered or _engine.settings != wanted or any(c.exit_code is not None for c in _engine.children):
+        _engine.start(wanted)
+    _engine.tampered = False
+    _engine.log.write_text("")
+    yield _engine
+    print(log := _engine.log.read_text())
+    cluster.clear()
+    if not _engine.tampered and all(child.exit_code is None for child in _engine.children):
+        until(lambda: not _engine.client.runs(), _engine.client.runs)
+        _engine.tampered = "budget" in wanted and bool(cluster.places())
+    assert "Traceback" not in log or request.node.get_closest_marker("logs_traceback")

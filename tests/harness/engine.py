@@ -1,0 +1,111 @@
+"""The engine's real processes, started as a deployment starts them."""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+
+from nodemend import Client
+from nodemend._kube.api import NotFoundError
+from nodemend._programs.child import Child, free_port
+from nodemend._store import connection
+from tests.harness.cluster import LEDGER
+from tests.harness.waiting import until
+
+NODEMEND = [sys.executable, "-m", "nodemend"]
+LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/nodemend"
+DEFAULTS = {"lease": "3s", "drain": {"settle": "0s"}, "budget": {"max_concurrent": 1000}}
+
+
+def merged(base, changes):
+    return base | {
+        key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }
+
+
+def cli(*arguments, env, stdin=None):
+    return subprocess.run([*NODEMEND, *map(str, arguments)], env=env, input=stdin, capture_output=True, text=True)
+
+
+class Engine:
+    """Starting one costs seconds, so tests with the same settings share it unless one has tampered with it."""
+
+    def __init__(self, sandbox):
+        self.sandbox, self.env = sandbox, sandbox.environment()
+        self.client, self.redis = Client(sandbox.redis_url), connection.connect(sandbox.redis_url)
+        self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
+        self.children, self.settings, self.tampered = [], None, False
+
+    def start(self, settings=None, env=None):
+        """Start from a Redis and a ledger that are empty."""
+        self.clear()
+        self.restart(settings or {}, env)
+
+    def restart(self, settings=None, env=None):
+        self.stop()
+        self.configure(self.settings if settings is None else settings)
+        self.worker, self.controller = self.spawn("worker", env=env), self.spawn("controller", env=env)
+        self.await_ready()
+
+    def configure(self, settings):
+        self.settings, self.port = settings, free_port()
+        self.config.write_text(json.dumps(merged(DEFAULTS | {"http": {"port": self.port}}, settings)))
+
+    def spawn(self, *arguments, env=None):
+        self.tampered = True
+        command = [*NODEMEND, *arguments, "--config", self.config]
+        self.children.append(Child(arguments[0], command, env=self.env | (env or {}), log=self.log))
+        return self.children[-1]
+
+    def await_ready(self):
+        pid = f"-{self.controller.process.pid}-"
+        self.controller.wait_until(lambda: pid in self.client.engine().controller)
+        self.worker.wait_until(lambda: self.client.engine().workers)
+
+    def stop(self):
+        """As by kill -9. The Lease goes too, to spare the next controller the wait."""
+        self.tampered = True
+        while self.children:
+            self.children.pop().kill()
+        self.redis.delete("nodemend:v1:workers", "nodemend:v1:leader")
+        with suppress(NotFoundError):
+            self.sandbox.control_plane.api.request("DELETE", LEASE)
+
+    def clear(self):
+        self.stop()
+        self.settings = None
+        self.redis.flushall()
+        self.log.write_text("")
+        with suppress(NotFoundError):
+            self.sandbox.control_plane.api.request("DELETE", LEDGER)
+
+    def lose_redis(self):
+        """Redis is killed and comes back empty."""
+        self.tampered = True
+        self.sandbox.redis.kill()
+        self.sandbox.redis.start()
+        self.sandbox.redis.wait_until(self.redis.ping)
+
+    def cli(self, *arguments, stdin=None):
+        return cli(*arguments, env=self.env, stdin=stdin)
+
+    def submit(self, node, action="reboot", reason="", params=None, **policy):
+        return self.client.submit(node.name, action, reason=reason, params=params, policy=policy or None)
+
+    def reaches(self, node, **wanted):
+        """Wait until the node's status has these values, and return it."""
+
+        def found():
+            run = self.client.status(node.name)
+            return run if run and all(getattr(run, key) == value for key, value in wanted.items()) else None
+
+        return until(found, lambda: f"wanted {wanted}, got {self.client.status(node.name)}")
+
+    def catch_up(self, cluster):
+        """Returns once the controller has acted on all that happened before: for tests that something did not."""
+        node = cluster.node()
+        run = self.client.submit(node.name, "cordon")
+        until(lambda: run.refresh().code != "Accepted")
+        node.remove()
+        until(lambda: run.refresh().ended)

@@ -1,0 +1,1 @@
+"""The controller: it takes in requests, admits runs, and wakes them. Workers do the stages."""

@@ -1,0 +1,46 @@
+"""The controller's Events, and those that a crashed writer left unwritten."""
+
+import time
+from concurrent.futures import Executor
+from contextlib import suppress
+
+from redis import RedisError
+
+from nodemend._decisions.record import Notice
+from nodemend._kube import events
+from nodemend._store import presence
+from nodemend.workers.controller.view import Entry
+from nodemend.workers.startup import Connections
+
+
+class Announcer:
+    def __init__(self, connections: Connections, pool: Executor, lease: float) -> None:
+        self._api, self._redis, self._pool, self._lease = connections.cluster.api, connections.redis, pool, lease
+        self._owed: dict[str, tuple[str, str, Notice]] = {}
+
+    def announce(self, node: str, uid: str, notice: Notice) -> None:
+        self._pool.submit(self.emit, node, uid, notice)
+
+    def emit(self, node: str, uid: str, notice: Notice) -> None:
+        if events.emit(self._api, node, uid, notice):
+            with suppress(RedisError):
+                presence.note_announced(self._redis, events.event_name(node, notice))
+
+    def owe(self, node: str, uid: str, notice: Notice) -> None:
+        """Make sure of this Event once its writer has had a lease's time."""
+        if time.time() - notice.at < presence.EVENT_SECONDS:
+            self._owed[events.event_name(node, notice)] = node, uid, notice
+
+    def node_changed(self, old: Entry | None, new: Entry) -> None:
+        known = old.memory.notices if old and old.memory else []
+        for notice in new.memory.notices if new.memory else ():
+            if notice not in known:
+                self.owe(new.node.name, new.node.uid, notice)
+
+    def settle(self) -> None:
+        for name, (node, uid, notice) in list(self._owed.items()):
+            age = time.time() - notice.at
+            if age > presence.EVENT_SECONDS or presence.announced(self._redis, name):
+                del self._owed[name]
+            elif age > self._lease:
+                self.announce(node, uid, notice)

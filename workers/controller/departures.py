@@ -1,0 +1,60 @@
+"""Ends the runs of Nodes that no longer exist, which have no record left to say how."""
+
+import time
+
+from nodemend._decisions import reactions
+from nodemend._decisions.record import Ask, Notice
+from nodemend._kube.cluster import Cluster
+from nodemend.workers.controller.announcing import Announcer
+from nodemend.workers.controller.places import Places
+from nodemend.workers.controller.reporting import Reporter
+from nodemend.workers.controller.view import Entry, View
+
+
+class Departures:
+    def __init__(self, cluster: Cluster, view: View, places: Places, reporter: Reporter, announcer: Announcer) -> None:
+        self._cluster, self._view, self._places = cluster, view, places
+        self._reporter, self._announcer = reporter, announcer
+
+    def seen(self, entry: Entry) -> None:
+        node, run = entry.node, entry.run
+        signal = run.signal if run and run.action == "terminate" else None
+        for ask in (run, run and run.next):
+            if ask:
+                self._end(node.name, node.uid, ask, terminated=signal is not None)
+        self._close_rest(node.name, node.uid)
+        self._places.departed(node.uid, signal.at if signal and not signal.while_deleting else None)
+
+    def find_missed(self, *, on_board: bool) -> None:
+        """Nodes that went while no controller watched. In doubt we terminated them, which keeps their places."""
+        for uid, place in self._places.unaccounted().items():
+            if (node := self._cluster.node(place.node)) and node.uid == uid:
+                self._view.see(node)
+                continue
+            known = any(self._reporter.live[id_].node_uid == uid for id_ in self._reporter.runs_of(place.node))
+            terminated = self._close_rest(place.node, uid) if known else place.action == "terminate"
+            if not known:
+                ask = Ask.model_validate({"id": place.run, "action": place.action, "created": time.time()})
+                self._end(place.node, uid, ask, terminated=terminated)
+            self._places.departed(uid, time.time() if terminated else None)
+        for status in list(self._reporter.live.values()) if on_board else ():
+            entry = self._view.entries.get(status.node)
+            if entry is None or entry.node.uid != status.node_uid:
+                self._close_rest(status.node, status.node_uid)
+
+    def _close_rest(self, name: str, uid: str) -> bool:
+        """End the node's runs by what the board has. Returns whether one had come as far as terminating it."""
+        statuses = [s for id_ in self._reporter.runs_of(name) if (s := self._reporter.live[id_]).node_uid == uid]
+        terminated = any(status.action == "terminate" and status.stage == "remediate" for status in statuses)
+        for status in statuses:
+            ask = Ask.model_validate({field: getattr(status, field) for field in Ask.model_fields})
+            self._end(name, uid, ask, terminated=terminated)
+        return terminated
+
+    def _end(self, name: str, uid: str, ask: Ask, *, terminated: bool) -> None:
+        outcome = reactions.node_gone(name, ask, terminated=terminated, now=time.time())
+        reason = "RemediationSucceeded" if terminated else "RemediationCancelled"
+        notice = Notice(run=ask.id, reason=reason, message=outcome.message, at=outcome.ended)
+        self._announcer.emit(name, uid, notice)  # before the ledger forgets the run, so that a crash cannot lose it
+        self._announcer.owe(name, uid, notice)
+        self._reporter.end(name, uid, outcome)

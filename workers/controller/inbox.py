@@ -1,0 +1,81 @@
+"""Reads the streams in Redis: inputs from clients, reports from workers."""
+
+import threading
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+
+import msgspec
+import structlog
+from redis import RedisError
+
+from nodemend._messages import Input
+from nodemend._store import intake, schedule
+from nodemend._store.connection import Redis
+from nodemend._store.schedule import Report
+from nodemend.config.names import node_name
+
+log = structlog.get_logger()
+
+_DONE_KEPT = 10_000
+Entries = list[tuple[str, dict[str, str]]]
+
+
+class Inbox:
+    """An input stays in its stream until its effect is on the Node, so a new leader finds it again."""
+
+    def __init__(self, redis: Redis) -> None:
+        self.pending: dict[str, dict[str, Input]] = defaultdict(dict)  # node -> entry id -> input
+        self._redis = redis
+        self._rewind = threading.Event()
+        self._done: OrderedDict[str, None] = OrderedDict()
+
+    def start(
+        self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[Report], None]
+    ) -> None:
+        threading.Thread(target=self._read, args=(stop, on_inputs, on_report), name="inbox", daemon=True).start()
+
+    def rewind(self) -> None:
+        self._rewind.set()
+
+    def take(self, entries: Entries) -> set[str]:
+        """Returns the nodes that have new inputs."""
+        nodes = set()
+        for entry_id, fields in entries:
+            if entry_id in self._done:  # read again by a rewind; a command that was refused must stay refused
+                intake.remove(self._redis, entry_id)
+                continue
+            try:
+                given = intake.decode(entry_id, fields)
+                nodes.add(node_name(given.node))
+            except (msgspec.DecodeError, ValueError) as error:
+                log.warning("dropping an unreadable input", entry=entry_id, error=str(error))
+                intake.remove(self._redis, entry_id)
+            else:
+                self.pending[given.node][entry_id] = given
+        return nodes
+
+    def done(self, node: str) -> None:
+        self._done |= dict.fromkeys(self.pending.pop(node, ()))
+        while len(self._done) > _DONE_KEPT:
+            self._done.popitem(last=False)
+
+    def _read(
+        self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[Report], None]
+    ) -> None:
+        self._rewind.set()
+        while not stop.is_set():
+            try:
+                if self._rewind.is_set():
+                    self._rewind.clear()
+                    after = {intake.STREAM: "0", schedule.REPORTS: "0"}
+                for stream, entries in self._redis.xread(after, count=500, block=500):
+                    after[stream] = entries[-1][0]
+                    if stream == intake.STREAM:
+                        on_inputs(entries)
+                    else:
+                        self._redis.xdel(stream, *(entry_id for entry_id, _ in entries))
+                        for _, fields in entries:
+                            on_report(msgspec.json.decode(fields["report"], type=Report))
+            except RedisError:  # the leader's loop notices too, and says so
+                self._rewind.set()
+                stop.wait(0.2)

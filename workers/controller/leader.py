@@ -1,0 +1,184 @@
+"""One term of leadership. Watches and streams hand their news to a single loop, so the parts need no locks."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import structlog
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from nodemend._decisions.objects import Attachment, DisruptionBudget, Node, Pod
+from nodemend._kube import cluster as paths
+from nodemend._kube.api import ApiError
+from nodemend._kube.ledger import LedgerFile
+from nodemend._kube.watch import Watch
+from nodemend._store import presence
+from nodemend._store.schedule import Report
+from nodemend.config.settings import Settings
+from nodemend.workers.controller import answering
+from nodemend.workers.controller.announcing import Announcer
+from nodemend.workers.controller.departures import Departures
+from nodemend.workers.controller.dispatch import Dispatcher
+from nodemend.workers.controller.health import Health
+from nodemend.workers.controller.inbox import Entries, Inbox
+from nodemend.workers.controller.places import Places
+from nodemend.workers.controller.reconciling import Reconciler
+from nodemend.workers.controller.reporting import Reporter
+from nodemend.workers.controller.view import View
+from nodemend.workers.controller.waking import Waking
+from nodemend.workers.startup import Connections
+
+log = structlog.get_logger()
+
+_IDLE_SECONDS = 0.25
+_BEAT_SECONDS = 0.5
+_RESYNC_SECONDS = 300
+
+
+class Leader:
+    def __init__(self, settings: Settings, connections: Connections, namespace: str, name: str, health: Health) -> None:
+        self._settings, self._connections, self._name, self._health = settings, connections, name, health
+        cluster, redis = connections.cluster, connections.redis
+        self._redis = redis
+        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._writers, self._heralds = ThreadPoolExecutor(8), ThreadPoolExecutor(2)
+        self._unsynced = {paths.NODES, paths.PODS, paths.ATTACHMENTS, paths.BUDGETS}
+        self._beat: str | None = None  # None until Redis is known to be in line with the cluster
+        self._beat_at = self._resynced_at = 0.0
+
+        self._view, self._waking, self._reporter, self._inbox = View(settings), Waking(), Reporter(), Inbox(redis)
+        self._places = Places(LedgerFile(cluster.api, namespace), self._view, settings)
+        self._announcer = Announcer(connections, self._heralds, settings.lease)
+        self._departures = Departures(cluster, self._view, self._places, self._reporter, self._announcer)
+        self._reconciler = Reconciler(settings, cluster, self._view, self._inbox, self._places, self._writers)
+        self._dispatcher = Dispatcher(redis, self._view, self._waking, settings.lease)
+
+    def lead(self, leading: Callable[[], bool]) -> None:
+        over, pause, said = threading.Event(), 0.0, ""
+        self._listen(over)
+        try:
+            while leading():
+                self._health.last_turn, self._health.watching = time.monotonic(), not self._unsynced
+                try:
+                    self._hear(pause)
+                    pause, said = self._turn() if leading() else 0, ""
+                except (RedisError, KombuError, ApiError) as error:
+                    if said != (said := str(error)):
+                        log.warning("interrupted; will resync", error=said)
+                    self._beat, pause = None, _IDLE_SECONDS
+        finally:
+            over.set()
+            self._health.last_turn = None
+            self._writers.shutdown()
+            self._heralds.shutdown()
+
+    def _listen(self, over: threading.Event) -> None:
+        def later(handle: Callable[..., None]) -> Callable[..., None]:
+            return lambda *news: self._news.put(partial(handle, *news))
+
+        def watch(path: str, kind: Any, on_list: Callable[..., None], on_event: Callable[..., None]) -> None:
+            def listed(objects: list[Any], version: int) -> None:
+                on_list(objects, version)
+                self._unsynced.discard(path)
+
+            broke, api = later(partial(self._unsynced.add, path)), self._connections.cluster.api
+            changes_only = path in (paths.PODS, paths.BUDGETS)
+            Watch(api, path, kind, later(listed), on_event, broke, 2 * self._settings.lease, changes_only).start(over)
+
+        def pod_changed(pod: Pod, gone: bool) -> None:
+            if pod.spec.node_name in waking.drains:
+                later(waking.pod_changed)(pod, gone)
+
+        waking = self._waking
+        watch(paths.NODES, Node, self._view.see_all, later(self._view.see))
+        watch(paths.PODS, Pod, waking.missed_some, pod_changed)
+        watch(paths.BUDGETS, DisruptionBudget, waking.missed_some, later(waking.budget_changed))
+        watch(paths.ATTACHMENTS, Attachment, waking.attachments_listed, later(waking.attachment_changed))
+        self._inbox.start(over, later(self._inputs_came), later(self._step_parked))
+
+    def _hear(self, pause: float) -> None:
+        with suppress(queue.Empty):
+            self._news.get(timeout=min(pause, _IDLE_SECONDS))()
+        for _ in range(self._news.qsize()):
+            self._news.get_nowait()()
+
+    def _turn(self) -> float:
+        """Returns how long the loop may wait for news."""
+        self._keep_beat()
+        if self._unsynced:
+            return _IDLE_SECONDS
+        self._places.load()
+        if resync := (time.monotonic() - self._resynced_at > _RESYNC_SECONDS or not self._resynced_at):
+            self._resync()
+        self._spread_changes()
+        self._departures.find_missed(on_board=resync)
+        settled, admission = self._reconciler.turn()
+        newly_held = self._reporter.held(admission.held)
+        self._spread_changes()
+        self._dispatcher.follow_up(settled, admission.admitted)
+        for name in (*newly_held, *admission.admitted):
+            self._show(name)
+        answering.answer(self._redis, settled, self._inbox, self._reporter, self._announcer)
+        pause = self._dispatcher.turn(self._places.ledger.places) if not self._places.trouble else _IDLE_SECONDS
+        return 0 if self._reconciler.ready() else pause
+
+    def _keep_beat(self) -> None:
+        now = time.monotonic()
+        if self._beat is None or now - self._beat_at > _BEAT_SECONDS:
+            last, self._beat, self._beat_at = self._beat, f"{self._name} {now}", now
+            if presence.lead(self._redis, self._name, self._beat, self._settings.lease) != last or last is None:
+                presence.stamp(self._redis, self._connections.identity)
+                self._resynced_at = 0
+            self._announcer.settle()
+
+    def _resync(self) -> None:
+        """Bring Redis back in line with the cluster: at an election, after any doubt about Redis, and now and then."""
+        in_doubt = not self._resynced_at
+        self._reconciler.skew = _skew(self._connections)
+        self._reporter.resync(self._redis)
+        self._dispatcher.resync(wake=in_doubt)
+        for entry in self._view.entries.values():
+            self._reporter.show(entry)
+        if in_doubt:
+            self._inbox.rewind()
+        self._resynced_at = time.monotonic()
+
+    def _spread_changes(self) -> None:
+        changes, self._view.changes = self._view.changes, []
+        for old, new in changes:
+            if new:
+                self._reconciler.node_changed(new)
+                self._waking.node_changed(old, new)
+                self._announcer.node_changed(old, new)
+                self._reporter.show(new)
+            elif old:
+                self._departures.seen(old)
+            if old and old.running and not (new and new.running):
+                self._dispatcher.stopped.add(old.node.name)
+
+    def _inputs_came(self, entries: Entries) -> None:
+        self._reconciler.mark(self._inbox.take(entries))
+
+    def _step_parked(self, report: Report) -> None:
+        self._waking.step_parked(report)
+        if self._resynced_at:  # until then the board has not been read, and the run's timeline would start anew
+            self._spread_changes()
+            self._reporter.step_parked(report)
+            self._show(report.node)
+
+    def _show(self, name: str) -> None:
+        if entry := self._view.entries.get(name):
+            self._reporter.show(entry)
+
+
+def _skew(connections: Connections) -> float:
+    """At most how far the API server's clock is ahead of Redis's; 0 if its whole seconds show no difference."""
+    before = connections.redis.time()
+    at_most = connections.cluster.clock() + 1 - (before[0] + before[1] / 1e6)
+    return 0 if 0 <= at_most < 2 else at_most

@@ -1,0 +1,75 @@
+"""The controller's process: serve HTTP, stand for election, and lead while elected."""
+
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+
+import structlog
+from redis import RedisError
+
+from nodemend._kube.api import ApiError
+from nodemend._kube.lease import Lease
+from nodemend._store import presence
+from nodemend.config.settings import Settings
+from nodemend.workers import startup
+from nodemend.workers.controller import http
+from nodemend.workers.controller.health import Health
+from nodemend.workers.controller.leader import Leader
+
+log = structlog.get_logger()
+
+
+def run(settings: Settings, context: str | None) -> None:
+    stop, health = startup.stop_on_signals(), Health(settings.lease)
+    http.serve(settings.http, health)
+    connections = health.connections = startup.connect(settings, context, stop)
+    if connections is None:
+        return
+    api, name = connections.cluster.api, f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
+    namespace = settings.namespace or api.own_namespace
+    election = _Election(Lease(api, namespace, name, settings.lease), settings.lease, stop, health)
+    election.start()
+    try:
+        while not stop.is_set():
+            if election.won.wait(0.1) and election.leading():
+                log.info("leading", name=name)
+                Leader(settings, connections, namespace, name, health).lead(election.leading)
+                log.info("no longer leading", name=name)
+    finally:
+        stop.set()
+        with suppress(RedisError):
+            presence.step_down(connections.redis, name)
+        election.join(settings.lease)
+        election.lease.hand_over()
+
+
+class _Election(threading.Thread):
+    """Being the only leader saves work. Safety does not rest on it: every write is conditional."""
+
+    def __init__(self, lease: Lease, seconds: float, stop: threading.Event, health: Health) -> None:
+        super().__init__(name="election", daemon=True)
+        self.lease, self.won = lease, threading.Event()
+        self._seconds, self._stopping, self._health = seconds, stop, health
+        self._until = 0.0
+
+    def leading(self) -> bool:
+        if time.monotonic() >= self._until:
+            self.won.clear()
+        return self.won.is_set() and not self._stopping.is_set()
+
+    def run(self) -> None:
+        while not self._stopping.is_set():
+            asked, held = time.monotonic(), False
+            try:
+                held = self.lease.hold()
+                self._until = asked + self._seconds if held else 0
+                self._health.api_error = ""
+            except ApiError as error:
+                if self._health.api_error != str(error):
+                    log.warning("cannot read or renew the Lease", error=str(error))
+                self._health.api_error = str(error)
+            if held:
+                self.won.set()
+            self._stopping.wait(self._seconds / 3 if held else min(self._seconds / 6, 1))

@@ -1,0 +1,54 @@
+"""Flower, always read-only: Celery refuses a revoked task id for hours, and a stage reuses its id."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import structlog
+from flower.app import Flower
+from flower.urls import settings as web_settings
+from tornado.options import options
+
+from nodemend._errors import UnavailableError
+from nodemend.config.settings import Settings
+from nodemend.tasks.app import app, use_redis
+
+log = structlog.get_logger()
+
+
+def address(settings: Settings) -> str:
+    host = settings.flower.host
+    return f"http://{f'[{host}]' if ':' in host else host}:{settings.flower.port}"
+
+
+def run(settings: Settings, redis_url: str) -> None:
+    use_redis(redis_url)
+    secret = settings.flower.basic_auth
+    options.address, options.port = settings.flower.host, settings.flower.port
+    options.basic_auth = [secret.get_secret_value()] if secret else []
+    options.read_only = True
+    options.enable_events = False  # our workers always send them
+    options.tasks_columns = "name,args,state,result,received,worker"
+    options.format_task = _with_reason
+    if not secret:
+        os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"  # it shows no more than the pages do
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    flower = Flower(capp=app, options=options, **web_settings)
+    log.info(f"Flower is at {address(settings)}/tasks")
+    try:
+        flower.start()
+    except OSError as error:
+        raise UnavailableError(
+            f"Flower cannot listen at {address(settings)}: {error.strerror}; set flower.port"
+        ) from None
+    except KeyboardInterrupt:
+        pass
+    finally:
+        flower.stop()
+
+
+def _with_reason(task: Any) -> Any:
+    """One column for what a stage did, why it waits or why it failed. Flower passes a copy."""
+    task.result = task.result if task.state == "SUCCESS" else task.exception
+    return task

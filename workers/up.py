@@ -1,0 +1,72 @@
+"""Controller, worker and Flower as children of one command, with a Redis of their own if none is named."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import structlog
+from filelock import FileLock, Timeout
+
+from nodemend._errors import InvalidInputError, NodemendError, UnavailableError
+from nodemend._kube.api import Api
+from nodemend._kube.cluster import Cluster
+from nodemend._programs import installer
+from nodemend._programs.child import Child
+from nodemend._store import connection, discovery, presence
+from nodemend.config.settings import Settings
+
+log = structlog.get_logger()
+
+_SOCKET_PATH_BYTES = 103
+
+
+def run(settings: Settings, context: str | None, flags: Sequence[str], stop: threading.Event) -> None:
+    """`flags` are passed on to each part."""
+    identity = Cluster(Api.connect(context)).identity()
+    with ExitStack() as stack:
+        children: list[Child] = []
+        if settings.redis_url:
+            url = settings.redis_url.get_secret_value()
+        else:
+            children.append(stack.enter_context(_embedded_redis(discovery.folder_for(identity))))
+            url = discovery.url_of(discovery.folder_for(identity))
+        with connection.reaching(url):
+            presence.stamp(connection.connect(url), identity)
+        for part in ("worker", "controller", "flower")[: 3 if settings.flower.enabled else 2]:
+            command = [sys.executable, "-m", "nodemend", part, *flags]
+            children.append(stack.enter_context(Child(part, command, env=os.environ | {"NODEMEND_REDIS_URL": url})))
+        _supervise(children, stop)
+
+
+def _supervise(children: Sequence[Child], stop: threading.Event) -> None:
+    """A part that was killed starts again. One that gave up has said why, and would give up again."""
+    while not stop.wait(0.2):
+        for child in children:
+            if (code := child.exit_code) is None:
+                continue
+            if code > 0:
+                raise NodemendError(f"{child.name} exited with status {code}, so the other parts are stopped too")
+            log.warning(f"{child.name} ended; starting it again")
+            child.start()
+
+
+@contextmanager
+def _embedded_redis(folder: Path) -> Iterator[Child]:
+    """Only this user can reach its socket, and its data outlasts a restart."""
+    socket = folder / discovery.SOCKET
+    if len(bytes(socket)) > _SOCKET_PATH_BYTES:
+        raise InvalidInputError(f"{socket} is too long for a socket; point XDG_STATE_HOME at a shorter path")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / "lock").acquire(blocking=False)
+    except Timeout:
+        raise UnavailableError("`nodemend up` is already running for this cluster") from None
+    command: list[str | Path] = [installer.install(installer.REDIS) / "redis-server", "--port", "0", "--dir", folder]
+    command += ["--unixsocket", socket, "--unixsocketperm", "600", "--appendonly", "yes", "--save", ""]
+    with lock, Child("redis", command, log=folder / "redis.log") as child:
+        child.wait_until(connection.connect(discovery.url_of(folder)).ping)
+        log.info(f"Redis is at {socket}; the other commands and Client() find it")
+        yield child

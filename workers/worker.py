@@ -1,0 +1,81 @@
+"""A Celery worker. It keeps no state, so any number can run."""
+
+import os
+import signal
+import threading
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from celery.signals import setup_logging, worker_ready
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from nodemend._errors import WrongClusterError
+from nodemend._store import presence
+from nodemend.config.settings import Settings
+from nodemend.tasks import chain, runtime  # noqa: F401  (importing the chain registers its tasks)
+from nodemend.tasks.app import QUEUE, app
+from nodemend.tasks.pulse import pulse
+from nodemend.workers import startup
+
+log = structlog.get_logger()
+
+
+def run(settings: Settings, context: str | None, name: str, threads: int) -> None:
+    connections = startup.connect(settings, context, startup.stop_on_signals())
+    if connections is None:
+        return
+    runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings.lease))
+    setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
+    upkeep = _Upkeep(connections, settings.lease, name)
+    worker_ready.connect(upkeep.start)
+    app.set_default()
+    app.Worker(
+        hostname=f"nodemend@{name}",
+        pool="threads",
+        concurrency=threads,
+        queues=[QUEUE, upkeep.queue],
+        without_gossip=True,
+        without_mingle=True,
+        quiet=True,
+    ).start()
+    upkeep.stop.set()
+    with suppress(RedisError):
+        presence.retire(connections.redis, name)
+    if upkeep.refusal:
+        raise upkeep.refusal
+
+
+class _Upkeep:
+    """Renews the leases of long steps, and sends the pulse that the health check looks for.
+
+    The pulse goes through Redis, the consumer and the pool, so it stops when any of them does.
+    """
+
+    def __init__(self, connections: startup.Connections, lease: float, name: str) -> None:
+        self.queue = f"{QUEUE}.pulse.{name}"
+        self.stop = threading.Event()
+        self.refusal: WrongClusterError | None = None
+        self._connections, self._lease, self._name = connections, lease, name
+
+    def start(self, sender: Any, **_: object) -> None:
+        log.info("the worker is ready", name=self._name)
+        threading.Thread(target=self._run, args=(sender,), name="upkeep", daemon=True).start()
+
+    def _run(self, consumer: Any) -> None:
+        redis = self._connections.redis
+        while not self.stop.is_set():
+            try:
+                presence.require_cluster(redis, self._connections.identity)
+                runtime.current().renew_leases()
+                tasks = consumer.task_consumer
+                if tasks and tasks.consuming_from(QUEUE) and not redis.llen(self.queue):
+                    pulse.apply_async((self._name, 2 * self._lease), queue=self.queue)
+            except (RedisError, KombuError, OSError) as error:
+                log.warning("Redis is away", error=str(error))
+            except WrongClusterError as error:
+                self.refusal = error
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+            self.stop.wait(self._lease / 3)
