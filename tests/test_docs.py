@@ -1,0 +1,72 @@
+"""The manual names every setting and command, and its links lead somewhere."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import pytest
+from pydantic import BaseModel
+from typer.main import get_command
+
+from nodemend._cli.main import app
+from nodemend.config.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def settings_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        key, kind = prefix + (field.alias or name), field.annotation
+        if is_model(kind):
+            yield from settings_keys(kind, f"{key}.")
+            continue
+        yield key
+        if get_origin(kind) is list and is_model(item := get_args(kind)[0]):
+            yield from settings_keys(item, f"{key}[].")
+
+
+def is_model(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
+
+
+def commands(group: Any, prefix: str = "") -> Iterator[str]:
+    for name, command in group.commands.items():
+        yield from commands(command, f"{prefix}{name} ") if hasattr(command, "commands") else [prefix + name]
+
+
+def prose(page: Path) -> str:
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def links(page: Path) -> list[str]:
+    return [target for target in re.findall(r"\]\(([^)]+)\)", prose(page)) if "://" not in target]
+
+
+def anchors(page: Path) -> set[str]:
+    headings = re.findall(r"^#+ (.+)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_the_settings_page_has_a_row_for_each_key_and_no_other() -> None:
+    rows = re.findall(r"^\| `([^`]+)` \|.+\|.+\|$", prose(ROOT / "docs/settings.md"), re.MULTILINE)
+    assert sorted(rows) == sorted(settings_keys(Settings))
+
+
+def test_the_cli_page_has_a_row_for_each_command_and_no_other() -> None:
+    rows = re.findall(r"^\| `nodemend((?: [a-z]+)+)", prose(ROOT / "docs/cli.md"), re.MULTILINE)
+    assert {row.strip() for row in rows} == set(commands(get_command(app)))
+
+
+def test_the_readme_links_to_every_page() -> None:
+    assert {ROOT / target for target in links(PAGES[0])} >= set(PAGES[1:])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_relative_links_resolve(page: Path) -> None:
+    for target in links(page):
+        path, _, anchor = target.partition("#")
+        file = page.parent / path if path else page
+        assert file.exists(), target
+        assert not anchor or anchor in anchors(file), target
