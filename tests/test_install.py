@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent
 NARRATION = [
     r"Flower is at http://127\.0\.0\.1:\d+",
     r"shop/postgres-0: PodDisruptionBudget shop/postgres needs 1 healthy pod",
-    r"gpu-1.*volume",
+    r"gpu-1: waiting on volumes.*\s+shop-data: still attached",
     r"gpu-1.*rebooted, verified and back in service",
     r"shop/postgres-0 runs again",
     r"gpu-2.*terminated",
