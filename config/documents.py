@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
@@ -13,7 +13,7 @@ class _Loader(yaml.SafeLoader):
     YAML 1.1 would turn `17:00` into 1020, `1.10` into 1.1 and `no` into false. Here the field's type decides.
     """
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
+    yaml_implicit_resolvers: dict[Any, Any] = {}
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -30,7 +30,7 @@ for _tag, _pattern in {
     "int": r"(?:0|-?[1-9][0-9]{0,17})$",
     "merge": r"<<$",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)
 
 
 def parse_documents(source: bytes | str) -> list[Any]:

@@ -6,6 +6,7 @@ from hypothesis import settings
 from nodemend._sandbox import sandbox as sandboxes
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
+from tests.harness.proxy import Proxy
 from tests.harness.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -65,3 +66,10 @@ def engine(_engine, cluster, request):
         until(lambda: not _engine.client.runs(), _engine.client.runs)
         _engine.tampered = "budget" in wanted and bool(cluster.places())
     assert "Traceback" not in log or request.node.get_closest_marker("logs_traceback")
+
+
+@pytest.fixture
+def proxy(sandbox):
+    proxy = Proxy(sandbox)
+    yield proxy
+    proxy.close()

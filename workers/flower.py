@@ -1,5 +1,6 @@
 """Flower, always read-only: Celery refuses a revoked task id for hours, and a stage reuses its id."""
 
+import logging
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ def address(settings: Settings) -> str:
 
 def run(settings: Settings, redis_url: str) -> None:
     use_redis(redis_url)
+    logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # it warns of each worker that has yet to start
     secret = settings.flower.basic_auth
     options.address, options.port = settings.flower.host, settings.flower.port
     options.basic_auth = [secret.get_secret_value()] if secret else []
@@ -35,15 +37,14 @@ def run(settings: Settings, redis_url: str) -> None:
         os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"  # it shows no more than the pages do
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     flower = Flower(capp=app, options=options, **web_settings)
+    try:
+        flower.start_http_server()
+    except OSError as error:
+        where = address(settings)
+        raise UnavailableError(f"Flower cannot listen at {where} ({error.strerror}); set flower.port") from None
     log.info(f"Flower is at {address(settings)}/tasks")
     try:
         flower.start()
-    except OSError as error:
-        raise UnavailableError(
-            f"Flower cannot listen at {address(settings)}: {error.strerror}; set flower.port"
-        ) from None
-    except KeyboardInterrupt:
-        pass
     finally:
         flower.stop()
 

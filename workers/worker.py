@@ -3,10 +3,12 @@
 import os
 import signal
 import threading
+import warnings
 from contextlib import suppress
 from typing import Any
 
 import structlog
+from celery.exceptions import SecurityWarning
 from celery.signals import setup_logging, worker_ready
 from kombu.exceptions import KombuError
 from redis import RedisError
@@ -30,6 +32,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     upkeep = _Upkeep(connections, settings.lease, name)
     worker_ready.connect(upkeep.start)
+    warnings.simplefilter("ignore", SecurityWarning)  # about root with pickle, and we accept only JSON
     app.set_default()
     app.Worker(
         hostname=f"nodemend@{name}",

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from redis import RedisError
 
+from nodemend._decisions import planning
 from nodemend._decisions.record import Notice
 from nodemend._kube import events
 from nodemend._store import presence
@@ -32,6 +33,11 @@ class Announcer:
             self._owed[events.event_name(node, notice)] = node, uid, notice
 
     def node_changed(self, old: Entry | None, new: Entry) -> None:
+        if new.error and new.managed and not (old and old.error):
+            code, why = planning.unreadable(new.node.name, new.error)
+            message = f"{new.node.name}: {why}"
+            notice = Notice(run=new.node.uid, reason=code, message=message, warning=True, cause=why, at=time.time())
+            self.announce(new.node.name, new.node.uid, notice)
         known = old.memory.notices if old and old.memory else []
         for notice in new.memory.notices if new.memory else ():
             if notice not in known:

@@ -28,7 +28,7 @@ def answer(redis: Redis, settled: list[Settled], inbox: Inbox, reporter: Reporte
                 intake.remove(transaction, entry_id)
         transaction.execute()
     for item in settled:
-        inbox.done(item.name)
+        inbox.done(item.name, item.inputs)
 
 
 def _reply(redis: Redis, item: Settled, given: Input) -> None:

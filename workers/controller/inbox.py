@@ -2,13 +2,13 @@
 
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 import structlog
 from redis import RedisError
 
-from nodemend._messages import Input
+from nodemend._messages import Command, Input
 from nodemend._store import intake, schedule
 from nodemend._store.connection import Redis
 from nodemend._store.schedule import Report
@@ -54,8 +54,21 @@ class Inbox:
                 self.pending[given.node][entry_id] = given
         return nodes
 
-    def done(self, node: str) -> None:
-        self._done |= dict.fromkeys(self.pending.pop(node, ()))
+    def next_for(self, node: str) -> dict[str, Input]:
+        """A command waits until what came before it has been admitted, as it would have been without a backlog."""
+        batch: dict[str, Input] = {}
+        for entry_id, given in self.pending.get(node, {}).items():
+            if batch and isinstance(given, Command):
+                break
+            batch[entry_id] = given
+        return batch
+
+    def done(self, node: str, entry_ids: Iterable[str]) -> None:
+        for entry_id in entry_ids:
+            self._done[entry_id] = None
+            del self.pending[node][entry_id]
+        if not self.pending.get(node):
+            self.pending.pop(node, None)
         while len(self._done) > _DONE_KEPT:
             self._done.popitem(last=False)
 

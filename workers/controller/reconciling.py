@@ -96,7 +96,7 @@ class Reconciler:
                 self.view.see(found)
 
     def _plan(self, name: str) -> Settled:
-        entry, inputs = self.view.entries.get(name), dict(self.inbox.pending.get(name, {}))
+        entry, inputs = self.view.entries.get(name), self.inbox.next_for(name)
         freed = {}
         for given in inputs.values() if entry is None or entry.run is None else ():
             is_release = isinstance(given, Command) and given.verb == "release"
@@ -140,6 +140,8 @@ class Reconciler:
                 self._back_off(item.name, result)
                 continue
             self.dirty.pop(item.name, None)
+            if len(item.inputs) < len(self.inbox.pending.get(item.name, ())):
+                self.mark([item.name])
             self._retry_at.pop(item.name, None)
             if result:
                 item.wrote = True

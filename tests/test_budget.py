@@ -1,0 +1,171 @@
+import json
+import time
+
+import pytest
+
+from tests.harness.cluster import LEDGER
+from tests.harness.waiting import until
+
+ONE = pytest.mark.settings(budget={"max_concurrent": 1})
+CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
+
+
+def one_held_and_one_queued(engine, cluster):
+    first, second = cluster.node(), cluster.node()
+    engine.submit(first, "drain").wait(45)
+    run = engine.submit(second)
+    engine.reaches(second, code="BudgetFull")
+    return first, second, run
+
+
+@ONE
+def test_a_queued_run_says_who_has_the_places_and_starts_when_one_is_free(engine, cluster):
+    first, second, run = one_held_and_one_queued(engine, cluster)
+
+    assert f"budget.max_concurrent allows 1 node at a time, now {first.name}" in run.refresh().message
+    assert second.event("RemediationQueued")["note"] == run.refresh().message
+    assert (second.cordoned, second.finalizers, second.labels["nodemend.io/state"]) == (False, [], "queued")
+    engine.client.release(first.name)
+    assert run.wait(45).state == "succeeded"
+
+
+@ONE
+def test_a_queued_run_can_be_cancelled(engine, cluster):
+    _, second, _ = one_held_and_one_queued(engine, cluster)
+
+    assert (engine.client.cancel(second.name).state, second.marks) == ("cancelled", [])
+
+
+@ONE
+def test_the_place_of_a_node_that_someone_else_deletes_is_free_again(engine, cluster):
+    first, _, run = one_held_and_one_queued(engine, cluster)
+
+    first.delete()
+
+    assert run.wait(45).state == "succeeded"
+
+
+@ONE
+def test_never_more_nodes_are_out_than_the_budget_and_they_go_in_order(engine, cluster):
+    nodes = [cluster.node() for _ in range(6)]
+
+    assert {run.wait(45).state for run in [engine.submit(node) for node in nodes]} == {"succeeded"}
+
+    writes = sorted(cluster.writes("nodes", verb="patch"), key=lambda entry: entry["requestReceivedTimestamp"])
+    cordons = [
+        (w["objectRef"]["name"], *w["requestObject"]["spec"].values()) for w in writes if w["requestObject"]["spec"]
+    ]
+    assert cordons == [(node.name, value) for node in nodes for value in (True, None)]
+
+
+@ONE
+def test_a_record_without_a_place_is_only_a_request(engine, cluster):
+    first, forger = cluster.node(pods_stop_in=None), cluster.node()
+    first.pod()
+    pod = forger.pod()
+    engine.submit(first)
+    engine.reaches(first, code="PodsStopping")
+    forged = json.loads(first.annotations["nodemend.io/run"]) | {"id": "forged", "nodeUid": forger.uid}
+
+    forger.patch(metadata={"annotations": {"nodemend.io/run": json.dumps(forged)}}, spec={"unschedulable": True})
+
+    engine.reaches(forger, code="BudgetFull")
+    assert (pod.untouched, cluster.places()) == (True, [first.name])
+    first.behave(pods_stop_in=0)
+    engine.reaches(forger, state="succeeded")
+
+
+@ONE
+def test_a_terminated_node_keeps_its_place_until_a_new_node_is_ready(engine, cluster):
+    gone, waiting = cluster.node(), cluster.node()
+    engine.submit(gone, "terminate").wait(45)
+    run = engine.submit(waiting)
+    assert f"{gone.name} (terminated, not yet replaced)" in engine.reaches(waiting, code="BudgetFull").message
+
+    next_second = int(time.time()) + 1  # Kubernetes dates a Node in whole seconds
+    until(lambda: time.time() > next_second)
+    cluster.node()
+
+    assert run.wait(45).state == "succeeded"
+
+
+@ONE
+def test_release_frees_the_place_of_a_terminated_node(engine, cluster):
+    gone, waiting = cluster.node(), cluster.node()
+    terminated = engine.submit(gone, "terminate").wait(45)
+    run = engine.submit(waiting)
+    engine.reaches(waiting, code="BudgetFull")
+
+    assert engine.client.release(gone.name).id == terminated.id
+    assert run.wait(45).state == "succeeded"
+
+
+@ONE
+def test_the_queue_and_the_places_survive_the_loss_of_redis_the_controller_and_the_ledger(engine, cluster):
+    first, second, run = one_held_and_one_queued(engine, cluster)
+
+    engine.stop()
+    engine.lose_redis()
+    cluster.api.request("DELETE", LEDGER)
+    engine.restart()
+
+    engine.reaches(second, code="BudgetFull", id=run.id)
+    assert (cluster.places(), second.cordoned) == ([first.name], False)
+    engine.client.release(first.name)
+    assert run.wait(45).state == "succeeded"
+
+
+@ONE
+def test_an_unused_place_is_taken_back_only_after_writing_its_node(engine, cluster):
+    unused, other = cluster.node(), cluster.node()
+    until(lambda: not unused.get()["spec"].get("taints"))
+    engine.stop()
+    version = int(unused.get()["metadata"]["resourceVersion"])
+    place = {"node": unused.name, "run": "frozen", "action": "reboot", "nodeVersion": version}
+    ledger = {"ledger.json": json.dumps({"version": 1, "places": {unused.uid: place}})}
+    if cluster.objects.get(LEDGER):
+        cluster.api.request("DELETE", LEDGER)
+    cluster.objects.create(LEDGER.rpartition("/")[0], {"metadata": {"name": "nodemend-ledger"}, "data": ledger})
+
+    engine.restart()
+
+    assert engine.submit(other).wait(45).state == "succeeded"
+    assert (len(cluster.writes("nodes", unused.name)), unused.marks) == (1, [])
+
+
+@pytest.mark.settings(budget={"max_concurrent": 1, "replacement_timeout": "2s"})
+def test_a_terminated_nodes_place_is_freed_by_the_replacement_timeout(engine, cluster):
+    gone, waiting = cluster.node(), cluster.node()
+    engine.submit(gone, "terminate").wait(45)
+
+    assert engine.submit(waiting).wait(45).state == "succeeded"
+
+
+@pytest.mark.settings(node_selector="pool in (h100)", budget={"max_concurrent": ["34%", 10]})
+def test_only_selected_nodes_are_managed_and_count_for_a_percentage(engine, cluster):
+    managed, other = [cluster.node({"pool": "h100"}) for _ in range(3)], [cluster.node() for _ in range(4)]
+
+    skipped = engine.submit(other[0]).wait(45)
+    for node in managed:
+        engine.submit(node, "cordon")
+
+    assert (skipped.state, skipped.code) == ("skipped", "NotManaged")
+    assert other[0].event("RemediationSkipped")["note"] == skipped.message
+    assert "allows 2 nodes" in engine.reaches(managed[2], code="BudgetFull").message
+    assert cluster.writes("nodes", other[0].name) == []
+
+
+def test_control_plane_nodes_are_left_alone(engine, cluster):
+    assert engine.submit(cluster.node(CONTROL_PLANE)).wait(45).code == "ControlPlane"
+
+
+@pytest.mark.settings(include_control_plane=True)
+def test_included_control_plane_nodes_go_one_at_a_time(engine, cluster):
+    first, second = cluster.node(CONTROL_PLANE), cluster.node(CONTROL_PLANE)
+    engine.submit(first, "drain").wait(45)
+    run = engine.submit(second)
+
+    assert first.name in engine.reaches(second, code="ControlPlaneBusy").message
+    assert engine.submit(cluster.node()).wait(45).state == "succeeded"
+    engine.client.release(first.name)
+    assert run.wait(45).state == "succeeded"

@@ -1,0 +1,60 @@
+from datetime import timedelta
+
+import pytest
+
+from nodemend import Client, InvalidInputError, WaitTimeoutError
+from nodemend._messages import Status
+from nodemend._store import board
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ({"node": "gpu 7"}, "node: 'gpu 7' is not a node name"),
+        ({"node": "gpu-7\n"}, "not a node name"),
+        ({"node": None}, "node: expected text"),
+        ({"action": "rebot"}, "action: 'rebot' is not one of cordon, drain, reboot, terminate; did you mean reboot"),
+        ({"policy": {"budget": {}}}, "policy: unknown key 'budget'"),
+        ({"policy": ["drain"]}, "policy: expected a mapping"),
+        ({"policy": {"drain": {"timeout": 0}}}, "policy.drain.timeout: must be longer than 0s"),
+        ({"policy": {"drain": {"on_timeout": "wait"}}}, "'fail', 'force' or 'continue'"),
+        ({"policy": {"drain": {"wait_for": [{"selector": "a in b"}]}}}, r"policy.drain.wait_for\[0\].selector"),
+        ({"policy": {"verify": {"allocatable": {"cpu": "lots"}}}}, "not a quantity"),
+        ({"params": {"blob": "x" * 5000}}, "4096 bytes"),
+        ({"params": {"when": object()}}, "params.when"),
+    ],
+)
+def test_a_malformed_request_is_refused_before_anything_is_queued(stopped, arguments, said):
+    with pytest.raises(InvalidInputError, match=said):
+        stopped.client.submit(**{"node": "gpu-7", "action": "reboot"} | arguments)
+
+    assert stopped.redis.keys() == []
+
+
+def test_wait_gives_up_with_the_reason_and_the_request_stays(stopped):
+    run = stopped.client.submit("gpu-7", "reboot", policy={"drain": {"timeout": timedelta(minutes=5)}})
+
+    with pytest.raises(WaitTimeoutError, match="waiting for the controller"):
+        run.wait(timeout=0.1)
+
+    assert stopped.client.status("gpu-7") == run
+    assert stopped.client.status("gpu-8") is None
+
+
+def test_the_client_reads_the_url_from_the_settings_file(stopped, tmp_path, monkeypatch):
+    (tmp_path / "nodemend.yaml").write_text(f"redis_url: {stopped.sandbox.redis_url}")
+    monkeypatch.setenv("NODEMEND_CONFIG", str(tmp_path / "nodemend.yaml"))
+
+    with Client() as client:
+        assert client.submit("gpu-7", "cordon") == stopped.client.status("gpu-7")
+
+
+def test_the_board_keeps_a_bounded_number_of_ended_runs(stopped, monkeypatch):
+    monkeypatch.setattr(board, "ENDED_KEPT", 3)
+
+    for n in range(1, 11):
+        fields = {"action": "reboot", "state": "skipped", "code": "", "message": "", "created": n, "ended": n}
+        board.post(stopped.redis, Status(id=f"run-{n}", node=f"gpu-{n}", requests=[f"joined-{n}"], **fields))
+
+    assert [stopped.redis.hlen(f"nodemend:v1:{name}") for name in ("runs", "latest", "joined")] == [3, 3, 3]
+    assert [bool(stopped.client.status(f"gpu-{n}")) for n in (7, 8)] == [False, True]

@@ -1,0 +1,85 @@
+"""The pure decisions, where the clock or the combination is hard to arrange on a cluster."""
+
+from datetime import UTC, datetime
+
+import msgspec
+import pytest
+
+from nodemend._decisions import drain, ledger, progress, transitions, verify
+from nodemend._decisions.change import Change
+from nodemend._decisions.ledger import Ledger, Place
+from nodemend._decisions.objects import DisruptionBudget, Node, Pod
+from nodemend._decisions.record import Plan
+from nodemend._decisions.verdicts import Memo
+from nodemend.config.contract import Contract
+from nodemend.config.policy import Policy
+
+NOON = datetime(2027, 1, 4, 14, tzinfo=UTC).timestamp()
+
+
+def at(moment):
+    return datetime.fromtimestamp(moment, UTC)
+
+
+def a_node(name="gpu-7", created=0, became_ready=0):
+    ready = {"type": "Ready", "status": "True", "lastTransitionTime": at(became_ready)}
+    metadata = {"name": name, "uid": f"uid-{name}", "creationTimestamp": at(created)}
+    return msgspec.convert({"metadata": metadata, "status": {"conditions": [ready]}}, Node)
+
+
+def a_pod(full_name, **metadata):
+    namespace, name = full_name.split("/")
+    return msgspec.convert({"metadata": {"namespace": namespace, "name": name, "uid": full_name, **metadata}}, Pod)
+
+
+def started(**policy):
+    change = Change(a_node(), NOON)
+    transitions.queue(change, Plan(id="r", action="reboot", policy=Policy(**policy), label=Contract()))
+    transitions.start(change)
+    return change
+
+
+def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
+    change = started()
+    change.now += 252
+    marked = [a_pod(f"train/llm-{n}", annotations={"nodemend.io/do-not-disrupt": "true"}) for n in reversed(range(8))]
+    postgres = a_pod("db/postgres-2")
+    budget = {"metadata": {"namespace": "db", "name": "postgres"}, "spec": {"selector": {}}}
+    budget = msgspec.convert(budget | {"status": {"desiredHealthy": 3, "currentHealthy": 3}}, DisruptionBudget)
+
+    pods = drain.classify([*marked, postgres], change.node, change.run, {}, change.now)
+    wait = drain.report(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")}, change.run, change.now)
+
+    assert progress.describe(change, wait) == (
+        "gpu-7: drain blocked for 4m12s; fails at 14:30 UTC\n"
+        "  db/postgres-2: PodDisruptionBudget db/postgres needs 3 healthy pods and has 3\n"
+        "  train/llm-0, train/llm-1 and 6 more: marked do-not-disrupt"
+    )
+
+
+@pytest.mark.parametrize(("past_grace", "stuck"), [(-30, False), (119, False), (120, True)])
+def test_a_pod_is_stuck_only_well_past_the_end_of_its_grace_period(past_grace, stuck):
+    change, pod = started(), a_pod("a/b", deletionTimestamp=at(NOON - past_grace))
+
+    pods = drain.classify([pod], change.node, change.run, {}, NOON)
+
+    assert (pods.stuck, pods.stopping) == (([pod], []) if stuck else ([], [pod]))
+
+
+def test_a_flap_between_two_looks_restarts_the_stable_time():
+    since, transition = verify.streak(a_node(became_ready=1), [], Memo(), NOON)
+    memo = Memo(healthy_since=since, ready_transition=transition)
+
+    assert verify.streak(a_node(became_ready=1), [], memo, NOON + 9)[0] == NOON
+    assert verify.streak(a_node(became_ready=2), [], memo, NOON + 9)[0] == NOON + 9
+
+
+def test_each_new_node_frees_one_terminated_place_and_only_once():
+    places = {uid: Place(node=uid, run="r", action="terminate", terminated=NOON) for uid in ("a", "b")}
+    ready = [a_node("old", created=NOON - 60), a_node("new", created=NOON + 60)]
+
+    once = ledger.replaced(Ledger(places=places), ready, 3600, NOON + 90)
+
+    assert list(once.places) == ["b"]
+    assert ledger.replaced(once, ready, 3600, NOON + 120) == once
+    assert ledger.replaced(once, ready, 3600, NOON + 3600).places == {}

@@ -1,0 +1,103 @@
+import pytest
+
+from nodemend import InvalidInputError
+from nodemend.config.loading import load_settings, nest
+
+TEXT = """# réglages
+node_selector: pool=h100
+
+drain:
+  timeout: 1h30m
+  respect_do_not_disrupt: False
+verify:
+  labels: {driver: 1.10, ok: True, on: true}
+volumes:
+budget: {max_concurrent: 5%}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, *assignments):
+        (file := tmp_path / "nodemend.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_settings(file, nest(assignments))
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_reads_as_it_was_typed_however_it_was_saved(load, encoding, newline):
+    settings = load(TEXT.replace("\n", newline).encode(encoding))
+
+    assert (settings.drain.timeout, settings.drain.respect_do_not_disrupt) == (5400, False)
+    assert settings.verify.labels == {"driver": "1.10", "ok": "True", "on": "true"}
+    assert (settings.budget.max_concurrent, settings.volumes.timeout) == (["5%"], 600)
+
+
+def test_flags_beat_the_environment_which_beats_the_file(load, monkeypatch):
+    monkeypatch.setenv("NODEMEND_DRAIN__TIMEOUT", "2h")
+    monkeypatch.setenv("NODEMEND_DRAIN__SETTLE", "2s")
+    monkeypatch.setenv("NODEMEND_BUDGET__MAX_CONCURRENT", "20%, 4")
+    monkeypatch.setenv("NODEMEND_VERIFY__ALLOCATABLE", '{"nvidia.com/gpu": 8}')
+
+    settings = load("drain: {timeout: 1h, settle: 1s, stuck_after: 1s}", "drain.timeout=3h")
+
+    assert (settings.drain.timeout, settings.drain.settle, settings.drain.stuck_after) == (10800, 2, 1)
+    assert (settings.budget.max_concurrent, settings.verify.allocatable) == (["20%", "4"], {"nvidia.com/gpu": "8"})
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("drian: {}", "unknown key 'drian'; did you mean drain?"),
+        ("label: {reboot: {vale: x}}", "label.reboot: unknown key 'vale'; did you mean value?"),
+        ("drain: {timeout: 30}", "drain.timeout: 30 is not a duration"),
+        ("drain: 5m", "drain: expected a mapping"),
+        ("drain: {}\ndrain: {}", "line 2: 'drain' is given twice"),
+        ("drain: {settle: 1h}", "drain.settle is longer than drain.timeout"),
+        ("budget: {max_concurrent: -1}", r"budget.max_concurrent\[0\]: '-1' is not a limit"),
+        ("budget: {max_concurrent: 120%}", "not a limit"),
+        ("label: {reboot: {key: a/b/c}}", "label.reboot.key: 'a/b/c' is not a label key"),
+        ("label: {reboot: {value: '{why}'}}", "is not a label value"),
+        ("label: {reboot: {key: nodemend.io/state}}", "one of nodemend's own keys"),
+        ("label: {reboot: {key: x}, terminate: {key: x}}", "could not tell reboot from terminate"),
+        ("lease: 0s", "lease: must be at least 1s"),
+        ("- a", "expected keys and values"),
+        ("lease: 5s\n---\nlease: 6s", "2 YAML documents"),
+        ("# é".encode("latin-1"), "not UTF-8"),
+        ("redis_url: http://:hunter2@host", "redis_url: not a Redis URL"),
+        ("redis_url: 'redis://:hunter2@host\n", "line 2"),
+        ("flower: {basic_auth: hunter2}", "user:password"),
+        ("#" * 2**21, "larger than 1 MiB"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_mistake_is_named_and_no_secret_is_quoted(load, content, said):
+    with pytest.raises(InvalidInputError, match=said) as caught:
+        load(content)
+
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("variable", "said"),
+    [
+        ("NODEMEND_DRAIN_TIMEOUT", "did you mean NODEMEND_DRAIN__TIMEOUT?"),
+        ("NODEMEND_HTTP_PORT", "did you mean NODEMEND_HTTP__PORT?"),
+        ("NODEMEND_DRAIN__TIMOUT", "did you mean timeout?"),
+    ],
+)
+def test_a_mistyped_variable_suggests_the_nearest(monkeypatch, variable, said):
+    monkeypatch.setenv(variable, "1")
+
+    with pytest.raises(InvalidInputError, match=said):
+        load_settings()
+
+
+def test_the_variables_that_kubernetes_sets_for_services_are_no_mistake(monkeypatch):
+    monkeypatch.setenv("NODEMEND_FLOWER_PORT", "tcp://10.0.0.1:5555")
+    monkeypatch.setenv("NODEMEND_FLOWER_SERVICE_PORT", "1234")
+    monkeypatch.setenv("NODEMEND_FLOWER_PORT_5555_TCP_PORT", "5555")
+
+    assert load_settings().flower.port == 5555
