@@ -80,9 +80,11 @@ class Policy(Section):
         return self
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
-        """Each key in `overrides`, as `parse_overrides` returns them, replaces ours whole."""
+        """Each key in `overrides`, as `parse_overrides` returns them, replaces ours whole; `params` are merged."""
         ours = self.model_dump(mode="json", include=set(Policy.model_fields))
-        return Policy.model_validate({name: {**keys, **overrides.get(name, {})} for name, keys in ours.items()})
+        merged = {name: {**keys, **overrides.get(name, {})} for name, keys in ours.items()}
+        merged["remediate"]["params"] = self.remediate.params | merged["remediate"]["params"]
+        return Policy.model_validate(merged)
 
     def contradiction(self) -> str | None:
         """Why no run could succeed under this policy."""

@@ -8,7 +8,7 @@ import pytest
 
 from nodemend import RefusedError
 from nodemend._kube.api import ConflictError
-from tests.harness.cluster import FINALIZERS
+from tests.harness.cluster import FINALIZERS, MARKED
 from tests.harness.waiting import until
 
 
@@ -48,6 +48,17 @@ def test_a_cancelled_drain_is_never_counted_as_drained(engine, cluster):
     assert (cancelled.id, cancelled.state, node.cordoned, node.marks) == (run.id, "cancelled", False, [])
     assert "wrong node" in node.event("RemediationCancelled")["note"]
     assert node.events("Drained") == []
+
+
+def test_a_cancelled_drain_takes_its_deadline_off_the_pods(engine, cluster):
+    node = cluster.node()
+    pod = node.pod(metadata=MARKED)
+    engine.submit(node)
+    until(lambda: "nodemend.io/drain-deadline" in pod.get()["metadata"]["annotations"])
+
+    engine.client.cancel(node.name)
+
+    until(lambda: pod.get()["metadata"]["annotations"] == MARKED["annotations"])
 
 
 def test_edits_that_another_controller_makes_at_the_same_moment_survive(engine, cluster):

@@ -20,8 +20,13 @@ def test_a_node_is_drained_rebooted_and_returned(engine, cluster):
     [signal] = node.signals()
     assert signal.pop("deadline").endswith("Z")
     assert signal == {
-        "version": 1, "runId": run.id, "nodeUid": node.uid, "action": "reboot",
-        "reason": "XID 79", "bootId": boot_id, "params": {"power": "cycle"},
+        "version": 1,
+        "runId": run.id,
+        "nodeUid": node.uid,
+        "action": "reboot",
+        "reason": "XID 79",
+        "bootId": boot_id,
+        "params": {"power": "cycle"},
     }
     expected = ["RemediationStarted", "Drained", "VolumesDetached", "RebootRequested", "RemediationSucceeded"]
     until(lambda: [event["reason"] for event in node.events()] == expected, node.events)

@@ -86,6 +86,8 @@ def test_the_platform_can_fail_its_own_run_but_not_a_later_one(engine, cluster):
     assert (failed.state, failed.code) == ("failed", "PlatformError")
     assert r"the platform reports: BMC \x1b[31munreachable" in failed.message
     assert REBOOT not in node.labels
+    engine.client.park(node.name)
+    assert engine.client.release(node.name).code == "Released"
 
 
 def test_an_empty_boot_id_fails_the_run_before_the_signal(engine, cluster):

@@ -101,3 +101,11 @@ def test_the_variables_that_kubernetes_sets_for_services_are_no_mistake(monkeypa
     monkeypatch.setenv("NODEMEND_FLOWER_PORT_5555_TCP_PORT", "5555")
 
     assert load_settings().flower.port == 5555
+
+
+def test_a_requests_params_add_to_those_of_the_settings(load):
+    policy = load("remediate: {params: {region: eu, power: soft}}").overridden(
+        {"remediate": {"params": {"power": "cycle"}}}
+    )
+
+    assert policy.remediate.params == {"region": "eu", "power": "cycle"}

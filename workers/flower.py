@@ -4,12 +4,14 @@ import logging
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 import structlog
 from flower.app import Flower
 from flower.urls import settings as web_settings
 from tornado.options import options
+from tornado.web import RequestHandler
 
 from nodemend._errors import UnavailableError
 from nodemend.config.settings import Settings
@@ -37,6 +39,7 @@ def run(settings: Settings, redis_url: str) -> None:
         os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"  # it shows no more than the pages do
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     flower = Flower(capp=app, options=options, **web_settings)
+    flower.add_handlers(".*", [(r"/static/css/flower\.css", _Stylesheet)])
     try:
         flower.start_http_server()
     except OSError as error:
@@ -47,6 +50,15 @@ def run(settings: Settings, redis_url: str) -> None:
         flower.start()
     finally:
         flower.stop()
+
+
+class _Stylesheet(RequestHandler):
+    """Flower's own, which cuts a result off before the pod and the cause, with a rule that wraps it."""
+
+    def get(self) -> None:
+        self.set_header("Content-Type", "text/css")
+        self.write(Path(web_settings["static_path"], "css/flower.css").read_bytes())
+        self.write("#tasks-table td.overflow-auto { white-space: normal !important; max-width: 36rem; }")
 
 
 def _with_reason(task: Any) -> Any:

@@ -79,6 +79,6 @@ def _playground(*, engine: bool) -> Iterator[tuple["Sandbox", str | None]]:
         box = stack.enter_context(sandbox.running())
         up, flower = stack.enter_context(playground.engine(box)) if engine else (None, None)
         playground.populate(box)
-        if up:
-            playground.await_engine(up, Client(box.redis_url))
+        if up and flower:
+            playground.await_engine(up, Client(box.redis_url), flower)
         yield box, flower

@@ -66,7 +66,7 @@ def release(change: Change, text: str) -> None:
 
 def _platform_busy(change: Change, run: Run) -> bool:
     node, signal = change.node, run.signal
-    if signal is None or node.boot_id not in ("", signal.boot_id) or run.code == "PlatformError":
+    if signal is None or node.boot_id not in ("", signal.boot_id) or signal.given_up:
         return False
     called = signal.sent and not signal.labels
     return called or signal.acknowledged or node.annotations.get(run.label.annotations.ack) == run.id

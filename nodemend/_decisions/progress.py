@@ -27,6 +27,8 @@ def apply(change: Change, verdict: Verdict) -> None:
         case Wait(code, warn=str(cause)):
             change.notify(code, describe(change, verdict), warning=True, cause=f"{run.stage} {cause}")
         case Fail(code, message):
+            if run.signal:
+                run.signal.given_up = code in ("PlatformError", "ProviderRefused")
             transitions.fail(change, code, message)
         case Back(stage, message):
             run.sent_back = True

@@ -72,6 +72,7 @@ class Signal(Stored):
     while_deleting: bool = False
     acknowledged: bool = False
     rebooted: bool = False
+    given_up: bool = False  # the platform reported an error
 
 
 class Plan(Ask):

@@ -61,8 +61,14 @@ class Cluster:
         """With the pod's own grace period."""
         self.api.request("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
 
-    def annotate_pod(self, pod: Pod, key: str, value: str) -> None:
+    def annotate_pod(self, pod: Pod, key: str, value: str | None) -> None:
         self.api.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": {key: value}}})
+
+    def unannotate_pods(self, node: str, key: str) -> None:
+        for pod in self.pods(node, consistent=False):
+            if key in pod.annotations:
+                with suppress(NotFoundError):
+                    self.annotate_pod(pod, key, None)
 
     def budgets(self, namespace: str) -> list[DisruptionBudget]:
         path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import urllib3
+
 from nodemend._client import Client
 from nodemend._errors import UnavailableError
 from nodemend._kube.cluster import ATTACHMENTS
@@ -53,11 +55,12 @@ def engine(sandbox: Sandbox, **settings: Any) -> Iterator[tuple[Child, str]]:
     """Runs `nodemend up` as a user would. Yields it with Flower's address."""
     flower = free_port(5555)
     file = sandbox.folder / "nodemend.yaml"
-    file.write_text(json.dumps(_SETTINGS | settings | {"flower": {"port": flower}, "http": {"port": free_port(8470)}}))
+    file.write_text(json.dumps(_SETTINGS | settings | {"flower": {"port": flower}, "http": {"port": free_port()}}))
     command = [sys.executable, "-m", "nodemend", "up", "--config", str(file)]
     with Child("nodemend up", command, env=sandbox.environment(), log=sandbox.folder / "nodemend.log") as up:
         yield up, f"http://127.0.0.1:{flower}/tasks"
 
 
-def await_engine(up: Child, client: Client) -> None:
+def await_engine(up: Child, client: Client, flower: str) -> None:
+    up.wait_until(lambda: urllib3.request("GET", flower, retries=False).status == 200)
     up.wait_until(lambda: (alive := client.engine()).controller and alive.workers)
