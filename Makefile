@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test lint
+.PHONY: help demo install test lint proto
 
 help:
 	@echo "make demo      Set everything up, then watch nodes being remediated on a local control plane"
@@ -27,6 +27,10 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The gRPC server loads this compiled form of the .proto.
+proto: $(VENV)/installed-dev
+	cd workers/intake && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. --include_imports -o health_events.binpb health_events.proto
 
 # Each marker is written last, so that a step that failed or was interrupted runs again.
 $(VENV)/created:

@@ -75,6 +75,7 @@ services:
       <<: *engine-environment
       NODEMEND_HTTP__HOST: 0.0.0.0
       NODEMEND_HTTP__PORT: "8470"
+      NODEMEND_HTTP__TOKEN: ${NODEMEND_HTTP__TOKEN:?choose a token for publishers in .env, as .env.example shows}
     volumes: *engine-files
     ports: ["127.0.0.1:${CONTROLLER_PORT:-8470}:8470"]
     healthcheck:

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainSerializer,
+    SecretStr,
     WithJsonSchema,
     model_validator,
 )
@@ -44,9 +45,15 @@ def _list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _one_line(value: object) -> object:
+    if isinstance(value, dict | list):
+        raise ValueError("write a selector as kubectl takes it, such as 'pool=h100,zone in (a,b)'")
+    return value
+
+
 def _positive(seconds: float) -> float:
     if not seconds:
-        raise ValueError("must be longer than 0s, since every stage has a deadline")
+        raise ValueError("must be longer than 0s")
     return seconds
 
 
@@ -62,9 +69,12 @@ Duration = Annotated[
 Timeout = Annotated[Duration, AfterValidator(_positive)]
 LabelKey = Annotated[Text, AfterValidator(names.label_key)]
 LabelValue = Annotated[Text, AfterValidator(names.label_value)]
-Selector = Annotated[Text, AfterValidator(selectors.selector)]
+Selector = Annotated[Text, BeforeValidator(_one_line), AfterValidator(selectors.selector)]
 Quantity = Annotated[Text, AfterValidator(quantities.quantity)]
 Limit = Annotated[Text, AfterValidator(quantities.limit)]
+Name = Annotated[Text, AfterValidator(names.rule_name)]
+LabelMatch = Annotated[Text, AfterValidator(names.label_match)]
+Secret = Annotated[SecretStr, BeforeValidator(_text)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 

@@ -40,6 +40,19 @@ def label_value(text: str) -> str:
     return text
 
 
+def label_match(text: str) -> str:
+    """`key=value`, or `key` for any value."""
+    key, equals, value = text.partition("=")
+    return label_key(key.strip()) + equals + label_value(value.strip())
+
+
+def rule_name(text: str) -> str:
+    """Short enough for the annotation nodemend.io/gate-<name>."""
+    if not _NAME.fullmatch(text) or len(text) > 58:
+        raise ValueError(f"{text[:80]!r} is not a name; use {_NAME_RULE.replace('63', '58')}")
+    return text
+
+
 def as_label_value(text: str) -> str:
     """The nearest valid label value to any text. It is never empty, which a platform could read as unset."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))

@@ -23,7 +23,14 @@ from nodemend.config.fields import (
 from nodemend.config.problems import explain
 
 _PARAMS_BYTES = 4096
+_PARAMS_DEPTH = 8
 _POLICY_BYTES = 16_384
+
+
+def _depth(value: JsonValue) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 class PodMatch(Section):
@@ -57,6 +64,8 @@ class Remediate(Section):
     def _small(cls, params: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if len(json.dumps(params, allow_nan=False)) > _PARAMS_BYTES:
             raise ValueError(f"must fit into {_PARAMS_BYTES} bytes of JSON")
+        if _depth(params) > _PARAMS_DEPTH:
+            raise ValueError(f"must not be nested more than {_PARAMS_DEPTH} levels deep")
         return params
 
 

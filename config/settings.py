@@ -1,5 +1,6 @@
 """Every setting, with its default."""
 
+from collections import Counter
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
@@ -7,8 +8,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nodemend.config import names, urls
 from nodemend.config.contract import Contract
-from nodemend.config.fields import Duration, Limit, Many, Port, Section, Selector, Text, duration
+from nodemend.config.fields import Duration, LabelMatch, Limit, Many, Section, Selector, Text, duration
+from nodemend.config.gates import Gate
+from nodemend.config.listeners import Flower, Grpc, Http
 from nodemend.config.policy import Policy
+from nodemend.config.rules import Repeats, Rule
 
 
 class Budget(Section):
@@ -18,23 +22,10 @@ class Budget(Section):
     replacement_timeout: Duration = duration("1h", "How long a terminated node keeps its place without a replacement.")
 
 
-class Http(Section):
-    host: str = Field("127.0.0.1", description="The address on which the controller listens.")
-    port: Port = Field(8470, description="Its port.")
-
-
-class Flower(Section):
-    enabled: bool = Field(True, description="Whether `up` starts Flower.")
-    host: str = Field("127.0.0.1", description="The address on which Flower listens.")
-    port: Port = Field(5555, description="Its port.")
-    basic_auth: SecretStr | None = Field(None, description="user:password.")
-
-    @field_validator("basic_auth")
-    @classmethod
-    def _user_and_password(cls, secret: SecretStr | None) -> SecretStr | None:
-        if secret and not all(secret.get_secret_value().partition(":")):
-            raise ValueError("write it as user:password")
-        return secret or None
+class Alertmanager(Section):
+    node_labels: Many[Text] = Field(
+        ["node", "Hostname"], min_length=1, description="The alert labels that may name its node; the first one wins."
+    )
 
 
 class Settings(BaseSettings, Policy):
@@ -50,10 +41,17 @@ class Settings(BaseSettings, Policy):
     )
     lease: Duration = duration("15s", "How soon a dead leader's or worker's work is taken over.")
     node_selector: Selector = Field("", description="The nodes that nodemend manages.")
+    ignore_labels: Many[LabelMatch] = Field([], description="key=value or key; a node with any of them is left alone.")
+    protect_selector: Selector | None = Field(None, description="Nodes that are drained and terminated when deleted.")
     include_control_plane: bool = Field(False, description="Manage control-plane nodes too, one at a time.")
     budget: Budget = Budget()
     label: Contract = Contract()
+    repeats: Repeats = Repeats()
+    rules: Many[Rule] = Field([], description="What events and conditions start; the first that matches counts.")
+    gates: Many[Gate] = Field([], description="Taints that stay until a node's conditions hold.")
     http: Http = Http()
+    grpc: Grpc = Grpc()
+    alertmanager: Alertmanager = Alertmanager()
     flower: Flower = Flower()
 
     @field_validator("redis_url")
@@ -68,8 +66,30 @@ class Settings(BaseSettings, Policy):
             raise ValueError("must be at least 1s")
         return seconds
 
+    @field_validator("protect_selector")
+    @classmethod
+    def _deliberate(cls, selector: str | None) -> str | None:
+        if selector == "":
+            raise ValueError("an empty selector would put finalizers on every node; write null, or name a label")
+        return selector
+
     @model_validator(mode="after")
     def _workable(self) -> Self:
         if problem := self.contradiction():
             raise ValueError(problem)
+        for rule in self.rules:
+            if problem := self.overridden(rule.overrides).contradiction():
+                raise ValueError(f"rules: in {rule.name}, {problem}")
+        _refuse_twice("rules: the name", [rule.name for rule in self.rules])
+        _refuse_twice("gates: the name", [gate.name for gate in self.gates])
+        _refuse_twice("gates: the taint", [f"{gate.taint.key}:{gate.taint.effect}" for gate in self.gates])
         return self
+
+    def rule(self, name: str) -> Rule | None:
+        return next((rule for rule in self.rules if rule.name == name), None)
+
+
+def _refuse_twice(what: str, values: list[str]) -> None:
+    for value, times in Counter(values).items():
+        if times > 1:
+            raise ValueError(f"{what} {value} is used {times} times; each needs its own")

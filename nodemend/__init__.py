@@ -3,21 +3,27 @@
 The names here and in `nodemend.providers` are the public Python API.
 """
 
-from nodemend._client import Client, Engine, Run, TimelineEntry
+from nodemend._client import Client, Engine, Fault, Run, TimelineEntry
 from nodemend._errors import (
     InvalidInputError,
     NodemendError,
+    OverloadedError,
     RefusedError,
     UnavailableError,
     WaitTimeoutError,
     WrongClusterError,
 )
+from nodemend._messages import Entity, HealthEvent
 
 __all__ = [
     "Client",
     "Engine",
+    "Entity",
+    "Fault",
+    "HealthEvent",
     "InvalidInputError",
     "NodemendError",
+    "OverloadedError",
     "RefusedError",
     "Run",
     "TimelineEntry",

@@ -13,6 +13,14 @@ class UnavailableError(NodemendError):
     """Redis, the API server or the controller is out of reach."""
 
 
+class TooLargeError(InvalidInputError):
+    """Input is past a limit on its size."""
+
+
+class OverloadedError(UnavailableError):
+    """Events are refused for now, because a backlog or a node's set of open faults is full. None was stored."""
+
+
 class WrongClusterError(NodemendError):
     """This Redis serves another cluster."""
 

@@ -1,5 +1,8 @@
 """What clients and the controller tell each other through Redis. Stored formats: add fields, never change one."""
 
+from collections.abc import Sequence
+from datetime import datetime
+from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct
@@ -26,7 +29,62 @@ class Command(_Input, tag="command", kw_only=True):
     verb: str
 
 
-Input = Request | Command
+class RecommendedAction(IntEnum):
+    NONE = 0
+    COMPONENT_RESET = 2
+    CONTACT_SUPPORT = 5
+    RUN_FIELDDIAG = 6
+    RESTART_VM = 15
+    RESTART_BM = 24
+    REPLACE_VM = 25
+    RUN_DCGMEUD = 26
+    CUSTOM = 27
+    UNKNOWN = 99
+
+
+class ProcessingStrategy(IntEnum):
+    UNSPECIFIED = 0
+    EXECUTE_REMEDIATION = 1
+    STORE_ONLY = 2
+    STORE_AND_ANALYSE = 3
+
+
+class Entity(Struct, frozen=True, rename="camel"):
+    """A part of a node, such as ("PCI", "0000:3b:00")."""
+
+    entity_type: str = ""
+    entity_value: str = ""
+
+
+class HealthEvent(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
+    """A monitor's word on a node, in NVSentinel's format. As a dict or JSON, the names are in camelCase."""
+
+    node_name: str
+    agent: str = ""
+    component_class: str = ""
+    check_name: str = ""
+    is_fatal: bool = False
+    is_healthy: bool = False
+    message: str = ""
+    recommended_action: str | int = "NONE"
+    custom_recommended_action: str = ""
+    error_code: Sequence[str] = ()
+    entities_impacted: Sequence[Entity] = ()
+    metadata: dict[str, str] = {}
+    generated_timestamp: datetime | None = None
+    processing_strategy: str | int = "UNSPECIFIED"
+    id: str = ""
+
+
+class Sightings(_Input, tag="events", kw_only=True):
+    """One node's share of a batch of health events."""
+
+    events: list[HealthEvent]
+
+
+Input = Request | Command | Sightings
+ALERTMANAGER = "alertmanager"  # the agent of an alert
+OPEN_FAULTS = 128  # on one node
 
 
 class Reply(Struct, omit_defaults=True):
@@ -63,3 +121,12 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     requests: list[str] = []
     timeline: list[Moment] = []
     limit: str = ""  # what holds a queued run; its sentence is stored once for all the runs that it holds
+
+
+class OpenFault(Struct, frozen=True, omit_defaults=True):
+    key: str
+    what: str
+    action: str
+    since: float
+    rule: str = ""
+    dismissed: bool = False

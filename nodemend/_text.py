@@ -7,6 +7,8 @@ from difflib import get_close_matches
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the text can neither drive a terminal nor forge a log line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -40,6 +42,6 @@ def rfc3339(moment: float) -> str:
 
 def suggestion(typed: str, known: Iterable[str]) -> str:
     """The end of a sentence about a name that is not among `known`."""
-    names = list(known)
+    names = {name.lower(): name for name in known}
     nearest = get_close_matches(typed.lower(), names, n=1)
-    return f"did you mean {nearest[0]}?" if nearest else f"expected one of {', '.join(names)}"
+    return f"did you mean {names[nearest[0]]}?" if nearest else f"expected one of {', '.join(names.values())}"

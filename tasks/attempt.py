@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from nodemend._decisions import progress
+from nodemend._decisions.interruptions import interruption
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import STAGES, UnreadableError
 from nodemend._decisions.verdicts import Interest, LetGo, Memo, Send, Sent, Verdict, Wait
@@ -119,8 +120,8 @@ class Attempt:
         run = step.change.run
         if run is None or run.id != self._ticket.run or run.state != "running" or run.stage is None:
             return self._stopped("the run is no longer running")
-        if not step.node.cordoned:
-            return self._stopped("someone uncordoned it")
+        if why := interruption(step.change):
+            return self._stopped(why)
         if STAGES.index(run.stage) > STAGES.index(self._stage):
             return Ending(DONE, f"{self._name}: done earlier", goes_on=True)
         return Ending(STOPPED, run.message) if run.stage != self._stage else None

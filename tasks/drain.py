@@ -7,7 +7,7 @@ from functools import cache
 from nodemend._decisions import drain as decide
 from nodemend._decisions.objects import Pod
 from nodemend._decisions.verdicts import Verdict
-from nodemend._kube.api import ApiError, ConflictError, NotFoundError
+from nodemend._kube.api import ApiError, NotFoundError
 from nodemend._kube.cluster import Cluster
 from nodemend._text import rfc3339
 from nodemend.tasks.stage import TIDY, stage
@@ -58,7 +58,7 @@ def _evict(step: Step, pods: list[Pod]) -> dict[str, str]:
         if time.monotonic() - confirmed > _CONFIRM_EVERY:
             step.confirm()
             confirmed = time.monotonic()
-        with suppress(NotFoundError, ConflictError):  # it is gone, or its name has passed to another pod
+        with suppress(NotFoundError):
             if answer := _remove(step, pod):
                 answers[pod.uid] = answer
     return answers
@@ -68,6 +68,8 @@ def _remove(step: Step, pod: Pod) -> str | None:
     try:
         step.cluster.evict(pod)
     except ApiError as error:
+        if error.status == 409 and "UID" in error.answer:  # its name has passed to another pod
+            return None
         if not _about_the_pod(error):
             raise
         if not step.run.forced:

@@ -1,10 +1,12 @@
 """Undo the run's changes. There is nothing to wait for: the write that ends the stage ends the run."""
 
-from nodemend._decisions.verdicts import Done, Verdict
+from nodemend._decisions.verdicts import Back, Done, Verdict
+from nodemend._decisions.verify import shortcomings
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 
 
 @stage
 def restore(step: Step) -> Verdict:
-    return Done("restored")
+    lacking = shortcomings(step.node, step.run, step.change.faults.values())
+    return Back("verify", f"unhealthy again: {lacking[0]}") if lacking else Done("restored")

@@ -71,5 +71,5 @@ Work = Callable[[Step], Verdict]
 
 
 def _essence(node: Node) -> tuple[object, ...]:
-    ours = (node.annotations.get(record.RUN), node.annotations.get(record.MEMORY))
-    return node.uid, node.cordoned, node.ready, node.boot_id, ours
+    ours = [node.annotations.get(key) for key in (record.RUN, record.MEMORY, record.FAULTS)]
+    return node.uid, node.cordoned, node.deleting, node.labels, node.status, ours

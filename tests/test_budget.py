@@ -169,3 +169,48 @@ def test_included_control_plane_nodes_go_one_at_a_time(engine, cluster):
     assert engine.submit(cluster.node()).wait(45).state == "succeeded"
     engine.client.release(first.name)
     assert run.wait(45).state == "succeeded"
+
+
+@ONE
+def test_a_rebuilt_ledger_seats_drained_nodes_first_however_long_the_queue(engine, cluster):
+    drained = cluster.node(name="z-drained")
+    engine.submit(drained, "drain").wait(45)
+    queue = [cluster.node(name=f"a-{number:02}") for number in range(70)]
+    runs = [engine.submit(node, "drain") for node in queue]
+    until(lambda: all(run.refresh().code == "BudgetFull" for run in runs))
+    engine.stop()
+    cluster.api.request("DELETE", LEDGER)
+
+    engine.restart()
+
+    assert until(cluster.places) == [drained.name]
+
+
+def test_a_node_that_refuses_writes_says_so_holds_no_place_and_can_be_cancelled(stopped, cluster, proxy):
+    stopped.start({"budget": {"max_concurrent": 1}}, env=proxy.env)
+    guarded, patient, other = cluster.node(), cluster.node(), cluster.node()
+    proxy.refuse = lambda request: 403 if request.method == "PATCH" and request.path != other.path else None
+    stopped.submit(guarded)
+    run = stopped.submit(patient)
+
+    assert "got 403" in stopped.reaches(guarded, code="NodeUpdateFailing").message
+    assert stopped.submit(other).wait(45).state == "succeeded"
+    assert stopped.client.cancel(guarded.name).state == "cancelled"
+    proxy.refuse = lambda _: None
+    assert (run.wait(45).state, guarded.signals()) == ("succeeded", [])
+
+
+@ONE
+def test_a_replacement_that_came_while_no_controller_ran_counts(engine, cluster):
+    gone, waiting = cluster.node(platform_acts_in=None), cluster.node()
+    engine.submit(gone, "terminate")
+    engine.reaches(gone, code="AwaitingPlatform")
+    engine.stop()
+    gone.remove()
+    next_second = int(time.time()) + 1
+    until(lambda: time.time() > next_second)
+    cluster.node()
+
+    engine.restart()
+
+    assert engine.submit(waiting).wait(45).state == "succeeded"

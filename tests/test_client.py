@@ -21,6 +21,7 @@ from nodemend._store import board
         ({"policy": {"drain": {"wait_for": [{"selector": "a in b"}]}}}, r"policy.drain.wait_for\[0\].selector"),
         ({"policy": {"verify": {"allocatable": {"cpu": "lots"}}}}, "not a quantity"),
         ({"params": {"blob": "x" * 5000}}, "4096 bytes"),
+        ({"params": {"a": [[[[[[[[[]]]]]]]]]}}, "8 levels"),
         ({"params": {"when": object()}}, "params.when"),
     ],
 )

@@ -22,6 +22,7 @@ ROOT = Path(__file__).parent.parent
 REQUIRED = {
     "KUBECONFIG_FILE": "./kubeconfig",
     "REDIS_PASSWORD": "0redis1secret",
+    "NODEMEND_HTTP__TOKEN": "intake-secret",
     "NODEMEND_FLOWER__BASIC_AUTH": "operator:flower-secret",
 }
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from nodemend._decisions import drain, ledger, progress, transitions, verify
+from nodemend._decisions import drain, ledger, progress, requests, transitions, verify
 from nodemend._decisions.change import Change
 from nodemend._decisions.ledger import Ledger, Place
 from nodemend._decisions.objects import DisruptionBudget, Node, Pod
@@ -75,7 +75,7 @@ def test_a_flap_between_two_looks_restarts_the_stable_time():
 
 
 def test_each_new_node_frees_one_terminated_place_and_only_once():
-    places = {uid: Place(node=uid, run="r", action="terminate", terminated=NOON) for uid in ("a", "b")}
+    places = {uid: Place(node=uid, run="r", action="terminate", since=NOON, terminated=NOON) for uid in ("a", "b")}
     ready = [a_node("old", created=NOON - 60), a_node("new", created=NOON + 60)]
 
     once = ledger.replaced(Ledger(places=places), ready, 3600, NOON + 90)
@@ -83,3 +83,34 @@ def test_each_new_node_frees_one_terminated_place_and_only_once():
     assert list(once.places) == ["b"]
     assert ledger.replaced(once, ready, 3600, NOON + 120) == once
     assert ledger.replaced(once, ready, 3600, NOON + 3600).places == {}
+
+
+def test_a_replacement_is_not_counted_again_for_a_termination_that_ends_later():
+    first, second = (Place(node=uid, run="r", action="terminate", since=NOON) for uid in "ab")
+    first.terminated, ready = NOON, [a_node("new", created=NOON + 60)]
+    book = Ledger(places={"a": first, "b": second})
+    for _ in range(2):
+        book = ledger.replaced(book, ready, 3600, NOON + 90)
+    second.terminated = NOON
+
+    assert list(ledger.replaced(book, ready, 3600, NOON + 120).places) == ["b"]
+
+
+def join(change, action, **overrides):
+    plan = Plan(id="j", action=action, policy=Policy().overridden(overrides), label=Contract())
+    requests.submit(change, plan, overrides)
+    return change.run.policy
+
+
+def test_joining_never_makes_a_policy_that_cannot_succeed():
+    policy = join(started(verify={"stable_for": "20m", "timeout": "1h"}), "reboot", drain={"timeout": "5m"})
+
+    assert (policy.verify.timeout, policy.drain.timeout) == (3600, 300)
+
+
+def test_joining_never_makes_a_policy_too_large_to_store():
+    change = started(drain={"wait_for": [{"namespace": "n" * 30}] * 190})
+
+    policy = join(change, "reboot", verify={"labels": {f"key-{n}": "v" * 40 for n in range(190)}})
+
+    assert (len(policy.drain.wait_for), policy.verify.labels) == (190, {})

@@ -29,6 +29,18 @@ def test_a_cordon_that_was_there_first_stays(engine, cluster):
     assert "still cordoned" in run.message
 
 
+def test_a_cordon_that_was_there_first_outlasts_an_uncordon_at_boot(engine, cluster):
+    node = cluster.node(spec={"unschedulable": True}, platform_acts_in=None)
+    run = engine.submit(node)
+    engine.reaches(node, code="AwaitingPlatform")
+
+    node.uncordon()
+    node.event("CordonRestored")
+    node.reboot()
+
+    assert (run.wait(45).state, node.cordoned) == ("succeeded", True)
+
+
 def test_uncordoning_in_mid_drain_cancels_the_run(engine, cluster):
     node, run = blocked(engine, cluster)
 

@@ -223,3 +223,21 @@ def test_live_runs_keep_their_policy_and_keys_when_the_settings_change(engine, c
         node.behave(pods_stop_in=0)
 
     assert [run.wait(45).state for run in runs] == ["succeeded"] * 2
+
+
+def test_an_upgrade_does_not_inherit_an_earlier_requests_excuses(engine, cluster):
+    node = cluster.node()
+    pod = node.guarded_pod()
+    assert engine.submit(node, "drain", drain={"timeout": "1s", "on_timeout": "continue"}).wait(45).state == "held"
+
+    engine.submit(node, drain={"timeout": "3d"})
+
+    run = engine.reaches(node, action="reboot", code="DrainBlocked")
+    assert ((run.deadline - run.created).days, pod.untouched, node.signals()) == (3, True, [])
+
+
+def test_a_request_on_a_failed_run_gives_the_retry_its_policy(engine, cluster):
+    node, old = failed(engine, cluster)
+    engine.submit(node, drain={"timeout": "3d"}).wait(45)
+
+    assert (engine.client.retry(node.name).deadline - old.created).days == 3

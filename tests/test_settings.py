@@ -68,6 +68,8 @@ def test_flags_beat_the_environment_which_beats_the_file(load, monkeypatch):
         ("# é".encode("latin-1"), "not UTF-8"),
         ("redis_url: http://:hunter2@host", "redis_url: not a Redis URL"),
         ("redis_url: 'redis://:hunter2@host\n", "line 2"),
+        ("redis_url: redis://host?pasword=hunter2", "an option that is not one of"),
+        ("node_selector: {pool: h100}", "as kubectl takes it"),
         ("flower: {basic_auth: hunter2}", "user:password"),
         ("#" * 2**21, "larger than 1 MiB"),
     ],

@@ -14,6 +14,7 @@ from tornado.options import options
 from tornado.web import RequestHandler
 
 from nodemend._errors import UnavailableError
+from nodemend.config.listeners import require_password
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import app, use_redis
 
@@ -26,6 +27,7 @@ def address(settings: Settings) -> str:
 
 
 def run(settings: Settings, redis_url: str) -> None:
+    require_password(settings.flower)
     use_redis(redis_url)
     logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # it warns of each worker that has yet to start
     secret = settings.flower.basic_auth

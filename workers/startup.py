@@ -1,8 +1,5 @@
-"""What every long-running process does first."""
+"""Connecting a controller or worker to its cluster and its Redis."""
 
-import logging
-import signal
-import sys
 import threading
 from dataclasses import dataclass
 
@@ -26,28 +23,6 @@ class Connections:
     cluster: Cluster
     identity: str  # the cluster's
     redis: Redis
-
-
-def configure_logging(*, json: bool) -> None:
-    stamped: list[structlog.typing.Processor] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        structlog.processors.format_exc_info,
-    ]
-    plain = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
-    renderer = structlog.processors.JSONRenderer() if json else plain
-    structlog.configure([*stamped, renderer], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
-    handler = logging.StreamHandler()
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamped))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-
-
-def stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stop.set())
-    return stop
 
 
 def redis_url(settings: Settings, cluster: str | None) -> str:

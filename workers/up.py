@@ -16,6 +16,7 @@ from nodemend._kube.cluster import Cluster
 from nodemend._programs import installer
 from nodemend._programs.child import Child
 from nodemend._store import connection, discovery, presence
+from nodemend.config.listeners import require_password, require_token
 from nodemend.config.settings import Settings
 
 log = structlog.get_logger()
@@ -25,6 +26,9 @@ _SOCKET_PATH_BYTES = 103
 
 def run(settings: Settings, context: str | None, flags: Sequence[str], stop: threading.Event) -> None:
     """`flags` are passed on to each part."""
+    require_token(settings.http, settings.grpc)
+    if settings.flower.enabled:
+        require_password(settings.flower)
     identity = Cluster(Api.connect(context)).identity()
     with ExitStack() as stack:
         children: list[Child] = []

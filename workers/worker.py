@@ -19,13 +19,13 @@ from nodemend.config.settings import Settings
 from nodemend.tasks import chain, runtime  # noqa: F401  (importing the chain registers its tasks)
 from nodemend.tasks.app import QUEUE, app
 from nodemend.tasks.pulse import pulse
-from nodemend.workers import startup
+from nodemend.workers import signals, startup
 
 log = structlog.get_logger()
 
 
 def run(settings: Settings, context: str | None, name: str, threads: int) -> None:
-    connections = startup.connect(settings, context, startup.stop_on_signals())
+    connections = startup.connect(settings, context, signals.stop_event())
     if connections is None:
         return
     runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings.lease))

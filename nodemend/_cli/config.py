@@ -21,7 +21,12 @@ def check(
     """Validate the settings from flags, environment and file, and print those in effect, without secrets."""
     import yaml
 
-    effective = options.checked_settings(file or config, None, assignments).model_dump(mode="json", by_alias=True)
+    from nodemend.config.listeners import require_password, require_token
+
+    settings = options.checked_settings(file or config, None, assignments)
+    require_token(settings.http, settings.grpc)
+    require_password(settings.flower)
+    effective = settings.model_dump(mode="json", by_alias=True)
     if output is Format.json:
         display.print_json(effective)
     else:

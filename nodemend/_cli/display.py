@@ -27,8 +27,12 @@ def say(text: str, style: str = "") -> None:
     out.print(safe(text), style=style, soft_wrap=True)
 
 
+def aside(text: str) -> None:
+    err.print(safe(text), soft_wrap=True)
+
+
 def warn(text: str) -> None:
-    err.print(f"nodemend: {safe(text)}", soft_wrap=True)
+    aside(f"nodemend: {text}")
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:

@@ -1,14 +1,16 @@
 """Options that several commands share."""
 
 import os
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from typer import Argument, Option
 
 from nodemend._client import Client
-from nodemend._errors import InvalidInputError
+from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._text import suggestion
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ _WHERE = "Connection"
 
 Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Node names.")]
 Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
+Logs = Annotated[Format, Option("--output", "-o", help="The format of the log.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Reason = Annotated[str, Option(help="Why; it is shown in the status and in Events.")]
 Wait = Annotated[bool, Option("--wait", help="Follow the runs until they are no longer queued or running.")]
 RedisUrl = Annotated[str | None, Option(metavar="URL", help="Overrides NODEMEND_REDIS_URL.", rich_help_panel=_WHERE)]
@@ -46,9 +50,22 @@ def checked_settings(config: Path | None, redis_url: str | None, assignments: li
     from nodemend import providers
 
     loaded, installed = settings(config, redis_url, assignments), providers._installed()
-    if (name := loaded.remediate.provider) not in installed:
-        raise InvalidInputError(f"remediate.provider: no provider is named {name}; {suggestion(name, installed)}")
+    named = {"": loaded, **{f"rules: in {rule.name}, ": rule.policy for rule in loaded.rules}}
+    for where, policy in named.items():
+        if (name := policy.remediate.provider) not in installed:
+            raise InvalidInputError(
+                f"{where}remediate.provider: no provider is named {name}; {suggestion(name, installed)}"
+            )
     return loaded
+
+
+def confirm(question: str, yes: bool) -> None:
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise InvalidInputError("nothing was changed: there is no terminal to ask on, so pass --yes")
+    if not typer.confirm(question, err=True):
+        raise RefusedError("nothing was changed")
 
 
 def client(redis_url: str | None, config: Path | None, context: str | None) -> Client:

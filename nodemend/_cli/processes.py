@@ -6,12 +6,11 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from nodemend._cli import display, options
-from nodemend._cli.options import Config, Context, Format, RedisUrl, Set
+from nodemend._cli.options import Config, Context, Format, Logs, RedisUrl, Set
 
 app = Typer()
 
 _PANEL = "Run the engine"
-Logs = Annotated[Format, Option("--output", "-o", help="The format of the log.")]
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -24,12 +23,12 @@ def up(
 ) -> None:
     """Controller, worker and Flower together. Without a Redis URL, also a Redis."""
     settings = options.checked_settings(config, redis_url, assignments)
-    from nodemend.workers import startup, up
+    from nodemend.workers import logs, signals, up
 
-    startup.configure_logging(json=output is Format.json)
+    logs.configure(json=output is Format.json)
     flags = [f"--set={assignment}" for assignment in assignments or ()]
     flags += [f"--{name}={value}" for name, value in (("config", config), ("context", context)) if value]
-    up.run(settings, context, [*flags, f"--output={output}"], startup.stop_on_signals())
+    up.run(settings, context, [*flags, f"--output={output}"], signals.stop_event())
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -42,10 +41,10 @@ def controller(
 ) -> None:
     """Admit and wake runs. Of several controllers, one leads."""
     settings = options.checked_settings(config, redis_url, assignments)
-    from nodemend.workers import startup
+    from nodemend.workers import logs
     from nodemend.workers.controller import process
 
-    startup.configure_logging(json=output is Format.json)
+    logs.configure(json=output is Format.json)
     process.run(settings, context)
 
 
@@ -70,9 +69,9 @@ def worker(
             display.say(f"worker {name} is {'consuming' if consuming else 'not consuming'}")
         raise Exit(int(not consuming))
     settings = options.checked_settings(config, redis_url, assignments)
-    from nodemend.workers import startup, worker
+    from nodemend.workers import logs, worker
 
-    startup.configure_logging(json=output is Format.json)
+    logs.configure(json=output is Format.json)
     worker.run(settings, context, name, threads)
 
 
@@ -86,7 +85,7 @@ def flower(
 ) -> None:
     """Show each stage of each run in a browser."""
     settings = options.settings(config, redis_url, assignments)
-    from nodemend.workers import flower, startup
+    from nodemend.workers import flower, logs, startup
 
-    startup.configure_logging(json=output is Format.json)
+    logs.configure(json=output is Format.json)
     flower.run(settings, startup.redis_url(settings, startup.cluster_of(context)))

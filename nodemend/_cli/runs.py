@@ -33,6 +33,7 @@ def _add_submit(action: str, summary: str) -> None:
         nodes: Nodes,
         reason: Reason = "",
         wait: Wait = False,
+        force: Annotated[bool, Option("--force", help="Also on nodes that ignore_labels matches.")] = False,
         policy: Policy = None,
         param: Param = None,
         output: Output = Format.text,
@@ -43,7 +44,7 @@ def _add_submit(action: str, summary: str) -> None:
         names, reason = _names(nodes), arguments.reason(reason)
         overrides = arguments.policy(_nested(policy), _pairs(param)) or None
         client = options.client(redis_url, config, context)
-        runs = [client.submit(name, action, reason=reason, policy=overrides) for name in names]
+        runs = [client.submit(name, action, reason=reason, policy=overrides, force=force) for name in names]
         _conclude(client, runs, wait, output)
 
 
@@ -126,7 +127,7 @@ def park(
 @app.command(rich_help_panel="Steer")
 def release(
     nodes: Nodes,
-    force: Annotated[bool, Option("--force", help="Even if the platform may still be acting.")] = False,
+    force: Annotated[bool, Option("--force", help="Even with an open fault, or a platform at work.")] = False,
     output: Output = Format.text,
     redis_url: RedisUrl = None,
     config: Config = None,
@@ -199,7 +200,7 @@ def _first_word(runs: list[Run]) -> list[Run]:
 
 def _fell_short(run: Run) -> bool:
     return not (
-        run.under_way or run.state == "succeeded" or (run.state == "held" and run.code != "CancelledAfterSignal")
+        run.under_way or run.state == "succeeded" or (run.state == "held" and not run.code.startswith("Cancelled"))
     )
 
 

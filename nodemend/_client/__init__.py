@@ -1,6 +1,6 @@
 """The Python API. It talks to Redis alone, and loads neither Celery nor the Kubernetes client to do so."""
 
 from nodemend._client.client import Client
-from nodemend._client.results import Engine, Run, TimelineEntry
+from nodemend._client.results import Engine, Fault, Run, TimelineEntry
 
-__all__ = ["Client", "Engine", "Run", "TimelineEntry"]
+__all__ = ["Client", "Engine", "Fault", "Run", "TimelineEntry"]

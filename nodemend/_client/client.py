@@ -3,19 +3,25 @@
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import msgspec
+
 from nodemend._client import arguments
-from nodemend._client.results import Engine, Run, run_from
+from nodemend._client.results import Engine, Fault, Run, fault_from, run_from
 from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
-from nodemend._messages import Command, Request, Status
-from nodemend._store import board, connection, discovery, intake, presence
+from nodemend._intake.documents import require_size
+from nodemend._intake.events import parse_batch
+from nodemend._messages import Command, HealthEvent, Request, Status
+from nodemend._store import board, connection, discovery, faults, intake, presence, publishing
 from nodemend.config import urls
 
 _ANSWER_SECONDS = 30
 _OUTAGE_SECONDS = 60  # how long `wait` bears with a Redis that is away
 _GLANCE_SECONDS = 1.0
+
+_Event = HealthEvent | Mapping[str, Any]
 
 
 class Client:
@@ -43,11 +49,12 @@ class Client:
         reason: str = "",
         policy: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
+        force: bool = False,
     ) -> Run:
         """Ask for `cordon`, `drain`, `reboot` or `terminate`. Returns as soon as Redis has the request.
 
         `policy` overrides the settings under `drain`, `volumes`, `remediate` and `verify` for this run, and `params`
-        reach the platform with the signal.
+        reach the platform with the signal. `force` passes `ignore_labels`.
         """
         request = Request(
             id=_new_id(),
@@ -56,6 +63,7 @@ class Client:
             reason=arguments.reason(reason),
             policy=arguments.policy(policy, params),
             by=arguments.caller(),
+            force=bool(force),
         )
         status = Status(
             **{name: getattr(request, name) for name in ("id", "node", "action", "reason", "by")},
@@ -69,6 +77,24 @@ class Client:
             intake.add(transaction, request)
             transaction.execute()
         return run_from(status, self)
+
+    def publish(self, events: _Event | Sequence[_Event]) -> int:
+        """Send a health event or a batch of them, and return their number once Redis has them all.
+
+        A batch with an invalid event is refused whole. Raises OverloadedError if the publisher should try later.
+        """
+        batch = parse_batch(events)
+        require_size(len(msgspec.json.encode(batch)))
+        with connection.reaching(self._url):
+            publishing.publish(self._redis, batch)
+        return len(batch)
+
+    def faults(self, node: str) -> list[Fault]:
+        """The node's open faults, oldest first."""
+        with connection.reaching(self._url):
+            standing = faults.open_on(self._redis, [arguments.node(node)])[node]
+            last_seen = faults.last_seen(self._redis, node)
+        return [fault_from(fault, last_seen) for fault in sorted(standing, key=lambda fault: fault.since)]
 
     def status(self, node: str) -> Run | None:
         """The node's current run, else its last one, else None."""

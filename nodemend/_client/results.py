@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from nodemend._messages import UNDER_WAY, Status
+from nodemend._messages import UNDER_WAY, OpenFault, Status
 
 
 class _Source(Protocol):
@@ -31,6 +31,16 @@ class Engine:
 
     controller: str | None
     workers: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    what: str
+    action: str
+    rule: str | None
+    since: datetime
+    last_seen: datetime | None  # of an event's fault
+    dismissed: bool  # by a person's cancel, release or uncordon: it starts nothing until it clears and returns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +101,12 @@ def run_from(status: Status, source: _Source) -> Run:
         timeline=timeline,
         _source=source,
     )
+
+
+def fault_from(fault: OpenFault, last_seen: dict[str, float]) -> Fault:
+    seen = _time(last_seen[fault.key]) if fault.key in last_seen else None
+    same = {name: getattr(fault, name) for name in ("what", "action", "dismissed")}
+    return Fault(**same, rule=fault.rule or None, since=_time(fault.since), last_seen=seen)
 
 
 def _time(moment: float) -> datetime:

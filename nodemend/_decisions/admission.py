@@ -31,19 +31,26 @@ def capacity(budget: Budget, managed: int) -> int:
     return min(nodes_allowed(limit, managed) for limit in budget.max_concurrent)
 
 
-def admit(waiting: Iterable[tuple[Node, Run]], places: Mapping[str, Place], budget: Budget, managed: int) -> Admission:
+def admit(
+    waiting: Iterable[tuple[Node, Run]],
+    places: Mapping[str, Place],
+    budget: Budget,
+    managed: int,
+    leader: str,
+    now: float,
+) -> Admission:
     """Runs that claim a place which the ledger lacks come first: their nodes are already out of service."""
     result, size = Admission(dict(places)), capacity(budget, managed)
     control_plane_busy = any(place.control_plane for place in places.values())
     full, behind_control_plane = [], []
-    for node, run in sorted(waiting, key=lambda pair: (not pair[1].seated, pair[1].created)):
+    for node, run in sorted(waiting, key=lambda pair: (not pair[1].seated, pair[1].planned, pair[1].created)):
         if node.uid not in places and len(result.places) >= size:
             full.append(node.name)
         elif node.uid not in places and node.control_plane and control_plane_busy:
             behind_control_plane.append(node.name)
         else:
             result.admitted.append(node.name)
-            result.places[node.uid] = place_for(node, run)
+            result.places[node.uid] = place_for(node, run, leader, now)
             control_plane_busy |= node.control_plane
     holders = result.places.values()
     why = f"budget.max_concurrent allows {count(size, 'node')} at a time"

@@ -7,7 +7,7 @@ import msgspec
 
 from nodemend._decisions import record
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import FINALIZERS, Memory, Notice, Run
+from nodemend._decisions.record import FINALIZERS, Faults, Memory, Notice, Run
 from nodemend._text import rfc3339, shorten
 
 NOTE_BYTES = 1024  # the API server's limit for an Event
@@ -15,7 +15,7 @@ _NOTICES_KEPT = 3
 
 
 class Change:
-    """Transitions edit `run` and `memory`; the labels, annotations and finalizers follow from them."""
+    """Transitions edit `run`, `faults` and `memory`; the labels, annotations and finalizers follow from them."""
 
     def __init__(self, node: Node, now: float) -> None:
         self.node = node
@@ -23,6 +23,8 @@ class Change:
         self.run = record.read_run(node)
         self.memory = record.read_memory(node)
         self.before = self.run.model_copy() if self.run else None  # shallow: for its id, state and stage
+        self.faults = {fault.key: fault for fault in record.read_faults(node)}
+        self.taints = list(node.spec.taints)
         self.cordoned = node.cordoned
         self.labels: dict[str, str | None] = {}
         self.annotations: dict[str, str | None] = {}
@@ -32,6 +34,12 @@ class Change:
     def live(self) -> Run:
         assert self.run is not None
         return self.run
+
+    @property
+    def deletion_held(self) -> bool:
+        """Whether someone has deleted the Node and its protection keeps it."""
+        ours = not set(FINALIZERS.values()).isdisjoint(self.node.metadata.finalizers)
+        return self.memory.protected and self.node.deleting and ours
 
     def notify(self, reason: str, text: str, *, warning: bool = False, cause: str = "", durable: bool = False) -> None:
         """Write an Event after the PATCH. A durable one is also stored by it, for the controller to make sure of."""
@@ -49,6 +57,7 @@ class Change:
         labels = {record.STATE_LABEL: run.state if run else None, record.STAGE_LABEL: run.stage if run else None}
         annotations = {
             record.RUN: run.encode() if run else None,
+            record.FAULTS: Faults(node_uid=node.uid, open=list(self.faults.values())).encode() if self.faults else None,
             record.MEMORY: None if blank else self.memory.encode(),
         }
         metadata: dict[str, Any] = {
@@ -58,7 +67,9 @@ class Change:
         metadata = {name: changed for name, changed in metadata.items() if changed}
         if (finalizers := self._finalizers()) != list(node.metadata.finalizers):
             metadata["finalizers"] = finalizers
-        spec = {"unschedulable": self.cordoned or None} if self.cordoned != node.cordoned else {}
+        spec: dict[str, Any] = {"unschedulable": self.cordoned or None} if self.cordoned != node.cordoned else {}
+        if self.taints != list(node.spec.taints):
+            spec["taints"] = self.taints
         if not metadata and not spec:
             return None
         metadata |= {"uid": node.uid, "resourceVersion": node.metadata.resource_version}
@@ -66,6 +77,9 @@ class Change:
 
     def _finalizers(self) -> list[str]:
         wanted = self.run.finalizers if self.run else []
+        in_their_stages = self.run is not None and self.run.state == "running" and self.run.stage in FINALIZERS
+        if self.memory.protected and not in_their_stages:
+            wanted = list(FINALIZERS.values())
         kept = [name for name in self.node.metadata.finalizers if name in wanted or name not in FINALIZERS.values()]
         if self.node.deleting:  # the API server refuses new ones
             return kept

@@ -6,6 +6,7 @@ from nodemend._decisions.record import Plan, Run
 from nodemend._decisions.requests import final_state
 from nodemend._errors import RefusedError
 from nodemend._messages import UNDER_WAY, Command
+from nodemend._text import some
 
 
 def obey(change: Change, command: Command) -> str:
@@ -23,7 +24,11 @@ def obey(change: Change, command: Command) -> str:
 def _cancel(change: Change, run: Run, command: Command) -> None:
     if run.state not in UNDER_WAY:
         raise RefusedError(f"{change.node.name}: its run is already {run.state}; `release` returns it to service")
-    if run.signal:
+    dismiss_faults(change)
+    if change.deletion_held:
+        transitions.cordon(change)
+        transitions.hold(change, "CancelledDeletion", f"cancelled by {command.by}, but the Node's deletion is pending")
+    elif run.signal:
         transitions.drop_next(change)
         text = f"cancelled by {command.by} after the signal, on which the platform may be acting"
         transitions.hold(change, "CancelledAfterSignal", text)
@@ -35,6 +40,7 @@ def _retry(change: Change, run: Run, command: Command) -> None:
     _require_rest(change, run)
     fields = {name: getattr(run, name) for name in Plan.model_fields}
     plan = Plan(**fields | {"id": command.id, "by": command.by, "created": command.at, "requests": []})
+    plan.automatic = False
     if run.state == "failed":  # it keeps the cause
         transitions.close(change, "failed")
         transitions.queue(change, plan)
@@ -55,10 +61,20 @@ def _release(change: Change, run: Run, command: Command) -> None:
             f"{change.node.name}: the platform acknowledged the {run.action} and has not finished it, "
             "so new pods could be lost; release it anyway with --force"
         )
+    if (standing := [fault.what for fault in change.faults.values() if not fault.dismissed]) and not command.force:
+        raise RefusedError(
+            f"{change.node.name}: it has the open fault {some(standing, 1)}; release it anyway with --force"
+        )
     release(change, f"released by {command.by}")
 
 
+def dismiss_faults(change: Change) -> None:
+    for fault in change.faults.values():
+        fault.dismissed = True
+
+
 def release(change: Change, text: str) -> None:
+    dismiss_faults(change)
     run = change.live
     after = f" after {run.code}" if run.state == "failed" else ""
     transitions.finish(change, final_state(run), "Released", text + after)

@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import VERSION, Run, Stored
 
+_REPLACEMENTS_KEPT = 1000
+
 
 class Place(Stored):
     node: str
     run: str
     action: str
     control_plane: bool = False
+    since: float = 0  # when it was reserved; a Node created later is new
+    by: str = ""  # the leader that reserved it
     node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
     terminated: float | None = None  # when our signal removed the node, for which a replacement is due
 
@@ -21,30 +25,30 @@ class Ledger(Stored):
     replacements: list[str] = []  # the UIDs of new nodes that have each freed a place
 
 
-def place_for(node: Node, run: Run) -> Place:
-    return Place(
-        node=node.name, run=run.id, action=run.action, control_plane=node.control_plane, node_version=node.version
-    )
+def place_for(node: Node, run: Run, leader: str, now: float) -> Place:
+    held = {"node": node.name, "run": run.id, "action": run.action, "control_plane": node.control_plane}
+    return Place.model_validate(held | {"node_version": node.version, "by": leader, "since": now})
 
 
 def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float) -> Ledger:
     """Free the places of terminated nodes: one for each new node among `ready`, and any whose time is up."""
     places, used = dict(ledger.places), list(ledger.replacements)
     vacant = sorted((place.terminated, uid) for uid, place in places.items() if place.terminated is not None)
-    if not vacant:
-        return ledger.model_copy(update={"replacements": []})
-    names = {places[uid].node for _, uid in vacant}
-    new = [node for node in ready if (node.created >= vacant[0][0] or node.name in names) and node.uid not in used]
+    if not any(place.action == "terminate" for place in places.values()):
+        used = []
+    earliest, names = min((places[uid].since for _, uid in vacant), default=0), {places[uid].node for _, uid in vacant}
+    new = [node for node in (ready if vacant else ()) if node.created >= earliest or node.name in names]
+    new = [node for node in new if node.uid not in used]
     for since, uid in vacant:
         place = places[uid]
-        heir = next((node for node in new if _replaces(node, place, since)), None)
+        heir = next((node for node in new if _replaces(node, place)), None)
         if heir:
             new.remove(heir)
             used.append(heir.uid)
         if heir or now >= since + timeout:
             del places[uid]
-    return ledger.model_copy(update={"places": places, "replacements": used})
+    return ledger.model_copy(update={"places": places, "replacements": used[-_REPLACEMENTS_KEPT:]})
 
 
-def _replaces(node: Node, place: Place, since: float) -> bool:
-    return (node.created >= since or node.name == place.node) and node.control_plane == place.control_plane
+def _replaces(node: Node, place: Place) -> bool:
+    return (node.created >= place.since or node.name == place.node) and node.control_plane == place.control_plane

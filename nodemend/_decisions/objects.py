@@ -77,7 +77,17 @@ class Condition(_Fields):
     last_transition_time: datetime | None = None
 
 
+class Taint(_Fields):
+    """Every field, since a patch replaces the whole list."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+
 class NodeSpec(_Fields):
+    taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 

@@ -1,73 +1,69 @@
 """Everything that the controller decides about one node, short of admitting it."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from nodemend._decisions import commands, reactions, record, requests, scope
+from nodemend._decisions import (
+    commands,
+    conditions,
+    gates,
+    protection,
+    reactions,
+    record,
+    requests,
+    scope,
+    sensing,
+    triggers,
+)
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Memory, Notice, Plan, UnreadableError
+from nodemend._decisions.planned import Context, Planned
+from nodemend._decisions.record import Ask, Memory, Plan, UnreadableError
 from nodemend._decisions.scope import Exclusion
 from nodemend._errors import RefusedError
-from nodemend._messages import Command, Input, Reply, Request
+from nodemend._messages import Command, Input, Reply, Request, Sightings
 from nodemend._text import suggestion
 from nodemend.config.problems import explain
-from nodemend.config.settings import Settings
 
 _APPLIED_KEPT = 32
+_NOT_FOUND = Exclusion("NodeNotFound", "the cluster has no such node")
 
 
-@dataclass
-class Planned:
-    change: Change | None = None
-    replies: dict[str, Reply] = field(default_factory=dict)  # by input id; an empty one means "applied before"
-    skipped: dict[str, Exclusion] = field(default_factory=dict)  # by request id
-    notices: list[Notice] = field(default_factory=list)  # those that belong to no run
-
-    def decline(self, given: Input, code: str, why: str, now: float) -> None:
-        if isinstance(given, Command):
-            self.replies[given.id] = Reply(refusal=f"{given.node}: {why}")
-            return
-        message = f"{given.node}: {given.action} skipped: {why}"
-        self.skipped[given.id] = Exclusion(code, message)
-        self.notices.append(Notice(run=given.id, reason="RemediationSkipped", message=message, at=now))
-
-
-@dataclass(frozen=True)
-class Context:
-    settings: Settings
-    providers: Collection[str]
-    now: float
-    skew: float = 0  # how far the API server's clock may be ahead of Redis's
-
-
-def plan(node: Node | None, inputs: Sequence[Input], context: Context) -> Planned:
-    planned, settings, now = Planned(), context.settings, context.now
+def plan(name: str, node: Node | None, inputs: Sequence[Input], context: Context) -> Planned:
+    planned, settings = Planned(name, context.now, last_seen=dict(context.last_seen)), context.settings
     if node is None:
-        for given in inputs:
-            planned.decline(given, "NodeNotFound", "the cluster has no such node", now)
-        return planned
+        return _decline_all(planned, None, inputs, _NOT_FOUND, context)
     try:
-        planned.change = Change(node, now)
+        change = planned.change = Change(node, context.now)
     except UnreadableError as error:
-        return _unreadable(node, error, inputs, settings, now)
-    reactions.react(planned.change, settings.label)
+        return _unreadable(planned, node, error, inputs, context)
+    excluded = scope.exclusion(node, settings)
+    protection.protect(change, settings)
+    conditions.clear(change)
+    reactions.react(change, settings.label)
     for given in inputs:
-        _take(planned, planned.change, given, context)
+        if isinstance(given, Sightings):
+            sensing.hear(planned, node, given, excluded, context)
+        else:
+            _take(planned, change, given, context)
+    sensing.look(planned, node, excluded, context)
+    if not excluded:
+        triggers.trigger(change, settings)
+    triggers.call_off(change, settings)
+    gates.keep(change, settings.gates, managed=not excluded)
     return planned
 
 
-def _take(planned: Planned, change: Change, given: Input, context: Context) -> None:
+def _take(planned: Planned, change: Change, given: Request | Command, context: Context) -> None:
     memory = change.memory
     if given.id in memory.applied:
         planned.replies[given.id] = Reply()
     elif given.at <= memory.forgotten:
-        planned.decline(given, "Replayed", "it is older than requests that this node has already served", change.now)
+        planned.decline(given, Exclusion("Replayed", "it is older than requests that this node has already served"))
     elif given.at + context.skew < change.node.created:  # rounded down, so it never rules out a later request
-        planned.decline(given, "NodeReplaced", "it was meant for an earlier Node of this name", change.now)
+        planned.decline(given, Exclusion("NodeReplaced", "it was meant for an earlier Node of this name"))
     elif isinstance(given, Command):
         try:
             planned.replies[given.id] = Reply(run=commands.obey(change, given))
@@ -75,29 +71,25 @@ def _take(planned: Planned, change: Change, given: Input, context: Context) -> N
         except RefusedError as error:
             planned.replies[given.id] = Reply(refusal=str(error))
     elif isinstance(found := _plan_for(change, given, context), Exclusion):
-        planned.decline(given, *found, change.now)
+        planned.decline(given, found)
     else:
         planned.replies[given.id] = Reply(run=requests.submit(change, found, given.policy))
         _note_applied(memory, given)
 
 
 def _plan_for(change: Change, request: Request, context: Context) -> Plan | Exclusion:
-    settings, providers = context.settings, context.providers
-    if excluded := scope.exclusion(change.node, settings):
-        return excluded
+    if excluded := scope.exclusion(change.node, context.settings, force=request.force):
+        return excluded._replace(why=f"{excluded.why}; --force passes that") if excluded.code == "Ignored" else excluded
     if change.node.deleting and change.run is None:
         return Exclusion("NodeDeleted", "the Node is being deleted")
     try:
-        policy = settings.overridden(request.policy)
-        if change.run:
-            change.run.policy.overridden(request.policy)  # joined, the two must still fit on the Node
-        asked = {name: getattr(request, name) for name in ("id", "action", "reason", "by")}
-        found = Plan(**asked, created=request.at, policy=policy, label=settings.label)
+        ask = Ask(**{name: getattr(request, name) for name in ("id", "action", "reason", "by")}, created=request.at)
+        found = requests.plan_for(change.node, ask, request.policy, context.settings)
     except ValidationError as error:
         return Exclusion("InvalidRequest", explain(error))
-    if (provider := policy.remediate.provider) not in providers:
-        return Exclusion("UnknownProvider", f"no provider is named {provider}; {suggestion(provider, providers)}")
-    return Exclusion("InvalidRequest", problem) if (problem := policy.contradiction()) else found
+    if (name := found.policy.remediate.provider) not in context.providers:
+        return Exclusion("UnknownProvider", f"no provider is named {name}; {suggestion(name, context.providers)}")
+    return Exclusion("InvalidRequest", problem) if (problem := found.policy.contradiction()) else found
 
 
 def _note_applied(memory: Memory, given: Input) -> None:
@@ -106,28 +98,35 @@ def _note_applied(memory: Memory, given: Input) -> None:
         memory.forgotten = max(memory.forgotten, memory.applied.pop(next(iter(memory.applied))))
 
 
+def _decline_all(
+    planned: Planned, node: Node | None, inputs: Sequence[Input], why: Exclusion, context: Context
+) -> Planned:
+    for given in inputs:
+        if isinstance(given, Sightings):
+            sensing.hear(planned, node, given, why, context)
+        else:
+            planned.decline(given, why)
+    return planned
+
+
 def unreadable(name: str, error: UnreadableError) -> Exclusion:
     if error.newer:
         return Exclusion("NewerRecord", f"{error}; the node is left alone until this engine is upgraded")
     return Exclusion("CorruptRecord", f"{error}; the node is left alone until `nodemend release --force {name}`")
 
 
-def _unreadable(node: Node, error: UnreadableError, inputs: Sequence[Input], settings: Settings, now: float) -> Planned:
-    planned = Planned()
-    for given in inputs:
-        if isinstance(given, Command) and given.verb == "release" and given.force and not error.newer:
-            planned.change = _wiped(node, settings, now)
-            _note_applied(planned.change.memory, given)
-            planned.replies[given.id] = Reply(run=node.uid)
-        else:
-            planned.decline(given, *unreadable(node.name, error), now)
+def _unreadable(
+    planned: Planned, node: Node, error: UnreadableError, inputs: Sequence[Input], context: Context
+) -> Planned:
+    """`release --force` drops what cannot be read. The cordon stays, since nothing says any more whose it is."""
+    first = inputs[0] if inputs else None
+    if not (isinstance(first, Command) and first.verb == "release" and first.force and not error.newer):
+        return _decline_all(planned, node, inputs, unreadable(node.name, error), context)
+    ours = (record.RUN, record.MEMORY, record.FAULTS)
+    readable = {key: value for key, value in node.annotations.items() if key not in ours}
+    planned = plan(node.name, replace(node, metadata=replace(node.metadata, annotations=readable)), inputs[1:], context)
+    assert planned.change is not None
+    planned.change.node = node
+    _note_applied(planned.change.memory, first)
+    planned.replies[first.id] = Reply(run=node.uid)
     return planned
-
-
-def _wiped(node: Node, settings: Settings, now: float) -> Change:
-    """Drop what cannot be read. The cordon stays, since nothing says any more whose it is."""
-    readable = {key: value for key, value in node.annotations.items() if key not in (record.RUN, record.MEMORY)}
-    change = Change(replace(node, metadata=replace(node.metadata, annotations=readable)), now)
-    change.node = node
-    reactions.react(change, settings.label)
-    return change

@@ -19,14 +19,15 @@ def react(change: Change, contract: Contract) -> None:
 
 
 def _uncordoned(change: Change, run: Run) -> None:
-    if run.state not in UNDER_WAY:
-        commands.release(change, "released, since someone uncordoned it")
-    elif run.signal is None:
-        transitions.finish(change, "cancelled", "Uncordoned", "cancelled, since someone uncordoned it")
-    else:  # GPU driver managers do this at boot
+    if change.deletion_held or (run.signal and run.state in UNDER_WAY):  # GPU driver managers do this at boot
         transitions.cordon(change)
-        text = f"{change.node.name}: someone uncordoned it before it was verified; cordoned again"
+        text = f"{change.node.name}: someone uncordoned it in the middle of its {run.action}; cordoned again"
         change.notify("CordonRestored", text, warning=True)
+    elif run.state in UNDER_WAY:
+        commands.dismiss_faults(change)
+        transitions.finish(change, "cancelled", "Uncordoned", "cancelled, since someone uncordoned it")
+    else:
+        commands.release(change, "released, since someone uncordoned it")
 
 
 def _rebooted_late(change: Change, run: Run) -> bool:

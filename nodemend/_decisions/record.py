@@ -1,4 +1,4 @@
-"""What nodemend keeps on a Node: the live run, and a short memory that outlasts it. Both are stored formats."""
+"""What nodemend keeps on a Node: the live run, the open faults, and a short memory. All are stored formats."""
 
 from typing import Any, Literal, Self, TypeVar
 
@@ -10,10 +10,12 @@ from nodemend._decisions.objects import Node
 from nodemend.config.contract import Contract
 from nodemend.config.policy import Policy
 from nodemend.config.problems import explain
+from nodemend.config.rules import ConditionMatch
 
 VERSION = 1
 RUN = "nodemend.io/run"
 MEMORY = "nodemend.io/memory"
+FAULTS = "nodemend.io/faults"
 HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"
 STAGE_LABEL = "nodemend.io/stage"
@@ -80,6 +82,12 @@ class Plan(Ask):
 
     policy: Policy
     label: Contract
+    gates: dict[str, list[ConditionMatch]] = {}  # those that selected the node
+    ignore_labels: list[str] = []
+    automatic: bool = False  # only faults asked for it
+    planned: bool = True
+    binding: bool = False  # a fault asked for it whose recovery does not call it off
+    deletion: bool = False  # it drains a protected Node that someone deleted
 
 
 class Run(Plan):
@@ -127,6 +135,32 @@ class Memory(Stored):
     outcomes: list[Outcome] = []  # so that a controller which was away can still report how a run ended
     notices: list[Notice] = []  # Events that must survive a crash of their writer
     fence: int = 0  # changed only to void a PATCH in flight
+    protected: bool = False  # the Node carries the finalizers between runs too
+    repaired: float = _time()  # when we saw the boot ID of the last reboot
+    reboots: list[float] = []  # the signals of automatic ones, for `repeats`
+    recovered: dict[str, float] = {}  # by fault key: the time of the event that cleared it
+
+
+class Fault(Stored):
+    key: str
+    what: str
+    action: Action
+    rule: str = ""
+    since: float = _time()
+    condition: ConditionMatch | None = None
+    # An event's identity, to compare with a recovery's: agent, component class, check, entity, error code.
+    identity: tuple[str, str, str, str, str] | None = None
+    awaits_recovery: bool = False
+    binding: bool = False
+    planned: bool = False
+    handled: bool = False  # a run was asked for
+    dismissed: bool = False  # by a person: it starts nothing until it clears and returns
+
+
+class Faults(Stored):
+    version: int = VERSION
+    node_uid: str
+    open: list[Fault] = []
 
 
 class UnreadableError(Exception):
@@ -138,7 +172,7 @@ class UnreadableError(Exception):
 
 
 class _Versioned(msgspec.Struct):
-    version: int
+    version: int = VERSION
 
 
 S = TypeVar("S", bound=Stored)
@@ -167,3 +201,10 @@ def read_memory(node: Node) -> Memory:
         if memory.node_uid == node.uid:
             return memory
     return Memory(node_uid=node.uid)
+
+
+def read_faults(node: Node) -> list[Fault]:
+    faults = (
+        decode(Faults, node.annotations[FAULTS], f"the annotation {FAULTS}") if FAULTS in node.annotations else None
+    )
+    return faults.open if faults and faults.node_uid == node.uid else []

@@ -1,13 +1,19 @@
 """What a request does to a node: open a run, join one, upgrade it, or follow it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+from pydantic import ValidationError
 
 from nodemend._decisions import transitions
 from nodemend._decisions.change import Change
-from nodemend._decisions.record import Plan, Run
-from nodemend._messages import ACTIONS
+from nodemend._decisions.objects import Node
+from nodemend._decisions.record import Ask, Plan, Run
+from nodemend._messages import ACTIONS, UNDER_WAY
 from nodemend.config.policy import Policy
+from nodemend.config.selectors import matches
+from nodemend.config.settings import Settings
 
 _JOINS_KEPT = 32
 # The parts of a policy that matter to each action.
@@ -21,6 +27,13 @@ _SECTIONS = {
 
 def strength(action: str) -> int:
     return ACTIONS.index(action)
+
+
+def plan_for(node: Node, ask: Ask, overrides: Mapping[str, Any], settings: Settings) -> Plan:
+    """Fix the settings that the run will keep. Raises ValidationError."""
+    gates = {gate.name: gate.conditions for gate in settings.gates if matches(gate.nodes, node.labels)}
+    policy, ignore_labels = settings.overridden(overrides), settings.ignore_labels
+    return Plan(**dict(ask), policy=policy, label=settings.label, gates=gates, ignore_labels=ignore_labels)
 
 
 def submit(change: Change, plan: Plan, overrides: Mapping[str, Any]) -> str:
@@ -37,13 +50,14 @@ def submit(change: Change, plan: Plan, overrides: Mapping[str, Any]) -> str:
 
 def _before_signal(change: Change, run: Run, plan: Plan, overrides: Mapping[str, Any]) -> None:
     stronger = strength(plan.action) > strength(run.action)
-    _join(run, plan, overrides)
-    if run.state == "running" and plan.action != "cordon":
-        run.drain_deadline = min(run.drain_deadline, change.now + plan.policy.drain.timeout)
+    _join(run, plan, overrides, at_rest=run.state not in UNDER_WAY)
+    # What an earlier request's `on_timeout` excused is not excused for a stronger one.
+    if stronger and (run.state not in UNDER_WAY or run.left_behind or run.forced):
+        transitions.queue(change, run)
+    elif run.state == "running" and plan.action != "cordon":
+        run.drain_deadline = min(run.drain_deadline, change.now + run.policy.drain.timeout)
         assert run.stage is not None
         run.deadline = min(run.deadline, change.now + transitions.timeout_of(run.policy, run.stage))
-    elif stronger and run.state != "queued":
-        transitions.queue(change, run)
 
 
 def _after_signal(change: Change, run: Run, plan: Plan, overrides: Mapping[str, Any]) -> str:
@@ -56,7 +70,9 @@ def _after_signal(change: Change, run: Run, plan: Plan, overrides: Mapping[str, 
     elif stronger or (run.state == "held" and plan.action == run.action):  # a held run would never act on it
         transitions.replace(change, plan, final_state(run), "Superseded", f"a {plan.action} follows this {run.action}")
     else:
-        run.requests = [*run.requests, plan.id][-_JOINS_KEPT:]
+        _add(run, plan)
+        if run.state != "running" and plan.action == run.action:
+            run.policy = plan.policy  # for `retry`
         return run.id
     return plan.id
 
@@ -65,21 +81,40 @@ def final_state(run: Run) -> str:
     """How a run that someone ends or replaces goes into the history."""
     if run.state == "failed":
         return "failed"
-    done = run.state == "held" and run.code != "CancelledAfterSignal"
+    done = run.state == "held" and not run.code.startswith("Cancelled")
     return "succeeded" if done else "cancelled"
 
 
-def _join(run: Plan, plan: Plan, overrides: Mapping[str, Any]) -> None:
-    """A request that asks for as much or more brings its policy along. Of two timeouts the shorter wins."""
-    run.requests = [*run.requests, plan.id][-_JOINS_KEPT:]
-    merged = run.policy.overridden(overrides) if strength(plan.action) >= strength(run.action) else run.policy
-    timeouts = {}
-    for name in _SECTIONS[plan.action]:
-        policies = [plan.policy, run.policy] if name in _SECTIONS[run.action] else [plan.policy]
-        timeouts[name] = {"timeout": _shortest(policies, name)}
-    run.policy = merged.overridden(timeouts)
-    if strength(plan.action) > strength(run.action):
+def _add(run: Plan, plan: Plan) -> None:
+    if not plan.automatic:
+        run.requests = [*run.requests, plan.id][-_JOINS_KEPT:]
+    run.automatic &= plan.automatic
+    run.planned &= plan.planned
+    run.binding |= plan.binding
+    run.deletion |= plan.deletion
+
+
+def _join(run: Plan, plan: Plan, overrides: Mapping[str, Any], *, at_rest: bool = False) -> None:
+    """A stronger request brings its whole policy, and an equal one the keys that it sets. A run at rest has no
+    deadline left to keep; otherwise the shorter of two timeouts wins."""
+    _add(run, plan)
+    more = strength(plan.action) - strength(run.action)
+    policy = plan.policy if more > 0 or (more == 0 and at_rest) else run.policy
+    if not at_rest:
+        policy = _amended(policy, overrides if more == 0 else {})
+        for name in set(_SECTIONS[plan.action]) & set(_SECTIONS[run.action]):
+            policy = _amended(policy, {name: {"timeout": _shortest([plan.policy, run.policy], name)}})
+    run.policy = policy
+    if more > 0:
         run.action, run.reason, run.by = plan.action, plan.reason or run.reason, plan.by
+
+
+def _amended(policy: Policy, overrides: Mapping[str, Any]) -> Policy:
+    """Unchanged if two policies that each make sense would together be too large, or could never succeed."""
+    with suppress(ValidationError):
+        if not (amended := policy.overridden(overrides)).contradiction():
+            return amended
+    return policy
 
 
 def _shortest(policies: list[Policy], section: str) -> str:

@@ -1,5 +1,6 @@
 """Which nodes nodemend may touch."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodemend._decisions.objects import Node
@@ -12,10 +13,18 @@ class Exclusion(NamedTuple):
     why: str
 
 
-def exclusion(node: Node, settings: Settings) -> Exclusion | None:
-    """Why the node is not managed."""
+def exclusion(node: Node, settings: Settings, *, force: bool = False) -> Exclusion | None:
+    """Why the node is not managed. A person's `force` passes `ignore_labels`, and nothing else."""
     if not matches(settings.node_selector, node.labels):
         return Exclusion("NotManaged", f"it does not match node_selector ({settings.node_selector})")
     if node.control_plane and not settings.include_control_plane:
         return Exclusion("ControlPlane", "it is a control-plane node, and include_control_plane is off")
+    return None if force else ignored(node, settings.ignore_labels)
+
+
+def ignored(node: Node, ignore_labels: Iterable[str]) -> Exclusion | None:
+    for wanted in ignore_labels:
+        key, equals, value = wanted.partition("=")
+        if key in node.labels and (not equals or node.labels[key] == value):
+            return Exclusion("Ignored", f"it has the label {key}={node.labels[key]}, which ignore_labels matches")
     return None

@@ -1,7 +1,7 @@
 """The moves of a run. Each edits a draft, and none decides whether it should happen."""
 
 from nodemend._decisions.change import NOTE_BYTES, Change, signal_annotation
-from nodemend._decisions.record import FINALIZERS, STAGES, Ask, Outcome, Plan, Run, Signal, Stage
+from nodemend._decisions.record import FINALIZERS, STAGES, Ask, Fault, Outcome, Plan, Run, Signal, Stage
 from nodemend._text import clock, shorten
 from nodemend.config.policy import Policy
 
@@ -39,7 +39,7 @@ def queue(change: Change, plan: Plan) -> None:
 
 def cordon(change: Change) -> None:
     run = change.live
-    run.cordon = (run.cordon or "theirs") if change.cordoned else "ours"
+    run.cordon = run.cordon or ("theirs" if change.cordoned else "ours")
     change.cordoned = True
 
 
@@ -75,6 +75,8 @@ def signal(change: Change, labels: dict[str, str]) -> None:
         at=change.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
     )
     run.since, run.deadline = change.now, change.now + run.policy.remediate.timeout
+    if run.automatic and run.action == "reboot":
+        change.memory.reboots = [*change.memory.reboots, change.now]
     change.labels |= labels
     change.annotations[run.label.annotations.signal] = signal_annotation(run, node.boot_id)
     how = ", ".join(f"label {key}={value}" for key, value in labels.items())
@@ -101,10 +103,16 @@ def rebooted(change: Change) -> None:
     run = change.live
     assert run.signal is not None
     run.signal.rebooted = True
+    change.memory.repaired, change.memory.recovered = change.now, {}
+    change.faults = {key: fault for key, fault in change.faults.items() if _outlasts_a_reboot(fault)}
     if run.next:
         replace(change, run.next, "succeeded", "Rebooted", f"rebooted; a {run.next.action} follows")
     else:
         enter(change, "verify")
+
+
+def _outlasts_a_reboot(fault: Fault) -> bool:
+    return fault.condition is not None or fault.awaits_recovery or (fault.action == "terminate" and not fault.dismissed)
 
 
 def _rest(change: Change) -> Run:
@@ -147,6 +155,8 @@ def finish(change: Change, state: str, code: str, text: str) -> None:
     drop_next(change)
     if change.live.cordon == "ours":
         change.cordoned = False
+    if change.live.deletion:
+        change.memory.protected = False
     change.run = None
 
 

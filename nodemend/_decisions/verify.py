@@ -1,14 +1,18 @@
 """Whether a rebooted node is fit for work."""
 
+from collections.abc import Iterable
+
+from nodemend._decisions import gates
+from nodemend._decisions.conditions import stands
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Run
+from nodemend._decisions.record import Fault, Run
 from nodemend._decisions.verdicts import Done, Memo, Wait
-from nodemend._text import printable
+from nodemend._text import printable, some
 from nodemend.config.durations import format_duration
 from nodemend.config.quantities import parse_quantity
 
 
-def shortcomings(node: Node, run: Run) -> list[str]:
+def shortcomings(node: Node, run: Run, faults: Iterable[Fault]) -> list[str]:
     found = [] if node.ready == "True" else [f"Ready is {printable(node.ready or 'not reported')}"]
     for resource, needed in sorted(run.policy.verify.allocatable.items()):
         offered = node.status.allocatable.get(resource, "0")
@@ -17,6 +21,10 @@ def shortcomings(node: Node, run: Run) -> list[str]:
     for key, value in sorted(run.policy.verify.labels.items()):
         if node.labels.get(key) != value:
             found.append(f"label {key} is {node.labels.get(key, 'missing')} and must be {value}")
+    for gate, conditions in sorted(run.gates.items()):
+        found += [f"gate {gate}: {unmet}" for unmet in gates.unmet(node, conditions)]
+    if standing := [fault.what for fault in faults if not fault.dismissed and stands(fault, node)]:
+        found.append(f"not yet cleared: {some(standing)}")
     return found
 
 

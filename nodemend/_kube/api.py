@@ -45,6 +45,11 @@ class ApiError(UnavailableError):
         self.causes = [cause.reason for cause in failure.details.causes]
         super().__init__(f"{what}: {self.answer}")
 
+    @property
+    def definite(self) -> bool:
+        """Whether the request is known to have had no effect, and was no mere conflict."""
+        return self.status in (400, 401, 403, 422)
+
 
 class ConflictError(ApiError):
     """The object has changed: read it again, and decide again."""

@@ -9,11 +9,26 @@ from typing import Any
 from nodemend._decisions.objects import Object
 from nodemend._kube.api import Api, ApiError, ConflictError, NotFoundError
 
-_NAME = "nodemend"
+NAME = "nodemend"
 
 
 class _Lease(Object):
     spec: dict[str, Any] = {}
+
+
+def path(namespace: str) -> str:
+    return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{NAME}"
+
+
+def live_holder(api: Api, namespace: str, patience: float) -> str | None:
+    """The holder, if it goes on renewing for `patience` seconds. One that is shutting down gets that long."""
+    lease = Lease(api, namespace, "", patience)
+    give_up = time.monotonic() + patience
+    while lease._taken():
+        if lease._seen_at > give_up:
+            return lease._holder()
+        time.sleep(0.2)
+    return None
 
 
 class Lease:
@@ -21,29 +36,31 @@ class Lease:
 
     def __init__(self, api: Api, namespace: str, identity: str, seconds: float) -> None:
         self._api, self._identity, self._seconds = api, identity, math.ceil(seconds)
-        self._folder = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._path = path(namespace)
         self._seen: _Lease | None = None
         self._seen_at = 0.0
 
     def hold(self) -> bool:
         """Take or renew the Lease if we may."""
-        if self._holder() != self._identity:
-            self._see(self._api.find(f"{self._folder}/{_NAME}", _Lease))
-            lasts = self._seen.spec.get("leaseDurationSeconds", self._seconds) if self._seen else 0
-            if self._holder() not in ("", self._identity) and time.monotonic() - self._seen_at < lasts:
-                return False
+        if self._holder() != self._identity and self._taken():
+            return False
         try:
             self._write(self._identity)
         except (ConflictError, NotFoundError):
             if self._seen is None:
                 raise
-            self._see(self._api.find(f"{self._folder}/{_NAME}", _Lease))
+            self._see(self._api.find(self._path, _Lease))
         return self._holder() == self._identity
 
     def hand_over(self) -> None:
         if self._holder() == self._identity:
             with suppress(ApiError):
                 self._write("")
+
+    def _taken(self) -> bool:
+        self._see(self._api.find(self._path, _Lease))
+        lasts = self._seen.spec.get("leaseDurationSeconds", self._seconds) if self._seen else 0
+        return self._holder() not in ("", self._identity) and time.monotonic() - self._seen_at < lasts
 
     def _holder(self) -> str:
         return str(self._seen.spec.get("holderIdentity") or "") if self._seen else ""
@@ -56,6 +73,6 @@ class Lease:
         version = self._seen.metadata.resource_version if self._seen else ""
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = {"holderIdentity": holder, "leaseDurationSeconds": self._seconds, "renewTime": now}
-        body = {"metadata": {"name": _NAME, "resourceVersion": version}, "spec": spec}
-        method, path = ("PUT", f"{self._folder}/{_NAME}") if version else ("POST", self._folder)
+        body = {"metadata": {"name": NAME, "resourceVersion": version}, "spec": spec}
+        method, path = ("PUT", self._path) if version else ("POST", self._path.rpartition("/")[0])
         self._see(self._api.write(method, path, body, _Lease))

@@ -1,15 +1,25 @@
 """The guided run. Every line about a run is the engine's own, read back through the public client."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from nodemend._client import Client, Run
 from nodemend._errors import NodemendError
 from nodemend._sandbox import playground
+from nodemend._sandbox.objects import ready_condition
 from nodemend._sandbox.playground import NAMESPACE
 from nodemend._sandbox.sandbox import Sandbox
 
 _PATIENCE = 60
+_EVENT = {
+    "nodeName": "gpu-1",
+    "agent": "gpu-monitor",
+    "checkName": "XID",
+    "errorCode": ["79"],
+    "isFatal": True,
+    "recommendedAction": "RESTART_BM",
+}
 
 
 @dataclass
@@ -24,11 +34,14 @@ class Demo:
         self._reboot()
         self._terminate()
         self._time_out()
+        self._ignore()
+        self._gate()
 
     def _reboot(self) -> None:
-        self.heading("Reboot gpu-1, which runs a database with a volume and a PodDisruptionBudget")
-        self.aside('$ nodemend reboot gpu-1 --reason "XID 79" --wait')
-        run = self._follow(self.client.submit("gpu-1", "reboot", reason="XID 79"), until="DrainBlocked")
+        self.heading("A GPU fails on gpu-1, which runs a database with a volume and a PodDisruptionBudget")
+        self.aside(f"$ echo '{json.dumps(_EVENT)}' | nodemend publish -")
+        self.client.publish(_EVENT)
+        run = self._follow(self._first_run("gpu-1"), until="DrainBlocked")
         self.aside("The database's owner relaxes the budget. nodemend sees it on its watch.")
         budget = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/postgres"
         self.sandbox.objects.patch(budget, {"spec": {"minAvailable": 0}})
@@ -50,6 +63,36 @@ class Demo:
         run = self.client.submit("gpu-3", "reboot", policy={"remediate": {"timeout": "3s"}})
         self._expect(self._follow(run), "failed")
         self._show_event("gpu-3", "RemediationTimeout")
+
+    def _ignore(self) -> None:
+        self.heading("Maintenance is announced for nfs-1, which ignore_labels keeps out of nodemend's hands")
+        self.sandbox.objects.add_node("nfs-1", {"role": "nfs"})
+        self._set_conditions("nfs-1", "MaintenanceScheduled")
+        self._expect(self._follow(self._first_run("nfs-1")), "skipped")
+
+    def _gate(self) -> None:
+        self.heading("gpu-7 joins, and a gate keeps pods off it until its driver is ready")
+        self.sandbox.objects.add_node("gpu-7", {"pool": "h100", "driver": "pending"})
+        playground.until("the taint", lambda: playground.GATE_TAINT in self._taints("gpu-7"))
+        self.aside(f"gpu-7 has the taint {playground.GATE_TAINT}.")
+        self._set_conditions("gpu-7", "GPUDriverReady")
+        playground.until("the gate", lambda: playground.GATE_TAINT not in self._taints("gpu-7"))
+        self.aside("The taint is gone.")
+
+    def _set_conditions(self, node: str, kind: str) -> None:
+        self.aside(f"{node} reports {kind}=True.")
+        conditions = [ready_condition("True"), {"type": kind, "status": "True"}]
+        self.sandbox.objects.patch(f"/api/v1/nodes/{node}/status", {"status": {"conditions": conditions}})
+
+    def _taints(self, node: str) -> list[str]:
+        found = self.sandbox.objects.get(f"/api/v1/nodes/{node}") or {}
+        return [taint["key"] for taint in found["spec"].get("taints", [])]
+
+    def _first_run(self, node: str) -> Run:
+        playground.until("a run", lambda: self.client.status(node))
+        run = self.client.status(node)
+        assert run is not None
+        return run
 
     def _show_event(self, node: str, reason: str) -> None:
         objects = self.sandbox.objects

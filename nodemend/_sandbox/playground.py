@@ -17,7 +17,18 @@ from nodemend._sandbox.sandbox import Sandbox
 
 NODES = [f"gpu-{number}" for number in range(1, 7)]
 NAMESPACE = "shop"
-_SETTINGS = {"budget": {"max_concurrent": 3}, "drain": {"settle": "1s"}}
+GATE_TAINT = "readiness.k8s.io/gpu"
+_SETTINGS = {
+    "budget": {"max_concurrent": 3},
+    "drain": {"settle": "1s"},
+    "ignore_labels": ["role=nfs"],
+    "rules": [
+        {"name": "maintenance", "condition": {"type": "MaintenanceScheduled"}, "action": "terminate", "planned": True}
+    ],
+    "gates": [
+        {"name": "gpu", "nodes": "driver", "conditions": [{"type": "GPUDriverReady"}], "taint": {"key": GATE_TAINT}}
+    ],
+}
 
 
 def until(what: str, condition: Callable[[], object], seconds: float = 60) -> None:

@@ -13,11 +13,12 @@ _LATEST = PREFIX + "latest"  # node name -> run id
 _JOINED = PREFIX + "joined"  # request id -> run id
 _LIVE = PREFIX + "live"  # the ids of runs that have not ended
 _ENDED = PREFIX + "ended"  # run ids by the time of their end
+_SKIPPED = PREFIX + "skipped"  # apart, so that a flood of made-up names pushes no real run out
 _LIMITS = PREFIX + "limits"  # limit -> why it holds runs back
-_KEYS = (_RUNS, _LATEST, _JOINED, _LIVE, _ENDED)
-ENDED_KEPT = 10_000
+_KEYS = (_RUNS, _LATEST, _JOINED, _LIVE, _ENDED, _SKIPPED)
+ENDED_KEPT = 10_000  # of each of the two kinds
 
-_NAMES = "local runs, latest, joined, live, ended = unpack(KEYS)\n"
+_NAMES = "local runs, latest, joined, live, ended, skipped = unpack(KEYS)\n"
 _POST = (
     _NAMES
     + """
@@ -31,7 +32,8 @@ for _, request in ipairs(status.requests or {}) do
   redis.call('SREM', live, request)
 end
 if current or not shown or (redis.call('SISMEMBER', live, shown) == 0
-    and tonumber(redis.call('ZSCORE', ended, shown) or 0) <= (status.ended or math.huge)) then
+    and tonumber(redis.call('ZSCORE', ended, shown) or redis.call('ZSCORE', skipped, shown) or 0)
+      <= (status.ended or math.huge)) then
   redis.call('HSET', latest, status.node, status.id)
 end
 if not status.ended then
@@ -39,13 +41,24 @@ if not status.ended then
   return redis.call('SADD', live, status.id)
 end
 redis.call('SREM', live, status.id)
+if status.state == 'skipped' then ended = skipped end
 redis.call('ZADD', ended, status.ended, status.id)
 if redis.call('ZCARD', ended) > kept then
-  local old = cjson.decode(redis.call('HGET', runs, redis.call('ZPOPMIN', ended)[1]))
+  local text = redis.call('HGET', runs, redis.call('ZPOPMIN', ended)[1])
+  if not text then return end
+  local old = cjson.decode(text)
   redis.call('HDEL', runs, old.id)
   for _, request in ipairs(old.requests or {}) do redis.call('HDEL', joined, request) end
   if redis.call('HGET', latest, old.node) == old.id then redis.call('HDEL', latest, old.node) end
 end
+"""
+)
+_DISOWN = (
+    _NAMES
+    + """
+local text = redis.call('HGET', runs, redis.call('HGET', latest, ARGV[1]) or '')
+local uid = text and cjson.decode(text).node_uid
+if uid and uid ~= ARGV[2] then redis.call('HDEL', latest, ARGV[1]) end
 """
 )
 _FIND = _NAMES + "return redis.call('HGET', runs, redis.call('HGET', joined, ARGV[1]) or ARGV[1])"
@@ -70,6 +83,11 @@ def join(redis: Redis, request_id: str, run_id: str) -> None:
     redis.hdel(_RUNS, request_id)
     redis.srem(_LIVE, request_id)
     redis.hset(_JOINED, request_id, run_id)
+
+
+def disown(redis: Redis, node: str, uid: str) -> None:
+    """A new Node under this name must not show an earlier one's run as its own."""
+    redis.eval(_DISOWN, len(_KEYS), *_KEYS, node, uid)
 
 
 def post_limits(redis: Redis, limits: Mapping[str, str]) -> None:

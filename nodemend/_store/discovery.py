@@ -19,10 +19,10 @@ def url_of(folder: Path) -> str:
     return f"unix://{quote(str(folder / SOCKET))}"
 
 
-def listening(folder: Path) -> bool:
+def listening(path: Path) -> bool:
     with socket.socket(socket.AF_UNIX) as probe:
         try:
-            probe.connect(str(folder / SOCKET))
+            probe.connect(str(path))
         except OSError:
             return False
     return True
@@ -30,7 +30,7 @@ def listening(folder: Path) -> bool:
 
 def find(cluster: str | None) -> str:
     folders = [folder_for(cluster)] if cluster else list(user_state_path("nodemend").glob("*/"))
-    running = [folder for folder in folders if listening(folder)]
+    running = [folder for folder in folders if listening(folder / SOCKET)]
     if not running:
         where = "for this cluster " if cluster else ""
         raise UnavailableError(f"no engine is running {where}here; start `nodemend up`, or set NODEMEND_REDIS_URL")

@@ -1,13 +1,27 @@
-"""The stream of requests and commands, and the answers to commands."""
+"""The stream of requests, commands and health events, and the answers to commands."""
 
 import msgspec
 
-from nodemend._messages import Command, Input, Reply, Request
+from nodemend._messages import Input, Reply
+from nodemend._store import metrics
 from nodemend._store.connection import PREFIX, Redis
 
 STREAM = PREFIX + "intake"
+BACKLOG = PREFIX + "backlog"  # the bytes of health events in the stream, by node and under "*"
+POISON = PREFIX + "poison"
+_POISON_KEPT = 100
 _REPLY = PREFIX + "reply:"
 _REPLY_SECONDS = 300
+
+_REMOVE = """
+local entry = redis.call('XRANGE', KEYS[1], ARGV[1], ARGV[1])[1]
+if not entry then return end
+redis.call('XDEL', KEYS[1], ARGV[1])
+if entry[2][3] ~= 'charged' then return end
+for _, field in ipairs({entry[2][4], '*'}) do
+  if redis.call('HINCRBY', KEYS[2], field, -#entry[2][2]) <= 0 then redis.call('HDEL', KEYS[2], field) end
+end
+"""
 
 
 def add(redis: Redis, given: Input) -> None:
@@ -16,13 +30,24 @@ def add(redis: Redis, given: Input) -> None:
 
 def decode(entry_id: str, fields: dict[str, str]) -> Input:
     """The entry's id is its time of acceptance. Raises msgspec.DecodeError."""
-    given: Input = msgspec.json.decode(fields.get("input", ""), type=Request | Command)
+    given: Input = msgspec.json.decode(fields.get("input", ""), type=Input)
     given.at = given.at or int(entry_id.partition("-")[0]) / 1000
     return given
 
 
 def remove(redis: Redis, entry_id: str) -> None:
-    redis.xdel(STREAM, entry_id)
+    redis.eval(_REMOVE, 2, STREAM, BACKLOG, entry_id)
+
+
+def set_aside(redis: Redis, entry_id: str, content: str, error: str) -> None:
+    """Keep the beginning of an entry that cannot be used, for someone to look at."""
+    with redis.pipeline() as transaction:
+        transaction.xadd(
+            POISON, {"input": content[:4096], "error": error[:1024]}, maxlen=_POISON_KEPT, approximate=False
+        )
+        metrics.POISON.add(transaction)
+        remove(transaction, entry_id)
+        transaction.execute()
 
 
 def answer(redis: Redis, command_id: str, reply: Reply) -> None:

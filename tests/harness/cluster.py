@@ -28,6 +28,23 @@ class Node:
     def patch_status(self, **status):
         return self.cluster.objects.patch(f"{self.path}/status", {"status": status})
 
+    def condition(self, kind, status, **fields):
+        """Set one condition and keep the others, as a detector does. None removes it."""
+        while True:
+            found = self.get()
+            conditions = [c for c in found["status"].get("conditions", []) if c["type"] != kind]
+            conditions += [{"type": kind, "status": status, **fields}] if status else []
+            unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
+            with suppress(ConflictError):
+                body = {"metadata": unchanged, "status": {"conditions": conditions}}
+                return self.cluster.objects.patch(f"{self.path}/status", body)
+
+    @property
+    def taints(self):
+        """Apart from Kubernetes' own."""
+        taints = self.get()["spec"].get("taints", [])
+        return [taint["key"] for taint in taints if not taint["key"].startswith("node.kubernetes.io/")]
+
     def label(self, labels):
         self.patch(metadata={"labels": labels})
 

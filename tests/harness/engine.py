@@ -5,6 +5,9 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
 from nodemend import Client
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
@@ -22,6 +25,20 @@ def merged(base, changes):
         key: merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in changes.items()
     }
+
+
+def xid(node, **fields):
+    return {
+        "nodeName": node,
+        "agent": "syslog-health-monitor",
+        "componentClass": "GPU",
+        "checkName": "SysLogsXIDError",
+        "isFatal": True,
+        "errorCode": ["79"],
+        "recommendedAction": "RESTART_BM",
+        "message": "GPU has fallen off the bus",
+        "entitiesImpacted": [{"entityType": "PCI", "entityValue": "0000:3b:00"}],
+    } | fields
 
 
 def cli(*arguments, env, stdin=None):
@@ -102,10 +119,25 @@ class Engine:
 
         return until(found, lambda: f"wanted {wanted}, got {self.client.status(node.name)}")
 
+    def publish(self, node, **fields):
+        """Send a fatal XID 79 with these changes, and wait until the controller has acted on it."""
+        self.client.publish(xid(node.name, **fields))
+        self.await_intake()
+
+    def await_intake(self):
+        until(lambda: not self.redis.xlen("nodemend:v1:intake"))
+
     def catch_up(self, cluster):
-        """Returns once the controller has acted on all that happened before: for tests that something did not."""
+        """Returns once the controller has acted on every change to Nodes so far: for tests that it did nothing."""
         node = cluster.node()
-        run = self.client.submit(node.name, "cordon")
-        until(lambda: run.refresh().code != "Accepted")
-        node.remove()
-        until(lambda: run.refresh().ended)
+        node.label({"nodemend.io/state": "stray"})
+        until(lambda: not node.marks)
+
+    def get(self, path):
+        return urllib3.request("GET", f"http://127.0.0.1:{self.port}{path}", retries=False)
+
+    def metrics(self):
+        """The samples of /metrics, by name and sorted label values."""
+        families = text_string_to_metric_families(self.get("/metrics").data.decode())
+        samples = (sample for family in families for sample in family.samples)
+        return {(s.name, *(s.labels[key] for key in sorted(s.labels))): s.value for s in samples}

@@ -1,34 +1,88 @@
 """Tells clients what became of their inputs, and only then takes those off the stream."""
 
 import time
+from collections import Counter, OrderedDict
 
-from nodemend._decisions.record import Outcome
-from nodemend._messages import Command, Input, Request
-from nodemend._store import board, intake
+from nodemend._decisions.planned import Skip
+from nodemend._kube.api import ApiError
+from nodemend._messages import Command, Input, Reply, Request, Status
+from nodemend._sightings import part, summary
+from nodemend._store import board, faults, intake, metrics
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.announcing import Announcer
 from nodemend.workers.controller.inbox import Inbox
 from nodemend.workers.controller.reconciling import Settled
 from nodemend.workers.controller.reporting import Reporter
 
+_TOLD_KEPT = 50_000
+_FAILING = "NodeUpdateFailing"
 
-def answer(redis: Redis, settled: list[Settled], inbox: Inbox, reporter: Reporter, announcer: Announcer) -> None:
-    for item in settled:
-        planned, change = item.planned, item.planned.change
-        for notice in (*planned.notices, *(change.notices if change else ())):
-            announcer.announce(item.name, item.uid, notice)
-        for given in item.inputs.values():
-            if isinstance(given, Request) and given.id in planned.skipped:
-                reporter.end(item.name, item.uid, _skipped(given, *planned.skipped[given.id]))
-    reporter.flush(redis)
-    with redis.pipeline() as transaction:
+
+class Answerer:
+    def __init__(self, redis: Redis, inbox: Inbox, reporter: Reporter, announcer: Announcer) -> None:
+        self._redis, self._inbox, self._reporter, self._announcer = redis, inbox, reporter, announcer
+        self.told: OrderedDict[str, str] = OrderedDict()  # standing skips: id -> what was said
+
+    def answer(self, settled: list[Settled]) -> None:
         for item in settled:
-            for entry_id, given in item.inputs.items():
-                _reply(transaction, item, given)
-                intake.remove(transaction, entry_id)
-        transaction.execute()
-    for item in settled:
-        inbox.done(item.name, item.inputs)
+            self._tell(item)
+        self._reporter.flush(self._redis)
+        with self._redis.pipeline() as transaction:
+            for item in settled:
+                _remember_events(transaction, item)
+                for entry_id, given in item.inputs.items():
+                    _reply(transaction, item, given)
+                    intake.remove(transaction, entry_id)
+            transaction.execute()
+        for item in settled:
+            self._inbox.done(item.name, item.inputs)
+
+    def excuse(self, name: str, error: ApiError, *, has_run: bool) -> None:
+        """Say why a node's inputs are not getting onto it. Requests wait; a `cancel` drops those that never did."""
+        why = f"{name}: nodemend cannot update the Node: {error}"
+        requests: dict[str, Status] = {}
+        for entry_id, given in list(self._inbox.pending.get(name, {}).items()):
+            if isinstance(given, Request):
+                asked = {key: getattr(given, key) for key in ("id", "node", "action", "reason", "by")}
+                requests[entry_id] = Status(**asked, created=given.at, state="queued", code=_FAILING, message=why)
+            elif isinstance(given, Command) and error.definite:
+                drops = requests if given.verb == "cancel" and not has_run else {}
+                for status in drops.values():
+                    status.state, status.code, status.ended = "cancelled", "Cancelled", time.time()
+                    status.message = f"{name}: cancelled by {given.by}"
+                    board.post(self._redis, status)
+                intake.answer(self._redis, given.id, Reply() if drops else Reply(refusal=why))
+                self._drop(name, [*drops, entry_id])
+                drops.clear()
+        for status in requests.values():
+            if (posted := board.find(self._redis, status.id)) and not posted.node_uid and posted.message != why:
+                board.post(self._redis, status)
+
+    def _drop(self, name: str, entry_ids: list[str]) -> None:
+        for entry_id in entry_ids:
+            intake.remove(self._redis, entry_id)
+        self._inbox.done(name, entry_ids)
+
+    def _tell(self, item: Settled) -> None:
+        planned = item.planned
+        for notice in planned.change.notices if planned.change else ():
+            self._announcer.announce(item.name, item.uid, notice)
+        for skip in filter(self._is_news, planned.skips.values()):
+            self._reporter.conclude(item.name, item.uid, skip.outcome)
+            if item.uid or not skip.standing:  # a publisher can make up names without end
+                self._announcer.announce(item.name, item.uid, skip.notice)
+        for over in planned.skips_over:
+            self.told.pop(over, None)
+
+    def _is_news(self, skip: Skip) -> bool:
+        if not skip.standing:
+            return True
+        if self.told.get(skip.outcome.id) == skip.outcome.code:
+            return False
+        self.told[skip.outcome.id] = skip.outcome.code
+        if len(self.told) > _TOLD_KEPT:
+            self.told.popitem(last=False)
+        return True
 
 
 def _reply(redis: Redis, item: Settled, given: Input) -> None:
@@ -39,9 +93,14 @@ def _reply(redis: Redis, item: Settled, given: Input) -> None:
         board.join(redis, given.id, reply.run)
 
 
-def _skipped(request: Request, code: str, message: str) -> Outcome:
-    """Unvalidated: the reason for the skip may be that the request is not valid."""
-    asked = {name: getattr(request, name) for name in ("id", "action", "reason", "by")}
-    return Outcome.model_construct(
-        **asked, created=request.at, state="skipped", code=code, message=message, ended=time.time()
-    )
+def _remember_events(redis: Redis, item: Settled) -> None:
+    heard, change = item.planned.heard, item.planned.change
+    for effect, number in Counter(one.effect for one in heard).items():
+        metrics.EVENTS.add(redis, effect, amount=number)
+    if heard and item.uid:
+        entries = ((faults.Entry(item.uid, part(e.agent), summary(e), effect), at) for e, at, effect in heard)
+        faults.remember(redis, item.name, entries)
+    if heard and change:
+        faults.keep_last_seen(
+            redis, item.name, {k: at for k, at in item.planned.last_seen.items() if k in change.faults}
+        )

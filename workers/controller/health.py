@@ -18,6 +18,10 @@ class Health:
     last_turn: float | None = None  # of the leader's loop; None on a standby
     watching: bool = False
 
+    @property
+    def leading(self) -> bool:
+        return self.last_turn is not None
+
     def not_alive(self) -> str | None:
         """Only what a restart would cure."""
         stalled = self.last_turn is not None and time.monotonic() - self.last_turn > _SLOWEST_TURN + self.lease
@@ -30,6 +34,6 @@ class Health:
             self.connections.redis.ping()
         except RedisError as error:
             return f"Redis is away: {error}"
-        if self.last_turn is not None and not self.watching:
+        if self.leading and not self.watching:
             return "the watches are not in step with the cluster"
         return self.api_error or None

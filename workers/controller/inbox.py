@@ -8,7 +8,7 @@ import msgspec
 import structlog
 from redis import RedisError
 
-from nodemend._messages import Command, Input
+from nodemend._messages import Command, Input, Sightings
 from nodemend._store import intake, schedule
 from nodemend._store.connection import Redis
 from nodemend._store.schedule import Report
@@ -17,6 +17,7 @@ from nodemend.config.names import node_name
 log = structlog.get_logger()
 
 _DONE_KEPT = 10_000
+_EVENTS_A_TURN = 250  # of one node, so that its flood does not hold up the others
 Entries = list[tuple[str, dict[str, str]]]
 
 
@@ -37,19 +38,18 @@ class Inbox:
     def rewind(self) -> None:
         self._rewind.set()
 
-    def take(self, entries: Entries) -> set[str]:
+    def take(self, entries: Entries) -> list[str]:
         """Returns the nodes that have new inputs."""
-        nodes = set()
+        nodes = []
         for entry_id, fields in entries:
             if entry_id in self._done:  # read again by a rewind; a command that was refused must stay refused
                 intake.remove(self._redis, entry_id)
                 continue
             try:
                 given = intake.decode(entry_id, fields)
-                nodes.add(node_name(given.node))
-            except (msgspec.DecodeError, ValueError) as error:
-                log.warning("dropping an unreadable input", entry=entry_id, error=str(error))
-                intake.remove(self._redis, entry_id)
+                nodes.append(node_name(given.node))
+            except (msgspec.DecodeError, ValueError, RecursionError) as error:
+                self._set_aside(entry_id, repr(fields), error)
             else:
                 self.pending[given.node][entry_id] = given
         return nodes
@@ -57,11 +57,21 @@ class Inbox:
     def next_for(self, node: str) -> dict[str, Input]:
         """A command waits until what came before it has been admitted, as it would have been without a backlog."""
         batch: dict[str, Input] = {}
+        events = 0
         for entry_id, given in self.pending.get(node, {}).items():
-            if batch and isinstance(given, Command):
+            if batch and (isinstance(given, Command) or events >= _EVENTS_A_TURN):
                 break
+            events += len(given.events) if isinstance(given, Sightings) else 1
             batch[entry_id] = given
         return batch
+
+    def set_aside(self, given: Input, entry_id: str, error: Exception) -> None:
+        self._set_aside(entry_id, repr(given), error)
+        self.done(given.node, [entry_id])
+
+    def _set_aside(self, entry_id: str, content: str, error: Exception) -> None:
+        log.warning("setting aside an input that cannot be used", entry=entry_id, error=repr(error)[:500])
+        intake.set_aside(self._redis, entry_id, content, repr(error))
 
     def done(self, node: str, entry_ids: Iterable[str]) -> None:
         for entry_id in entry_ids:

@@ -21,12 +21,13 @@ from nodemend._kube.watch import Watch
 from nodemend._store import presence
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
-from nodemend.workers.controller import answering
 from nodemend.workers.controller.announcing import Announcer
+from nodemend.workers.controller.answering import Answerer
 from nodemend.workers.controller.departures import Departures
 from nodemend.workers.controller.dispatch import Dispatcher
 from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.inbox import Entries, Inbox
+from nodemend.workers.controller.mirroring import Mirror
 from nodemend.workers.controller.places import Places
 from nodemend.workers.controller.reconciling import Reconciler
 from nodemend.workers.controller.reporting import Reporter
@@ -53,10 +54,11 @@ class Leader:
         self._beat_at = self._resynced_at = 0.0
 
         self._view, self._waking, self._reporter, self._inbox = View(settings), Waking(), Reporter(), Inbox(redis)
-        self._places = Places(LedgerFile(cluster.api, namespace), self._view, settings)
+        self._places = Places(LedgerFile(cluster.api, namespace), self._view, settings, name)
         self._announcer = Announcer(connections, self._heralds, settings.lease)
         self._departures = Departures(cluster, self._view, self._places, self._reporter, self._announcer)
-        self._reconciler = Reconciler(settings, cluster, self._view, self._inbox, self._places, self._writers)
+        self._reconciler = Reconciler(settings, cluster, redis, self._view, self._inbox, self._places, self._writers)
+        self._answerer, self._mirror = Answerer(redis, self._inbox, self._reporter, self._announcer), Mirror(self._view)
         self._dispatcher = Dispatcher(redis, self._view, self._waking, settings.lease)
 
     def lead(self, leading: Callable[[], bool]) -> None:
@@ -113,7 +115,8 @@ class Leader:
         self._keep_beat()
         if self._unsynced:
             return _IDLE_SECONDS
-        self._places.load()
+        if self._places.load():
+            self._reconciler.mark([name for name, entry in self._view.entries.items() if entry.run])
         if resync := (time.monotonic() - self._resynced_at > _RESYNC_SECONDS or not self._resynced_at):
             self._resync()
         self._spread_changes()
@@ -124,8 +127,13 @@ class Leader:
         self._dispatcher.follow_up(settled, admission.admitted)
         for name in (*newly_held, *admission.admitted):
             self._show(name)
-        answering.answer(self._redis, settled, self._inbox, self._reporter, self._announcer)
+        self._mirror.flush(self._redis)
+        self._answerer.answer(settled)
+        for name, error in self._reconciler.failing.items():
+            entry = self._view.entries.get(name)
+            self._answerer.excuse(name, error, has_run=bool(entry and entry.run))
         pause = self._dispatcher.turn(self._places.ledger.places) if not self._places.trouble else _IDLE_SECONDS
+        pause = min(pause, self._reconciler.mark_due())
         return 0 if self._reconciler.ready() else pause
 
     def _keep_beat(self) -> None:
@@ -142,28 +150,32 @@ class Leader:
         in_doubt = not self._resynced_at
         self._reconciler.skew = _skew(self._connections)
         self._reporter.resync(self._redis)
+        self._mirror.resync(self._redis)
         self._dispatcher.resync(wake=in_doubt)
         for entry in self._view.entries.values():
             self._reporter.show(entry)
         if in_doubt:
             self._inbox.rewind()
+            self._answerer.told.clear()
+            self._reconciler.mark(self._view.entries)
         self._resynced_at = time.monotonic()
 
     def _spread_changes(self) -> None:
         changes, self._view.changes = self._view.changes, []
         for old, new in changes:
+            self._mirror.node_changed(old, new)
+            self._reconciler.mark([entry.node.name for entry in (old, new) if entry])
             if new:
-                self._reconciler.node_changed(new)
                 self._waking.node_changed(old, new)
                 self._announcer.node_changed(old, new)
-                self._reporter.show(new)
+                self._reporter.show(new, first=old is None)
             elif old:
                 self._departures.seen(old)
             if old and old.running and not (new and new.running):
                 self._dispatcher.stopped.add(old.node.name)
 
     def _inputs_came(self, entries: Entries) -> None:
-        self._reconciler.mark(self._inbox.take(entries))
+        self._reconciler.mark(self._inbox.take(entries), urgent=True)
 
     def _step_parked(self, report: Report) -> None:
         self._waking.step_parked(report)

@@ -19,20 +19,28 @@ log = structlog.get_logger()
 
 
 class Places:
-    def __init__(self, file: LedgerFile, view: View, settings: Settings) -> None:
+    def __init__(self, file: LedgerFile, view: View, settings: Settings, leader: str) -> None:
         self.ledger = Ledger()  # as last read or written
         self.trouble = "it has not been read yet"
         self.unfenced: set[str] = set()  # nodes to write before their unused places can be taken back
         self._file, self._view, self._settings = file, view, settings
+        self._leader = leader
+        self._fresh: set[str] = set()  # UIDs whose places the last turn created, so that one PATCH alone can use them
+        self._void: dict[str, Place] = {}
         self._departed: dict[str, float | None] = {}  # by UID: when our signal removed the node, if it did
 
-    def load(self) -> None:
-        """A ledger that was deleted is written again from memory, or else from the records on the Nodes."""
-        if self.trouble:
-            try:
-                self.ledger, self.trouble = self._file.read() or self.ledger, ""
-            except (ApiError, UnreadableError) as error:
-                self._fail(error)
+    def load(self) -> bool:
+        """Read the ledger if ours is in doubt, and say so.
+
+        One that was deleted is written again from memory, or else from the records on the Nodes.
+        """
+        if not self.trouble:
+            return False
+        try:
+            self.ledger, self.trouble = self._file.read() or self.ledger, ""
+        except (ApiError, UnreadableError) as error:
+            self._fail(error)
+        return not self.trouble
 
     def unaccounted(self) -> dict[str, Place]:
         """The places, by UID, whose nodes have gone without our seeing it."""
@@ -46,6 +54,11 @@ class Places:
         if uid in self.ledger.places:
             self._departed[uid] = terminated
 
+    def refused(self, uid: str) -> None:
+        """The API server said no to the only PATCH that could use the place, so no fence is needed to take it back."""
+        if uid in self._fresh:
+            self._void[uid] = self.ledger.places[uid]
+
     def release_terminated(self, name: str) -> str | None:
         """Returns the id of the run that terminated a node of this name, if that still has a place."""
         for uid, place in self.ledger.places.items():
@@ -58,8 +71,10 @@ class Places:
         """One write frees and reserves. If it fails, nothing is admitted."""
         if not self.trouble:
             freed = self._freed()
-            result = admission.admit(waiting.values(), freed.places, self._settings.budget, self._view.managed)
+            budget, managed = self._settings.budget, self._view.managed
+            result = admission.admit(waiting.values(), freed.places, budget, managed, self._leader, time.time())
             if self._write(freed.model_copy(update={"places": result.places})):
+                self._fresh = result.places.keys() - freed.places.keys()
                 return result
         hold = Hold("LedgerUnavailable", "ledger", f"the budget's ledger is out of reach: {self.trouble}")
         return Admission(self.ledger.places, held=dict.fromkeys(waiting, hold))
@@ -80,6 +95,8 @@ class Places:
         if entry.run and entry.run.seated:
             same = place.action == entry.run.action
             return place if same else place.model_copy(update={"action": entry.run.action, "run": entry.run.id})
+        if self._void.get(uid) == place:
+            return None
         if entry.error is None and entry.node.version == place.node_version:
             self.unfenced.add(place.node)  # a frozen leader's PATCH could still start the run
         return place if entry.error or entry.node.version <= place.node_version else None
@@ -97,6 +114,7 @@ class Places:
             return False
         self.ledger = wanted
         self._departed.clear()
+        self._void.clear()
         return True
 
     def _fail(self, error: Exception) -> None:

@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import structlog
 from redis import RedisError
@@ -13,20 +13,26 @@ from nodemend._kube.api import ApiError
 from nodemend._kube.lease import Lease
 from nodemend._store import presence
 from nodemend.config.settings import Settings
-from nodemend.workers import startup
-from nodemend.workers.controller import http
+from nodemend.workers import signals, startup
+from nodemend.workers.controller import servers
 from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.leader import Leader
+from nodemend.workers.intake.door import Door
 
 log = structlog.get_logger()
 
 
 def run(settings: Settings, context: str | None) -> None:
-    stop, health = startup.stop_on_signals(), Health(settings.lease)
-    http.serve(settings.http, health)
-    connections = health.connections = startup.connect(settings, context, stop)
-    if connections is None:
-        return
+    stop, health = signals.stop_event(), Health(settings.lease)
+    door = Door(settings.http)
+    with ExitStack() as stack:
+        servers.serve(settings, health, door, stack)
+        if connections := startup.connect(settings, context, stop):
+            health.connections, door.redis = connections, connections.redis
+            _stand(settings, connections, health, stop)
+
+
+def _stand(settings: Settings, connections: startup.Connections, health: Health, stop: threading.Event) -> None:
     api, name = connections.cluster.api, f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
     namespace = settings.namespace or api.own_namespace
     election = _Election(Lease(api, namespace, name, settings.lease), settings.lease, stop, health)

@@ -4,24 +4,29 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 import structlog
 
 from nodemend import providers
 from nodemend._decisions import planning, transitions
-from nodemend._decisions.admission import Admission
+from nodemend._decisions.admission import Admission, Hold
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
-from nodemend._decisions.planning import Context, Planned
-from nodemend._decisions.record import FINALIZERS, STATE_LABEL, Run
+from nodemend._decisions.planned import Context, Planned
+from nodemend._decisions.record import Run
+from nodemend._decisions.scope import Exclusion
 from nodemend._kube.api import ApiError, ConflictError
 from nodemend._kube.cluster import Cluster
-from nodemend._messages import Command, Input, Reply
+from nodemend._messages import Command, Input, Reply, Request, Sightings
+from nodemend._store import faults
+from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.inbox import Inbox
 from nodemend.workers.controller.places import Places
-from nodemend.workers.controller.view import Entry, View
+from nodemend.workers.controller.view import View
 
 A = TypeVar("A")
 R = TypeVar("R")
@@ -45,40 +50,54 @@ class Settled:
 class Reconciler:
     settings: Settings
     cluster: Cluster
+    redis: Redis
     view: View
     inbox: Inbox
     places: Places
     pool: Executor
     skew: float = 0
     dirty: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
+    failing: dict[str, ApiError] = field(default_factory=dict)  # by node: why its last write failed
+    _urgent: dict[str, None] = field(default_factory=dict)
     _waiting: set[str] = field(default_factory=set)  # nodes whose runs may need admission
+    _recheck_at: dict[str, float] = field(default_factory=dict)
+    _matching_since: dict[str, dict[str, float]] = field(default_factory=dict)
     _retry_at: dict[str, tuple[float, int]] = field(default_factory=dict)  # node -> when, and failures so far
 
-    def mark(self, names: Collection[str]) -> None:
+    def mark(self, names: Collection[str], *, urgent: bool = False) -> None:
+        """Urgent ones go ahead of a sweep over the whole cluster."""
         self.dirty |= dict.fromkeys(names)
+        self._waiting.update(names)  # admission must know of every claim, not just those in the batch
+        self._urgent |= dict.fromkeys(names if urgent else ())
 
-    def node_changed(self, entry: Entry) -> None:
-        node = entry.node
-        if entry.run or STATE_LABEL in node.labels or not set(FINALIZERS.values()).isdisjoint(node.metadata.finalizers):
-            self.mark([node.name])
+    def mark_due(self) -> float:
+        """Mark the nodes whose rules have lasted long enough. Returns the seconds until the next one has."""
+        now = time.time()
+        self.mark([name for name, at in self._recheck_at.items() if at <= now])
+        return min((at - now for at in self._recheck_at.values() if at > now), default=float("inf"))
 
     def ready(self) -> list[str]:
-        return [name for name in self.dirty if self._is_ready(name)]
+        """The next batch: at most half of it urgent, unless there is nothing else."""
+        urgent = islice(filter(self._is_ready, self._urgent), _BATCH // 2)
+        return list(dict.fromkeys([*urgent, *islice(filter(self._is_ready, self.dirty), _BATCH)]))[:_BATCH]
 
     def turn(self) -> tuple[list[Settled], Admission]:
-        names = self.ready()[:_BATCH]
+        names = self.ready()
         self._read([name for name in names if self._in_doubt(name)])
         batch = {name: self._plan(name) for name in names if self._is_ready(name)}
         admission = self.places.admit(self._candidates(batch))
-        for name in self.places.unfenced - set(admission.admitted):
-            if change := batch.setdefault(name, self._plan(name)).planned.change:
+        for name in filter(self._is_ready, self.places.unfenced - set(admission.admitted)):
+            if change := (batch.get(name) or batch.setdefault(name, self._plan(name))).planned.change:
                 change.memory.fence = change.node.version
         self.places.unfenced.clear()
-        for name in admission.admitted:
+        for name in filter(self._is_ready, admission.admitted):
             self._start((batch.get(name) or batch.setdefault(name, self._plan(name))).planned.change)
         for name in admission.held.keys() & batch.keys():
             _note_queued(batch[name].planned.change, admission.held[name].code, admission.held[name].why)
-        return self._write(list(batch.values())), admission
+        settled = self._write(list(batch.values()))
+        for name, error in self.failing.items():
+            admission.held[name] = Hold("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
+        return settled, admission
 
     def _is_ready(self, name: str) -> bool:
         return name not in self._retry_at or self._retry_at[name][0] <= time.monotonic()
@@ -86,7 +105,10 @@ class Reconciler:
     def _in_doubt(self, name: str) -> bool:
         """The watch may lag, so a node is read before it is called unknown or unmanaged, and after a failed write."""
         entry = self.view.entries.get(name)
-        return name in self._retry_at or (name in self.inbox.pending and not (entry and entry.managed))
+        if name in self._retry_at or name not in self.inbox.pending:
+            return name in self._retry_at
+        asked = any(not isinstance(given, Sightings) for given in self.inbox.next_for(name).values())
+        return entry is None or (asked and not entry.managed)
 
     def _read(self, names: list[str]) -> None:
         for name, found in zip(names, self.pool.map(_catching(self.cluster.node), names), strict=True):
@@ -102,21 +124,48 @@ class Reconciler:
             is_release = isinstance(given, Command) and given.verb == "release"
             if is_release and (run_id := self.places.release_terminated(name)):
                 freed[given.id] = Reply(run=run_id)
-        context = Context(self.settings, providers._installed(), time.time(), self.skew)
-        planned = planning.plan(entry.node if entry else None, list(inputs.values()), context)
+        planned = self._plan_or_set_aside(name, entry.node if entry else None, inputs)
         planned.replies |= freed
+        for notes, value in ((self._recheck_at, planned.recheck), (self._matching_since, planned.matching_since)):
+            notes.pop(name, None)
+            notes.update({name: value} if value else {})  # type: ignore[dict-item]
         return Settled(name, entry.node.uid if entry else "", planned, inputs)
+
+    def _plan_or_set_aside(self, name: str, node: Node | None, inputs: dict[str, Input]) -> Planned:
+        """Nothing that one node or one publisher holds may stop the controller. Poison leaves `inputs`."""
+        heard = node is not None and any(isinstance(given, Sightings) for given in inputs.values())
+        last_seen = faults.last_seen(self.redis, name) if heard else {}
+        since = self._matching_since.get(name, {})
+        context = Context(self.settings, providers._installed(), time.time(), self.skew, last_seen, since)
+        plan = partial(planning.plan, name, node, context=context)
+        try:
+            return plan(list(inputs.values()))
+        except Exception:
+            log.exception("cannot plan for the node", node=name)
+        usable: list[Input] = []
+        unusable: list[Input] = []
+        planned = Planned(name, context.now)
+        for entry_id, given in list(inputs.items()):
+            try:
+                planned = plan([*usable, given])
+                usable.append(given)
+            except Exception as error:
+                self.inbox.set_aside(inputs.pop(entry_id), entry_id, error)
+                unusable.append(given)
+        for given in unusable:
+            if isinstance(given, Request):
+                planned.skip(given, Exclusion("InvalidRequest", "the controller cannot use it; its log says why"))
+        return planned
 
     def _candidates(self, batch: dict[str, Settled]) -> dict[str, tuple[Node, Run]]:
         """Queued runs, and those that claim a place which the ledger lacks: such a record is only a request."""
         found = {}
-        self._waiting |= batch.keys()
         for name in list(self._waiting):
             entry, change = self.view.entries.get(name), batch[name].planned.change if name in batch else None
             run = change.run if change else entry.run if entry else None
             if entry is None or run is None or not self._needs_admission(entry.node, run):
                 self._waiting.discard(name)
-            elif name in batch or name not in self._retry_at:
+            elif name in batch or name not in self._retry_at or run.seated:
                 found[name] = entry.node, run
         return found
 
@@ -138,11 +187,15 @@ class Reconciler:
         for item, result in zip(batch, self.pool.map(_catching(write), batch), strict=True):
             if isinstance(result, ApiError):
                 self._back_off(item.name, result)
+                if result.definite:
+                    self.places.refused(item.uid)
                 continue
             self.dirty.pop(item.name, None)
+            self._urgent.pop(item.name, None)
             if len(item.inputs) < len(self.inbox.pending.get(item.name, ())):
                 self.mark([item.name])
             self._retry_at.pop(item.name, None)
+            self.failing.pop(item.name, None)
             if result:
                 item.wrote = True
                 self.view.see(result)
@@ -155,6 +208,7 @@ class Reconciler:
         self._retry_at[name] = time.monotonic() + pause, failures + 1
         self.mark([name])
         if not isinstance(error, ConflictError):
+            self.failing[name] = error
             log.warning("cannot update the Node; trying again", node=name, error=str(error))
 
 

@@ -25,6 +25,7 @@ class Reporter:
         self._holds: dict[str, Hold] = {}
         self._ended: set[str] = set()  # on the board already; reset at each resync
         self._unsent: dict[str, tuple[Status, bool]] = {}
+        self._arrived: dict[str, str] = {}  # Nodes seen for the first time: name -> UID
         self._limits: dict[str, str] = {}
         self._limits_sent: dict[str, str] = {}
 
@@ -49,14 +50,17 @@ class Reporter:
             self._waits[report.node] = report
 
     def held(self, holds: Mapping[str, Hold]) -> list[str]:
-        """Returns the nodes for which the limit is a new one."""
+        """Returns the nodes for which that is a change."""
         new = [name for name, hold in holds.items() if name not in self._holds or self._holds[name][:2] != hold[:2]]
+        new += self._holds.keys() - holds.keys()
         self._holds = dict(holds)
-        self._limits = {hold.limit: hold.why for hold in holds.values()}
+        self._limits = {hold.limit: hold.why for hold in holds.values() if hold.limit}
         return new
 
-    def show(self, entry: Entry) -> None:
+    def show(self, entry: Entry, *, first: bool = False) -> None:
         node, run = entry.node, entry.run
+        if first:
+            self._arrived[node.name] = node.uid
         for outcome in entry.memory.outcomes if entry.memory else ():
             self.end(node.name, node.uid, outcome)
         if entry.error:
@@ -82,8 +86,11 @@ class Reporter:
 
     def end(self, name: str, uid: str, outcome: Outcome) -> None:
         if outcome.id not in self._ended or outcome.id in self.live:
-            fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "message", "ended")}
-            self._post(replace(_status(name, uid, outcome), **fields), False)
+            self.conclude(name, uid, outcome)
+
+    def conclude(self, name: str, uid: str, outcome: Outcome) -> None:
+        fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "message", "ended")}
+        self._post(replace(_status(name, uid, outcome), **fields), False)
 
     def close(self, status: Status) -> None:
         self._post(replace(status, ended=time.time(), deadline=None, limit=""), False)
@@ -95,7 +102,10 @@ class Reporter:
         with redis.pipeline() as transaction:
             for status, current in self._unsent.values():
                 board.post(transaction, status, current=current)
+            for name, uid in self._arrived.items():
+                board.disown(transaction, name, uid)
             transaction.execute()
+        self._arrived.clear()
         self._unsent.clear()
 
     def _status_of(self, entry: Entry, run: Run) -> Status:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from nodemend._decisions import record, scope
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Memory, Run, UnreadableError
+from nodemend._decisions.record import Fault, Memory, Run, UnreadableError
 from nodemend.config.settings import Settings
 
 
@@ -15,6 +15,7 @@ class Entry:
     memory: Memory | None
     error: UnreadableError | None
     managed: bool
+    faults: tuple[Fault, ...] = ()
 
     @property
     def running(self) -> bool:
@@ -59,6 +60,6 @@ class View:
         managed = scope.exclusion(node, self._settings) is None
         try:
             memory = record.read_memory(node) if record.MEMORY in node.annotations else None
-            return Entry(node, record.read_run(node), memory, None, managed)
+            return Entry(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
         except UnreadableError as error:
             return Entry(node, None, None, error.with_traceback(None), managed)

@@ -1,0 +1,93 @@
+"""Where nodemend listens, and what it requires to do so off loopback."""
+
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from nodemend._errors import InvalidInputError
+from nodemend.config.fields import Port, Secret, Section
+
+
+def on_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Http(Section):
+    host: str = Field("127.0.0.1", description="The address on which the controller listens.")
+    port: Port = Field(8470, description="Its port.")
+    token: Secret | None = Field(None, description="The bearer token that publishers send, by HTTP and TCP gRPC.")
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain, for HTTP and TCP gRPC.")
+    tls_key: Path | None = Field(None, description="Its private key.")
+
+    @field_validator("token")
+    @classmethod
+    def _sendable(cls, token: SecretStr | None) -> SecretStr | None:
+        text = token.get_secret_value().strip() if token else ""  # one made from a file often ends in a newline
+        if not (text.isascii() and text.isprintable()):
+            raise ValueError("must be printable ASCII, since it travels in a header")
+        return SecretStr(text) if text else None
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("give both tls_cert and tls_key, or neither")
+        return self
+
+
+class Grpc(Section):
+    address: str | None = Field(None, description="host:port or unix:///path, for NVSentinel's gRPC method.")
+
+    @field_validator("address")
+    @classmethod
+    def _address(cls, address: str | None) -> str | None:
+        try:
+            valid = (
+                not address
+                or address.startswith("unix:///")
+                or ((tcp := urlsplit(f"//{address}")).hostname and tcp.port)
+            )
+        except ValueError:
+            valid = False
+        if not valid:
+            raise ValueError(f"{address!r} is not an address; write host:port or unix:///path")
+        return address or None
+
+    @property
+    def host(self) -> str | None:
+        """None unless it is TCP."""
+        on_tcp = self.address and not self.address.startswith("unix:")
+        return urlsplit(f"//{self.address}").hostname if on_tcp else None
+
+
+class Flower(Section):
+    enabled: bool = Field(True, description="Whether `up` starts Flower.")
+    host: str = Field("127.0.0.1", description="The address on which Flower listens.")
+    port: Port = Field(5555, description="Its port.")
+    basic_auth: Secret | None = Field(None, description="user:password.")
+
+    @field_validator("basic_auth")
+    @classmethod
+    def _user_and_password(cls, secret: SecretStr | None) -> SecretStr | None:
+        if secret and not all(secret.get_secret_value().partition(":")):
+            raise ValueError("write it as user:password")
+        return secret or None
+
+
+# Not validators: a worker shares the settings file, listens nowhere, and should not be given the secrets.
+
+
+def require_token(http: Http, grpc: Grpc) -> None:
+    for key, host in (("http.host", http.host), ("grpc.address", grpc.host)):
+        if host is not None and not on_loopback(host) and not http.token:
+            raise InvalidInputError(f"{key} is off loopback, and events can reboot machines; set http.token")
+
+
+def require_password(flower: Flower) -> None:
+    if not on_loopback(flower.host) and not flower.basic_auth:
+        raise InvalidInputError("flower.host is off loopback; set flower.basic_auth to user:password")

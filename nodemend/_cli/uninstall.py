@@ -1,0 +1,66 @@
+"""`nodemend uninstall`."""
+
+from typing import TYPE_CHECKING, Any
+
+from typer import Exit, Typer
+
+from nodemend._cli import display, options
+from nodemend._cli.options import Config, Context, Format, Output, Set, Yes
+from nodemend._errors import UnavailableError
+from nodemend._text import count
+
+if TYPE_CHECKING:
+    from nodemend._decisions.removal import Removal
+
+app = Typer()
+
+_PATIENCE = 3  # seconds, for a controller that is shutting down
+_KINDS = ("finalizers", "labels", "annotations", "taints")
+
+
+@app.command(rich_help_panel="Run the engine")
+def uninstall(
+    yes: Yes = False,
+    assignments: Set = None,
+    output: Output = Format.text,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Remove every finalizer, label, annotation and gate taint of nodemend's. Needs only a kubeconfig."""
+    settings = options.settings(config, None, assignments)
+    from nodemend._kube.api import Api
+    from nodemend._kube.cluster import Cluster
+    from nodemend.workers.uninstall import Uninstall
+
+    job = Uninstall(Cluster(Api.connect(context)), settings)
+    tell = display.say if output is Format.text else display.aside
+    for line in [*map(_describe, job.removals), *(f"{name}: delete" for name in job.objects)]:
+        tell(line)
+    if job.removals or job.objects:
+        options.confirm(f"Take these off {count(len(job.removals), 'node')}?", yes)
+        job.require_engine_down(_PATIENCE)
+    freed, failed = [], []
+    for planned in job.removals:
+        try:
+            freed.append(job.free(planned.node) or planned)
+        except UnavailableError as error:  # a webhook may guard one node
+            display.warn(str(error))
+            failed.append(planned.node)
+    if not failed:
+        job.delete_objects()
+    if output is Format.json:
+        display.print_json({"nodes": [_as_json(one) for one in freed], "failed": failed, "objects": list(job.objects)})
+    elif failed:
+        tell(f"{count(len(failed), 'node')} could not be freed; run this again.")
+    else:
+        tell(f"Freed {count(len(freed), 'node')}." if freed or job.objects else "Nothing of nodemend's is left.")
+    raise Exit(int(bool(failed)))
+
+
+def _describe(removal: "Removal") -> str:
+    lines = [f"  remove {kind}: {', '.join(getattr(removal, kind))}" for kind in _KINDS if getattr(removal, kind)]
+    return "\n".join([f"{removal.node}:", *lines, *([f"  {removal.warning}"] if removal.warning else [])])
+
+
+def _as_json(removal: "Removal") -> dict[str, Any]:
+    return {name: getattr(removal, name) for name in ("node", *_KINDS, "warning")}

@@ -1,0 +1,115 @@
+"""Readiness gates. A gate's annotation is a stored format, written in the same PATCH as its taint."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import AwareDatetime
+
+from nodemend._decisions.change import Change
+from nodemend._decisions.objects import Node, Taint
+from nodemend._decisions.record import VERSION, Stored, UnreadableError, decode
+from nodemend._text import printable
+from nodemend.config.gates import Gate, GateTaint
+from nodemend.config.rules import ConditionMatch
+from nodemend.config.selectors import matches
+
+PREFIX = "nodemend.io/gate-"
+_THEIRS = "readiness.k8s.io/bootstrap-completed-"  # node-readiness-controller's
+
+
+class GateRecord(Stored):
+    version: int = VERSION
+    node_uid: str | None = None
+    taint: GateTaint | None = None
+    taint_origin: Literal["applied", "adopted"] | None = None
+    taint_applied_at: AwareDatetime | None = None  # of the first hold; absent if the node passed at once
+    completed: bool = False
+    completed_at: AwareDatetime | None = None  # when the node first passed
+
+    def held_for(self) -> float | None:
+        if self.taint_applied_at is None or self.completed_at is None:
+            return None
+        return max((self.completed_at - self.taint_applied_at).total_seconds(), 0)
+
+
+def unmet(node: Node, conditions: Iterable[ConditionMatch]) -> list[str]:
+    lines = []
+    for wanted in conditions:
+        found = node.condition(wanted.type)
+        if (status := printable(found.status) if found else "not reported") not in wanted.status:
+            lines.append(f"{wanted.type} is {status} and must be {' or '.join(wanted.status)}")
+    return lines
+
+
+def records(node: Node) -> Iterator[tuple[str, GateRecord | None]]:
+    """By gate name. One that is damaged or another Node's says nothing; None is from a newer release."""
+    for key, text in node.annotations.items():
+        if key.startswith(PREFIX):
+            try:
+                record = decode(GateRecord, text, key)
+                yield key.removeprefix(PREFIX), record if record.node_uid in (None, node.uid) else GateRecord()
+            except UnreadableError as error:
+                yield key.removeprefix(PREFIX), None if error.newer else GateRecord()
+
+
+def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> None:
+    node, stored = change.node, dict(records(change.node))
+    configured = {gate.name: gate for gate in gates}
+    guarding = {name: gate for name, gate in configured.items() if managed and matches(gate.nodes, node.labels)}
+    for name, record in stored.items():
+        if (
+            record
+            and not record.completed
+            and record.taint
+            and (name not in guarding or guarding[name].taint != record.taint)
+        ):
+            change.taints = without(change.taints, record.taint)
+        if record and name not in guarding and not (name in configured and record.completed):
+            change.annotations[PREFIX + name] = None
+    for name, gate in guarding.items():
+        if record := stored.get(name, GateRecord()):
+            _guard(change, gate, record)
+
+
+def without(taints: Iterable[Taint], ours: GateTaint) -> list[Taint]:
+    return [taint for taint in taints if (taint.key, taint.effect) != (ours.key, ours.effect)]
+
+
+def _guard(change: Change, gate: Gate, record: GateRecord) -> None:
+    node, now = change.node, datetime.fromtimestamp(change.now, UTC)
+    passed_before = gate.mode == "bootstrap" and _completed_by_them(node, gate.name)
+    if gate.mode == "bootstrap" and (record.completed or (passed_before and record.taint is None)):
+        return
+    tainted = without(change.taints, gate.taint) != change.taints
+    holds = passed_before or not unmet(node, gate.conditions)
+    if record.taint_applied_at is None and record.completed_at is None and (tainted or not holds):
+        # The kubelet's taint has held the node since it was created.
+        record.taint_origin = "adopted" if tainted else "applied"
+        record.taint_applied_at = node.metadata.creation_timestamp if tainted else now
+    if holds:
+        change.taints = without(change.taints, gate.taint)
+        record.completed_at = record.completed_at or now
+    elif not tainted:
+        change.taints.append(Taint(gate.taint.key, gate.taint.value, gate.taint.effect))
+    record.node_uid, record.taint, record.completed = node.uid, gate.taint, holds
+    change.annotations[PREFIX + gate.name] = record.encode()
+
+
+def _completed_by_them(node: Node, name: str) -> bool:
+    """Up to v0.3 the key has the rule's name. From v0.4 it has the rule's UID, and the value has the name."""
+    for key, text in node.annotations.items():
+        if not key.startswith(_THEIRS):
+            continue
+        value = None
+        with suppress(ValueError, RecursionError):
+            value = json.loads(text)
+        fields = value if isinstance(value, dict) else {"completed": value}
+        if fields.get("rule-name", key.removeprefix(_THEIRS)) == name and fields.get("completed") not in (
+            False,
+            "false",
+        ):
+            return True
+    return False

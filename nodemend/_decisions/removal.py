@@ -1,0 +1,73 @@
+"""What `nodemend uninstall` takes off a node. It has to work on records that cannot be read."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from nodemend._decisions import gates, record
+from nodemend._decisions.objects import Node
+from nodemend._decisions.record import FINALIZERS, Run, UnreadableError
+from nodemend.config.contract import Contract
+
+
+@dataclass(frozen=True)
+class Removal:
+    node: str
+    finalizers: list[str]
+    labels: list[str]
+    annotations: list[str]
+    taints: list[str]
+    warning: str | None
+    patch: dict[str, Any]
+
+
+def removal(node: Node, contract: Contract) -> Removal | None:
+    """The cordon is never undone: nothing has verified the node. `contract` serves where the record does not say."""
+    run = None
+    with suppress(UnreadableError):
+        run = record.read_run(node)
+    labels, annotations = _signal(node, run, run.label if run else contract)
+    labels += [key for key in (record.STATE_LABEL, record.STAGE_LABEL) if key in node.labels]
+    ours = (record.RUN, record.MEMORY, record.FAULTS)
+    annotations += [key for key in node.annotations if key in ours or key.startswith(gates.PREFIX)]
+    finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS.values()]
+    if not (labels or annotations or finalizers):
+        return None
+    taints = list(node.spec.taints)
+    for _, gate in gates.records(node):
+        if gate and gate.taint and not gate.completed:
+            taints = gates.without(taints, gate.taint)
+    metadata = {
+        "uid": node.uid,
+        "resourceVersion": node.metadata.resource_version,
+        "labels": dict.fromkeys(labels),
+        "annotations": dict.fromkeys(annotations),
+        "finalizers": [name for name in node.metadata.finalizers if name not in finalizers],
+    }
+    lifted = [f"{taint.key}:{taint.effect}" for taint in node.spec.taints if taint not in taints]
+    patch = {"metadata": metadata, "spec": {"taints": taints}}
+    return Removal(node.name, finalizers, labels, annotations, lifted, _warning(node, run), patch)
+
+
+def _signal(node: Node, run: Run | None, contract: Contract) -> tuple[list[str], list[str]]:
+    """A signal label without our annotation beside it is someone else's."""
+    keys = contract.annotations
+    answers = [key for key in (keys.ack, keys.error) if key in node.annotations and record.RUN in node.annotations]
+    if keys.signal not in node.annotations:
+        return [], answers
+    signalled = run.signal.labels if run and run.signal else (contract.reboot.key, contract.terminate.key)
+    return [key for key in dict.fromkeys(signalled) if key in node.labels], [keys.signal, *answers]
+
+
+def _warning(node: Node, run: Run | None) -> str | None:
+    if node.deleting:
+        return "it is being deleted, and goes without further draining"
+    if record.RUN in node.annotations:
+        why = f"its {run.action} is {run.state}" if run else "it is in mid-run"
+    elif record.FAULTS in node.annotations:
+        why = "it has an open fault"
+    else:
+        return None
+    if node.cordoned:
+        return f"stays cordoned, since {why}; `kubectl uncordon {node.name}` returns it"
+    return f"{why}, but it is not cordoned, and stays so"

@@ -1,0 +1,97 @@
+"""Runs that open faults ask for, and their end when the faults clear."""
+
+from nodemend._decisions import requests, scope, transitions
+from nodemend._decisions.change import Change
+from nodemend._decisions.conditions import stands
+from nodemend._decisions.record import Ask, Fault, Plan
+from nodemend._decisions.requests import strength
+from nodemend._messages import UNDER_WAY
+from nodemend._sightings import digest
+from nodemend.config.durations import format_duration
+from nodemend.config.settings import Settings
+
+
+def recovered(change: Change) -> bool:
+    """Whether only faults asked for the run, and they cleared in time to call it off."""
+    return _revocable(change) and not _standing(change)
+
+
+def call_off(change: Change, settings: Settings) -> None:
+    run = change.run
+    if run is None or not run.automatic or run.signal:
+        return
+    ignored = scope.ignored(change.node, (*settings.ignore_labels, *run.ignore_labels))
+    if ignored and run.state in UNDER_WAY:
+        transitions.finish(change, "cancelled", ignored.code, f"cancelled, since {ignored.why}")
+        change.faults = {}
+    elif recovered(change):
+        transitions.finish(
+            change, requests.final_state(run), "Recovered", f"{run.action} ended, since its faults cleared"
+        )
+    elif _revocable(change) and run.state in UNDER_WAY:
+        _ask_for_less(change)
+
+
+def trigger(change: Change, settings: Settings) -> None:
+    """Ask for a run for each fault that has not had one, the strongest first."""
+    change.memory.reboots = [at for at in change.memory.reboots if change.now - at < settings.repeats.within]
+    if change.node.deleting or (change.run and change.run.state in ("failed", "parked")):
+        return  # only a person restarts these
+    fresh = [fault for fault in change.faults.values() if not fault.handled and not fault.dismissed]
+    for fault in sorted(fresh, key=lambda fault: -strength(fault.action)):
+        fault.handled = True
+        _ask(change, fault, settings)
+
+
+def _ask(change: Change, fault: Fault, settings: Settings) -> None:
+    run, repeats, rule = change.run, settings.repeats, settings.rule(fault.rule)
+    verifying = run is not None and run.state == "running" and run.stage in ("verify", "restore")
+    returned = verifying and fault.since >= int(change.memory.repaired)  # conditions count in whole seconds
+    covered = run is not None and run.state in UNDER_WAY and run.action == "reboot" and not returned
+    note = ""
+    if fault.action == "reboot" and not covered and len(change.memory.reboots) >= repeats.limit:
+        fault.action = repeats.then
+        note = f"after {len(change.memory.reboots)} automatic reboots within {format_duration(repeats.within)}"
+    overrides = rule.overrides if rule else {}
+    plan = _plan(change, fault, note, settings)
+    if returned or (note and run and run.signal and run.state == "held"):
+        assert run is not None
+        state = "failed" if returned else requests.final_state(run)
+        transitions.replace(change, plan, state, "FaultAfterReboot", f"rebooted, but then came {fault.what}")
+    else:
+        requests.submit(change, plan, overrides)
+    if note:
+        text = f"{change.node.name}: {fault.action} instead of another reboot, {note}: {fault.what}"
+        change.notify("RepeatLimitReached", text, warning=True, durable=True)
+
+
+def _plan(change: Change, fault: Fault, note: str, settings: Settings) -> Plan:
+    node, rule = change.node, settings.rule(fault.rule)
+    ask = Ask(
+        id=digest(node.uid, node.version, fault.key),
+        action=fault.action,
+        reason=f"{fault.what}, {note}" if note else fault.what,
+        by=f"rule {fault.rule}" if fault.rule else (fault.identity and fault.identity[0]) or "a health event",
+        created=change.now,
+    )
+    plan = requests.plan_for(node, ask, rule.overrides if rule else {}, settings)
+    plan.automatic, plan.planned, plan.binding = True, fault.planned, fault.binding
+    return plan
+
+
+def _ask_for_less(change: Change) -> None:
+    """A machine must not be terminated for a fault that has cleared, just because a lesser one has not."""
+    run, strongest = change.live, max(_standing(change), key=lambda fault: strength(fault.action))
+    if strength(strongest.action) < strength(run.action):
+        run.action, run.reason = strongest.action, strongest.what
+        if run.state == "running" and run.action != "reboot":
+            transitions.queue(change, run)
+
+
+def _revocable(change: Change) -> bool:
+    run = change.run
+    return bool(run and run.automatic and not run.binding and not run.signal and run.state in (*UNDER_WAY, "held"))
+
+
+def _standing(change: Change) -> list[Fault]:
+    return [fault for fault in change.faults.values() if not fault.dismissed and stands(fault, change.node)]

@@ -1,0 +1,1 @@
+"""Health events as publishers send them, checked and brought into one form."""

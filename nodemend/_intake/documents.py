@@ -1,0 +1,68 @@
+"""Request bodies and files of events, within their limits."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from nodemend._errors import InvalidInputError, TooLargeError
+
+BODY_BYTES = 4 << 20  # gRPC's usual limit too
+TOO_LARGE = f"larger than {BODY_BYTES >> 20} MiB; send it in several batches"
+_DEPTH = 32
+_NEXT = re.compile(r"\S")
+_TOO_DEEP = f"nested more than {_DEPTH} levels deep"
+
+
+def require_size(size: int) -> None:
+    if size > BODY_BYTES:
+        raise TooLargeError(TOO_LARGE)
+
+
+def parse_json(data: bytes) -> list[Any]:
+    """The JSON values in `data`: one, or several as in JSON Lines."""
+    require_size(len(data))
+    try:
+        return _shallow(list(_json_values(data.decode(json.detect_encoding(data)))))
+    except RecursionError:
+        raise InvalidInputError(_TOO_DEEP) from None
+    except UnicodeDecodeError as error:
+        raise InvalidInputError(f"not UTF-8 text: {error.reason} at byte {error.start}") from None
+    except InvalidInputError:
+        raise
+    except ValueError as error:
+        raise InvalidInputError(f"not JSON: {error}") from None
+
+
+def parse_yaml(data: bytes) -> list[Any]:
+    from nodemend.config.documents import parse_documents
+
+    require_size(len(data))
+    try:
+        return _shallow(parse_documents(data))
+    except ValueError as error:
+        raise InvalidInputError(str(error)) from None
+
+
+def items(documents: list[Any]) -> list[Any]:
+    """The events of all the documents, as one batch."""
+    batches = (d["events"] if isinstance(d, dict) and "events" in d else d for d in documents)
+    return [item for batch in batches for item in (batch if isinstance(batch, list) else [batch])]
+
+
+def _json_values(text: str) -> Iterator[Any]:
+    decoder, position = json.JSONDecoder(), 0
+    while found := _NEXT.search(text, position):
+        value, position = decoder.raw_decode(text, found.start())
+        yield value
+
+
+def _shallow(documents: list[Any]) -> list[Any]:
+    """Level by level, and each container once: YAML's aliases can name one many times over."""
+    level: list[Any] = [documents]
+    for _ in range(_DEPTH + 1):
+        children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
+        level = list({id(child): child for child in children if isinstance(child, dict | list)}.values())
+    if level:
+        raise InvalidInputError(_TOO_DEEP)
+    return documents

@@ -1,0 +1,1 @@
+"""The servers through which publishers reach nodemend. Standby controllers serve them too."""

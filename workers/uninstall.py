@@ -1,0 +1,48 @@
+"""Takes every mark of nodemend off the cluster. Needs neither the engine nor Redis."""
+
+from contextlib import suppress
+
+from nodemend._decisions.drain import DEADLINE_ANNOTATION
+from nodemend._decisions.objects import Node, Object
+from nodemend._decisions.record import RUN
+from nodemend._decisions.removal import Removal, removal
+from nodemend._errors import RefusedError
+from nodemend._kube import lease, ledger
+from nodemend._kube.api import ConflictError, NotFoundError
+from nodemend._kube.cluster import NODES, Cluster
+from nodemend._kube.watch import list_all
+from nodemend.config.settings import Settings
+
+
+class Uninstall:
+    def __init__(self, cluster: Cluster, settings: Settings) -> None:
+        self._cluster, self._contract = cluster, settings.label
+        self._namespace = settings.namespace or cluster.api.own_namespace
+        nodes = list_all(cluster.api, NODES, Node).items
+        self.removals = [found for node in nodes if (found := removal(node, self._contract))]
+        ours = {
+            f"ConfigMap {self._namespace}/{ledger.NAME}": ledger.path(self._namespace),
+            f"Lease {self._namespace}/{lease.NAME}": lease.path(self._namespace),
+        }
+        self.objects = {name: path for name, path in ours.items() if cluster.api.find(path, Object)}
+
+    def require_engine_down(self, patience: float) -> None:
+        if holder := lease.live_holder(self._cluster.api, self._namespace, patience):
+            raise RefusedError(
+                f"the controller {holder} is running and would put its marks back; stop the engine first"
+            )
+
+    def free(self, name: str) -> Removal | None:
+        """Decided anew from the Node as it is now, since others write to it too."""
+        while (node := self._cluster.node(name)) and (found := removal(node, self._contract)):
+            if RUN in node.annotations:
+                self._cluster.unannotate_pods(name, DEADLINE_ANNOTATION)
+            with suppress(ConflictError):
+                self._cluster.patch_node(node, found.patch)
+                return found
+        return None
+
+    def delete_objects(self) -> None:
+        for path in self.objects.values():
+            with suppress(NotFoundError):
+                self._cluster.api.request("DELETE", path)
