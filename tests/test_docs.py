@@ -10,6 +10,8 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 from nodemend._cli.main import app
+from nodemend.config.policy import Policy
+from nodemend.config.rules import EventMatch, LastingCondition, Rule
 from nodemend.config.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -19,7 +21,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def settings_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in model.model_fields.items():
         key, kind = prefix + (field.alias or name), field.annotation
-        if is_model(kind):
+        if is_model(kind) and kind is not Policy:  # a rule's policy has the keys of the top level
             yield from settings_keys(kind, f"{key}.")
             continue
         yield key
@@ -52,6 +54,15 @@ def anchors(page: Path) -> set[str]:
 def test_the_settings_page_has_a_row_for_each_key_and_no_other() -> None:
     rows = re.findall(r"^\| `([^`]+)` \|.+\|.+\|$", prose(ROOT / "docs/settings.md"), re.MULTILINE)
     assert sorted(rows) == sorted(settings_keys(Settings))
+
+
+def test_the_faults_page_names_every_key_of_a_rule() -> None:
+    keys = {
+        field.alias or name
+        for model in (Rule, EventMatch, LastingCondition)
+        for name, field in model.model_fields.items()
+    }
+    assert keys <= set(re.findall(r"`(\w+)`", prose(ROOT / "docs/faults.md")))
 
 
 def test_the_cli_page_has_a_row_for_each_command_and_no_other() -> None:
