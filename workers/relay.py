@@ -24,8 +24,8 @@ class Relay:
     def __init__(self, node: str, controller: str, token: str | None, ca_file: Path | None) -> None:
         self._node, self._url = node, f"{controller.rstrip('/')}/v1/health-events"
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        trust = {"ca_certs": str(ca_file)} if ca_file and controller.startswith("https:") else {}
-        self._pool = urllib3.PoolManager(headers=headers, retries=False, timeout=_TIMEOUT, maxsize=8, **trust)  # type: ignore[arg-type]
+        trusted = str(ca_file) if ca_file else None
+        self._pool = urllib3.PoolManager(headers=headers, retries=False, timeout=_TIMEOUT, maxsize=8, ca_certs=trusted)
 
     def run(self, socket: Path, mode: int, stop: threading.Event) -> None:
         server = rpc.serve(f"unix://{socket.absolute()}", self._accept, mode=mode)
@@ -44,7 +44,15 @@ class Relay:
             raise RefusalError(503, "the relay cannot reach the controller; try again") from None
         if reply.status == 202:
             return
-        said = printable(reply.data.decode(errors="replace"))[:600]
+        said = printable(_error(reply))[:600]
         log.warning("the controller refused events", status=reply.status, answer=said)
         # A wrong token or address is the relay's fault. The monitor should keep its events until that is mended.
         raise RefusalError(reply.status if reply.status in (400, 413, 429) else 503, f"the controller says: {said}")
+
+
+def _error(reply: urllib3.BaseHTTPResponse) -> str:
+    """A proxy on the way answers in its own format."""
+    try:
+        return str(reply.json()["error"])
+    except (ValueError, LookupError, TypeError):
+        return f"HTTP status {reply.status}"

@@ -68,6 +68,8 @@ def relay(
     """Forward one node's gRPC health events to the controller, with the token in http.token."""
     node, token = arguments.node(node), options.settings(config).http.token
     url = arguments.checked("--controller", controller, _http_url)
+    if ca_file and urlsplit(url).scheme != "https":
+        raise InvalidInputError("--ca-file needs an https:// URL in --controller; with http:// nothing is encrypted")
     if len(socket_mode) > 4 or not socket_mode or socket_mode.strip("01234567"):
         raise InvalidInputError(f"--socket-mode: {socket_mode!r} is not an octal mode, such as 660")
     from nodemend.workers import logs, signals

@@ -29,7 +29,7 @@ def parse_alerts(document: Any, node_labels: Sequence[str]) -> tuple[list[Health
     """The events, and how many alerts name no node."""
     try:
         alerts = msgspec.convert(document, _Webhook).alerts
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:  # JSON can spell half of a surrogate pair
         raise InvalidInputError(f"not an Alertmanager webhook: {error}"[:500]) from None
     require_batch_size(len(alerts))
     placed = ((index, alert, _node(alert, node_labels)) for index, alert in enumerate(alerts))
