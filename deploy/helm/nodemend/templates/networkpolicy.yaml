@@ -1,0 +1,43 @@
+{{- /* Ingress only: the chart cannot know the addresses of the API server, DNS or an outside Redis. */}}
+{{- if .Values.networkPolicy.enabled }}
+{{- $wanted := .Values.networkPolicy }}
+{{- $relayNamespace := include "nodemend.relayNamespace" . }}
+{{- $peers := dict "controller" $wanted.controllerFrom "worker" list }}
+{{- $ports := dict "controller" (.Values.intake.grpc | ternary (list 8470 8471) (list 8470)) "flower" (list 5555) "redis" (list 6379) }}
+{{- if .Values.relay.enabled }}
+{{- $relays := dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ "relay") | fromYaml)) }}
+{{- $_ := set $relays "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" $relayNamespace)) }}
+{{- $_ = set $peers "controller" (append $wanted.controllerFrom $relays) }}
+{{- $_ = set $peers "relay" list }}
+{{- end }}
+{{- if .Values.flower.enabled }}
+{{- $_ := set $peers "flower" $wanted.flowerFrom }}
+{{- end }}
+{{- if not .Values.redis.urlSecret }}
+{{- $clients := $wanted.redisFrom }}
+{{- range list "controller" "worker" "flower" }}
+{{- $clients = append $clients (dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ .) | fromYaml))) }}
+{{- end }}
+{{- $_ := set $peers "redis" $clients }}
+{{- end }}
+
+{{- range $component, $from := $peers }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "nodemend.metadata" (list $ $component (eq $component "relay" | ternary $relayNamespace "")) | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "nodemend.selector" (list $ $component) | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- /* A rule with an empty `from` would admit everyone. */}}
+  {{- if $from }}
+  ingress:
+    - from: {{- toYaml $from | nindent 8 }}
+      ports:
+        {{- range get $ports $component }}
+        - {port: {{ . }}}
+        {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

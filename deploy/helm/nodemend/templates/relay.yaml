@@ -1,0 +1,74 @@
+{{- if .Values.relay.enabled }}
+{{- $relay := .Values.relay }}
+{{- $namespace := include "nodemend.relayNamespace" . }}
+{{- $me := list $ "relay" $namespace }}
+{{- if and $relay.caConfigMap (not .Values.intake.tlsSecret) }}
+{{- fail "relay.caConfigMap needs intake.tlsSecret; without it nothing is encrypted" }}
+{{- end }}
+{{- $profile := lookup "v1" "Namespace" "" $namespace | dig "metadata" "labels" "pod-security.kubernetes.io/enforce" "privileged" }}
+{{- if ne $profile "privileged" }}
+{{- fail (printf "the namespace %s enforces the %s profile, which refuses the relay's hostPath; set relay.namespace to a privileged one" $namespace $profile) }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "nodemend.metadata" $me | nindent 2 }}
+spec:
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 10%}
+  selector:
+    matchLabels: {{- include "nodemend.selector" $me | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "nodemend.labels" $me | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # The kubelet makes the host's directory for root alone to write.
+      securityContext:
+        runAsUser: 0
+        runAsGroup: {{ int64 $relay.socketGroup }}
+        seccompProfile: {type: RuntimeDefault}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson $relay.nodeSelector }}
+      tolerations: {{ toJson $relay.tolerations }}
+      priorityClassName: {{ $relay.priorityClassName | quote }}
+      containers:
+        - name: relay
+          {{- include "nodemend.image" . | nindent 10 }}
+          {{- include "nodemend.confined" . | nindent 10 }}
+          args:
+            - relay
+            - --controller=http{{ if .Values.intake.tlsSecret }}s{{ end }}://nodemend-controller.{{ .Release.Namespace }}.svc:8470
+            - --socket=/host/nvsentinel.sock
+            - --socket-mode={{ $relay.socketMode }}
+            - --output={{ .Values.logFormat }}
+            {{- if $relay.caConfigMap }}
+            - --ca-file=/etc/nodemend/ca/ca.crt
+            {{- end }}
+          env:
+            {{- include "nodemend.tokenEnv" . | nindent 12 }}
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          {{- range $probe, $period := dict "readinessProbe" 15 "livenessProbe" 60 }}
+          {{ $probe }}:
+            exec:
+              command: [python, -c, "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])", /host/nvsentinel.sock]
+            periodSeconds: {{ $period }}
+            timeoutSeconds: 10
+          {{- end }}
+          resources: {{ toJson $relay.resources }}
+          volumeMounts:
+            - {name: socket, mountPath: /host}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $relay.caConfigMap }}
+            - {name: ca, mountPath: /etc/nodemend/ca, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: socket, hostPath: {path: {{ quote $relay.hostDirectory }}, type: DirectoryOrCreate}}
+        - {name: tmp, emptyDir: {}}
+        {{- with $relay.caConfigMap }}
+        - {name: ca, configMap: {name: {{ quote . }}}}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,47 @@
+{{- $me := list $ "worker" }}
+{{- $annotations := dict "checksum/settings" (include "nodemend.settings" . | sha256sum) -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "nodemend.metadata" $me | nindent 2 }}
+spec:
+  replicas: {{ .Values.worker.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels: {{- include "nodemend.selector" $me | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "nodemend.labels" $me | nindent 8 }}
+      annotations: {{- merge $annotations .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: nodemend-worker
+      {{- include "nodemend.pod" (list $ 10001) | nindent 6 }}
+      {{- include "nodemend.scheduling" $me | nindent 6 }}
+      containers:
+        - name: worker
+          {{- include "nodemend.image" . | nindent 10 }}
+          {{- include "nodemend.confined" . | nindent 10 }}
+          args: [worker, --threads={{ .Values.worker.threads }}, --output={{ .Values.logFormat }}]
+          env:
+            {{- include "nodemend.redisEnv" . | nindent 12 }}
+            - {name: NODEMEND_CONFIG, value: /etc/nodemend/settings.yaml}
+            {{- include "nodemend.items" .Values.extraEnv | indent 12 }}
+          readinessProbe:
+            exec: {command: [nodemend, worker, --check]}
+            periodSeconds: 15
+            timeoutSeconds: 14
+          # The check also fails while Redis is away, which a restart does not cure. So it gets ten minutes.
+          livenessProbe:
+            exec: {command: [nodemend, worker, --check]}
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 10
+          resources: {{ toJson .Values.worker.resources }}
+          volumeMounts:
+            {{- include "nodemend.settingsMount" . | nindent 12 }}
+            - {name: tmp, mountPath: /tmp}
+            {{- include "nodemend.items" .Values.extraVolumeMounts | indent 12 }}
+      volumes:
+        - {name: settings, configMap: {name: nodemend-settings}}
+        - {name: tmp, emptyDir: {}}
+        {{- include "nodemend.items" .Values.extraVolumes | indent 8 }}

@@ -1,0 +1,99 @@
+# docs/install.md describes each value.
+
+image:
+  repository: ""  # required: build the Dockerfile and push it to a registry of yours
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# nodemend's settings file, as docs/settings.md describes it.
+settings: {}
+logFormat: json
+
+controller:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+worker:
+  replicas: 2
+  threads: 8
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 512Mi}
+
+intake:
+  existingSecret: ""  # with the key `token`
+  tlsSecret: ""  # with the keys `tls.crt` and `tls.key`
+  grpc: false
+
+redis:
+  urlSecret: ""  # with the key `url`: an outside Redis, in place of the bundled one
+  existingSecret: ""  # with the key `password`
+  image: redis:8.8
+  persistence:
+    enabled: true
+    size: 2Gi
+    storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+flower:
+  enabled: false
+  existingSecret: ""  # with the key `login`, as user:password
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+relay:
+  enabled: false
+  namespace: ""  # the release's; it must allow hostPath volumes
+  hostDirectory: /var/run/nvsentinel
+  socketMode: "660"
+  socketGroup: 0
+  caConfigMap: ""  # with the key `ca.crt`
+  nodeSelector: {}
+  tolerations: [{operator: Exists}]
+  priorityClassName: ""
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+    limits: {memory: 256Mi}
+
+uninstall:
+  enabled: true
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+rbac:
+  deleteNodes: false  # implied when `settings` name the delete provider
+
+priorityClass:
+  create: true
+  name: nodemend
+  value: 1000000
+
+podDisruptionBudget:
+  enabled: true
+
+networkPolicy:
+  enabled: true
+  controllerFrom: [{namespaceSelector: {}}]
+  flowerFrom: []
+  redisFrom: []
+
+metrics:
+  scrapeAnnotations: true
+
+spreadOver: [kubernetes.io/hostname, topology.kubernetes.io/zone]
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+
+# For the controllers, the workers and Flower.
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,435 @@
+"""The chart as Helm installs it on the sandbox, and its pods run without containers."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+from base64 import b64decode
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import grpc
+import pytest
+import urllib3
+import yaml
+from google.protobuf import descriptor_pb2, json_format, message_factory
+from redis import AuthenticationError, Redis
+
+from nodemend import Client
+from nodemend._kube.api import Api, ApiError, NotFoundError
+from nodemend._programs import installer
+from nodemend._programs.child import Child, free_port
+from tests.harness.cluster import FINALIZERS, MARKED
+from tests.harness.engine import NODEMEND, xid
+from tests.harness.waiting import PATIENCE, until
+
+ROOT = Path(__file__).parent.parent
+CHART = ROOT / "deploy/helm/nodemend"
+IMAGE = {"image": {"repository": "nodemend"}}
+ENFORCE = "pod-security.kubernetes.io/enforce"
+COMPONENT = "app.kubernetes.io/component"
+RBAC = "/apis/rbac.authorization.k8s.io/v1"
+GATE = {"name": "gpu", "nodes": "gated", "conditions": {"type": "DriverReady"}, "taint": {"key": "example.com/gpu"}}
+
+
+class Helm:
+    def __init__(self, folder, kubeconfig=os.devnull):
+        self.program, self.folder = installer.install(["kubernetes-helm=4.2.0"]) / "helm", folder
+        self.env = {"HOME": str(folder), "KUBECONFIG": str(kubeconfig)}
+
+    def run(self, *arguments, values=None):
+        command = [self.program, *arguments, *(() if values is None else (CHART, "--values=-"))]
+        return subprocess.run(command, input=json.dumps(values), env=self.env, capture_output=True, text=True)
+
+    def render(self, **values):
+        """The objects, by kind and name."""
+        result = self.run("template", "nodemend", values=IMAGE | values)
+        assert result.returncode == 0, result.stderr
+        return {(one["kind"], one["metadata"]["name"]): one for one in yaml.safe_load_all(result.stdout) if one}
+
+
+class Release:
+    """In a namespace that enforces the restricted profile, with a privileged one for the relay."""
+
+    def __init__(self, cluster, folder):
+        self.cluster, self.objects, self.folder = cluster, cluster.objects, folder
+        self.helm = Helm(folder, cluster.sandbox.control_plane.kubeconfig("admin"))
+        self.namespace = f"chart-{secrets.token_hex(3)}"
+        self.relay_namespace, self.path = f"{self.namespace}-relay", f"/api/v1/namespaces/{self.namespace}"
+        self.ports = {port: str(free_port()) for port in ("6379", "8470", "8471", "5555")}
+        for name, profile in ((self.namespace, "restricted"), (self.relay_namespace, "privileged")):
+            self.objects.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": {ENFORCE: profile}}})
+        self.volume = self.objects.add_volume(self.namespace, "data-nodemend-redis-0")  # the sandbox provisions none
+
+    def attempt(self, **values):
+        return self.helm.run("upgrade", "--install", "-n", self.namespace, "nodemend", values=IMAGE | values)
+
+    def install(self, **values):
+        result = self.attempt(**values)
+        assert (result.returncode, result.stderr) == (0, "")
+
+    def pods(self, component=None):
+        namespace = self.relay_namespace if component == "relay" else self.namespace
+        selector = "app.kubernetes.io/name=nodemend" + (f",{COMPONENT}={component}" if component else "")
+        found = self.objects.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+        return [pod for pod in found if pod["status"]["phase"] == "Running"]
+
+    def running(self, component, count=1):
+        until(lambda: len(self.pods(component)) == count, self.complaints)
+        return self.pods(component)
+
+    def complaints(self):
+        return [event["message"] for event in self.objects.items(f"{self.path}/events") if event["type"] == "Warning"]
+
+    def secret(self, name, namespace=None):
+        found = self.objects.get(f"/api/v1/namespaces/{namespace or self.namespace}/secrets/{name}")
+        return found and {key: b64decode(value).decode() for key, value in found["data"].items()}
+
+    def add_secret(self, name, data):
+        self.objects.create(f"{self.path}/secrets", {"metadata": {"name": name}, "stringData": data})
+
+    def kubeconfig(self, account):
+        token = self.objects.create(f"{self.path}/serviceaccounts/{account}/token", {"spec": {}})["status"]["token"]
+        return self.cluster.sandbox.control_plane.write_kubeconfig(account, token)
+
+    def denied(self, account, method, path, body=None):
+        try:
+            Api.connect(kubeconfig=self.kubeconfig(account)).request(method, path, body)
+        except ApiError as error:
+            return error.status == 403
+        return False
+
+    def refusals(self, account):
+        entries = self.cluster.audit(f"system:serviceaccount:{self.namespace}:{account}")
+        assert entries, f"{account} was not used"
+        return [(entry["verb"], entry["requestURI"]) for entry in entries if entry["responseStatus"]["code"] == 403]
+
+    def clear(self):
+        result = self.helm.run("uninstall", "-n", self.namespace, "nodemend", "--no-hooks", "--ignore-not-found")
+        assert result.returncode == 0, result.stderr
+        paths = [f"{RBAC}/{kind}/nodemend-uninstall" for kind in ("clusterroles", "clusterrolebindings")]
+        paths += [self.path, f"/api/v1/namespaces/{self.relay_namespace}", f"/api/v1/persistentvolumes/{self.volume}"]
+        for path in paths:
+            with suppress(NotFoundError):
+                self.cluster.api.request("DELETE", path)
+        until(lambda: not self.pods() and not self.pods("relay"))
+
+
+class Container:
+    """An admitted pod on this machine, as a kubelet would set it up. Only its addresses and paths are changed."""
+
+    def __init__(self, release, pod):
+        self.release, self.pod, (self.spec,) = release, pod, pod["spec"]["containers"]
+        self.folder = Path(tempfile.mkdtemp(dir=release.folder))
+        self.changes = {"0.0.0.0": "127.0.0.1"} | release.ports
+        for service in release.objects.items(f"{release.path}/services"):
+            self.changes[f"{service['metadata']['name']}.{release.namespace}.svc"] = "127.0.0.1"
+        for mount in self.spec["volumeMounts"]:
+            self.changes[mount["mountPath"]] = str(self.volume(mount["name"]) / mount.get("subPath", ""))
+        self.env = {"PATH": str(release.cluster.sandbox.programs), "HOME": self.changes.get("/tmp", "")}
+        for variable in self.spec["env"]:
+            self.env[variable["name"]] = self.value(variable)
+        if pod["spec"].get("automountServiceAccountToken", True):
+            self.env["KUBECONFIG"] = str(release.kubeconfig(pod["spec"]["serviceAccountName"]))
+
+    def volume(self, name):
+        source = next(volume for volume in self.pod["spec"]["volumes"] if volume["name"] == name)
+        namespace, files = self.pod["metadata"]["namespace"], {}
+        if "configMap" in source:
+            path = f"/api/v1/namespaces/{namespace}/configmaps/{source['configMap']['name']}"
+            files = self.release.objects.get(path)["data"]
+        elif "secret" in source:
+            files = self.release.secret(source["secret"]["secretName"], namespace)
+        (self.folder / name).mkdir()
+        for file, text in files.items():
+            (self.folder / name / file).write_text(text)
+        return self.folder / name
+
+    def value(self, variable):
+        if "value" in variable:
+            return self.local(variable["value"])
+        if key := variable["valueFrom"].get("secretKeyRef"):
+            return self.release.secret(key["name"], self.pod["metadata"]["namespace"])[key["key"]]
+        assert variable["valueFrom"]["fieldRef"]["fieldPath"] == "spec.nodeName"
+        return self.pod["spec"]["nodeName"]
+
+    def local(self, text):
+        text = re.sub("|".join(map(re.escape, self.changes)), lambda found: self.changes[found[0]], text)
+        return re.sub(r"\$\((\w+)\)", lambda found: self.env[found[1]], text)
+
+    def command(self, program=None, *arguments):
+        """Without a program, the container's own."""
+        if program is None:
+            entrypoint = json.loads(re.search(r"(?m)^ENTRYPOINT (.*)$", (ROOT / "Dockerfile").read_text())[1])
+            program, *arguments = *self.spec.get("command", entrypoint), *self.spec["args"]
+        return [
+            *{"nodemend": NODEMEND, "python": [sys.executable]}.get(program, [program]),
+            *map(self.local, arguments),
+        ]
+
+    def start(self):
+        self.child = Child(self.spec["name"], self.command(), env=self.env, log=self.folder / "log", grace=0)
+        return self.child
+
+    def execute(self, *command):
+        return subprocess.run(self.command(*command), env=self.env, capture_output=True, text=True)
+
+    def passes(self, probe):
+        if "exec" in probe:
+            return self.execute(*probe["exec"]["command"]).returncode == 0
+        get = probe["httpGet"]
+        port = next(port["containerPort"] for port in self.spec["ports"] if port["name"] == get["port"])
+        url = self.local(f"{get['scheme'].lower()}://127.0.0.1:{port}{get['path']}")
+        with urllib3.PoolManager(ca_certs=str(self.release.cluster.sandbox.control_plane.certificate)) as pool:
+            return pool.request("GET", url, retries=False).status == 200
+
+    def await_probes(self):
+        probes = [probe for key, probe in self.spec.items() if key.endswith("Probe")]
+        assert len(probes) >= 2
+        self.child.wait_until(lambda: all(map(self.passes, probes)))
+
+
+@pytest.fixture
+def helm(tmp_path):
+    return Helm(tmp_path)
+
+
+@pytest.fixture
+def release(stopped, cluster):
+    with tempfile.TemporaryDirectory() as folder:  # short enough for a Unix socket
+        release = Release(cluster, Path(folder))
+        yield release
+        for log in release.folder.glob("*/log"):
+            print(log.read_text())
+        release.clear()
+
+
+def send_as_a_monitor(socket, event):
+    compiled = descriptor_pb2.FileDescriptorSet.FromString((ROOT / "workers/intake/health_events.binpb").read_bytes())
+    batch = message_factory.GetMessages(compiled.file)["datamodels.HealthEvents"]()
+    with grpc.insecure_channel(f"unix://{socket}") as channel:
+        call = channel.unary_unary("/datamodels.PlatformConnector/HealthEventOccurredV1")
+        call(json_format.ParseDict({"events": [event]}, batch).SerializeToString(), timeout=PATIENCE)
+
+
+def leaves(values, prefix=""):
+    for key, value in values.items():
+        nested = isinstance(value, dict) and value and key != "resources"
+        yield from leaves(value, f"{prefix}{key}.") if nested else [prefix + key]
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"image": {}}, "set image.repository"),
+        ({"workers": {"replicas": 3}}, "'workers' not allowed"),
+        ({"redis": {"persistence": {"storageclass": "fast"}}}, "'storageclass' not allowed"),
+        ({"worker": {"replicas": -1}}, "/worker/replicas"),
+        ({"flower": {"enabled": "false"}}, "/flower/enabled"),
+        ({"settings": {"http": {"port": 80}}}, "settings.http belongs to the chart"),
+        ({"redis": {"urlSecret": "a", "existingSecret": "b"}}, "put the password in the URL"),
+        ({"relay": {"enabled": True, "caConfigMap": "ca"}}, "needs intake.tlsSecret"),
+    ],
+)
+def test_a_bad_value_is_refused_with_the_cause(helm, values, said):
+    result = helm.run("template", "nodemend", values=IMAGE | values)
+
+    assert result.returncode != 0
+    assert said in result.stderr
+
+
+def test_the_install_page_names_every_value_and_no_other():
+    table = (ROOT / "docs/install.md").read_text().partition("\n## Values\n")[2].partition("\n## ")[0]
+    named = [name for cell in re.findall(r"(?m)^\| (`.+?) \|", table) for name in re.findall("`(.+?)`", cell)]
+
+    assert sorted(named) == sorted(leaves(yaml.safe_load((CHART / "values.yaml").read_text())))
+
+
+@pytest.mark.parametrize(
+    ("values", "deletes"),
+    [
+        ({"settings": {"rules": [{"name": "a"}, {"name": "b", "policy": {"drain": {"timeout": "1m"}}}]}}, False),
+        ({"settings": {"remediate": {"provider": "delete"}}}, True),
+        ({"settings": {"rules": {"name": "a", "policy": {"remediate": {"provider": "delete"}}}}}, True),
+        ({"rbac": {"deleteNodes": True}}, True),
+    ],
+)
+def test_workers_may_delete_nodes_only_for_the_delete_provider(helm, values, deletes):
+    rules = helm.render(**values)["ClusterRole", "nodemend-worker"]["rules"]
+
+    assert any(rule["resources"] == ["nodes"] and "delete" in rule["verbs"] for rule in rules) == deletes
+
+
+def test_the_network_policies_open_redis_to_the_engine_alone(helm):
+    rendered = helm.render(flower={"enabled": True})
+    ingress = {name: one["spec"].get("ingress") for (kind, name), one in rendered.items() if kind == "NetworkPolicy"}
+
+    (rule,) = ingress["nodemend-redis"]
+    clients = [peer["podSelector"]["matchLabels"][COMPONENT] for peer in rule["from"]]
+    assert (clients, rule["ports"]) == (["controller", "worker", "flower"], [{"port": 6379}])
+    assert (ingress["nodemend-worker"], ingress["nodemend-flower"]) == (None, None)
+
+
+def test_secrets_survive_an_upgrade_and_new_settings_roll_the_engine(release, cluster):
+    cluster.node()
+    values = {"flower": {"enabled": True}, "relay": {"enabled": True, "namespace": release.relay_namespace}}
+    names = ("nodemend-redis", "nodemend-intake", "nodemend-flower")
+    release.install(flower=values["flower"])
+    before = [release.secret(name) for name in names]
+    counts = {"controller": 2, "worker": 2, "redis": 1, "flower": 1}
+    old = {pod["metadata"]["uid"] for name, count in counts.items() for pod in release.running(name, count)}
+
+    release.install(**values, settings={"drain": {"timeout": "1h"}})
+
+    assert all(before)
+    assert [release.secret(name) for name in names] == before
+    assert release.secret("nodemend-intake", release.relay_namespace) == release.secret("nodemend-intake")
+
+    def kept():
+        return sorted(pod["metadata"]["labels"][COMPONENT] for pod in release.pods() if pod["metadata"]["uid"] in old)
+
+    until(lambda: kept() == ["flower", "redis"], kept)
+    assert "set relay.namespace" in release.attempt(relay={"enabled": True}).stderr
+    second = release.helm.run("install", "-n", release.relay_namespace, "another", values=IMAGE)
+    assert "cannot be imported into the current release" in second.stderr
+
+
+def test_an_outside_redis_existing_secrets_and_the_delete_provider(release, cluster, sandbox):
+    cluster.node()
+    release.add_secret("mine", {"url": sandbox.redis_url, "token": "my-token", "password": "from-echo\n"})
+    assert "letters and digits" in release.attempt(redis={"existingSecret": "mine"}).stderr
+    release.install(
+        redis={"urlSecret": "mine"},
+        intake={"existingSecret": "mine"},
+        controller={"replicas": 1},
+        worker={"replicas": 1},
+        settings={
+            "drain": {"settle": "0s", "on_timeout": "force", "timeout": "2s"},
+            "remediate": {"provider": "delete"},
+        },
+    )
+    engine = [Container(release, *release.running(name)) for name in ("controller", "worker")]
+    node = cluster.node()
+    pod = node.guarded_pod()
+
+    with ExitStack() as stack:
+        for container in engine:
+            stack.enter_context(container.start())
+        engine[0].await_probes()
+        run = Client(sandbox.redis_url).submit(node.name, "terminate").wait(PATIENCE)
+
+    assert (run.state, node.get(), pod.get()) == ("succeeded", None, None)
+    assert release.refusals("nodemend-controller") + release.refusals("nodemend-worker") == []
+    assert (release.secret("nodemend-redis"), release.secret("nodemend-intake"), release.pods("redis")) == (
+        None,
+        None,
+        [],
+    )
+
+
+def test_from_install_to_uninstall_under_the_charts_own_accounts(release, cluster, sandbox):
+    home = cluster.node()
+    certificate = sandbox.control_plane.certificate.read_text()
+    release.add_secret("tls", {"tls.crt": certificate, "tls.key": (sandbox.folder / "tls.key").read_text()})
+    authority = {"metadata": {"name": "ca"}, "data": {"ca.crt": certificate}}
+    cluster.objects.create(f"/api/v1/namespaces/{release.relay_namespace}/configmaps", authority)
+    release.install(
+        intake={"tlsSecret": "tls", "grpc": True},
+        flower={"enabled": True},
+        relay={"enabled": True, "namespace": release.relay_namespace, "caConfigMap": "ca"},
+        settings={
+            "lease": "3s",
+            "budget": {"max_concurrent": 5},
+            "drain": {"settle": "0s"},
+            "label": {"reboot": {"value": "by-helm"}},
+            "protect_selector": "pool=h100",
+            "gates": [GATE],
+        },
+    )
+    release.running("controller", 2)
+    release.running("worker", 2)
+    names = ("redis", "controller", "worker", "flower", "relay")
+    containers = [Container(release, until(lambda name=name: release.pods(name))[0]) for name in names]
+    redis, controller, worker, _, relay = containers
+    assert ["KUBECONFIG" in one.env for one in containers] == [False, True, True, False, False]
+    own = {pod["metadata"]["name"] for pod in release.pods()}
+    assert len(own) == 6
+
+    with ExitStack() as stack:
+        for container in containers:
+            stack.enter_context(container.start())
+        for container in containers:
+            container.await_probes()
+        with pytest.raises(AuthenticationError):
+            Redis("127.0.0.1", int(release.ports["6379"])).ping()
+        url = controller.env["NODEMEND_REDIS_URL"]
+        wanted = {"appendonly": "yes", "maxmemory-policy": "noeviction"}
+        assert Redis.from_url(url, decode_responses=True).config_get(*wanted) == wanted
+        client = Client(url)
+
+        # A fault reboots the node that has all of nodemend's pods, behind their own disruption budgets.
+        spare = cluster.node({"pool": "h100"})
+        guarded, marked, mounting = home.guarded_pod(), home.pod(metadata=MARKED), home.pod_with_volume()
+        send_as_a_monitor(relay.local("/host/nvsentinel.sock"), xid(home.name))
+        assert "PodDisruptionBudget" in home.event("DrainBlocked")["note"]
+        until(lambda: "nodemend.io/drain-deadline" in marked.get()["metadata"]["annotations"])
+        assert own == {pod["metadata"]["name"] for pod in release.pods()}, "its own pods go last"
+        cluster.open_budget()
+        marked.finish()
+        run = client.status(home.name).wait(PATIENCE)
+        assert (run.state, guarded.get(), mounting.get(), home.cordoned) == ("succeeded", None, None, False)
+        assert {pod["spec"]["nodeName"] for pod in release.pods()} == {spare.name}
+        assert "by-helm" in json.dumps(cluster.audit(f"system:serviceaccount:{release.namespace}:nodemend-worker"))
+
+        doomed = cluster.node()
+        assert (client.submit(doomed.name, "terminate").wait(PATIENCE).state, doomed.get()) == ("succeeded", None)
+        assert "succeeded" in controller.execute("nodemend", "status", home.name).stdout, "as by kubectl exec"
+        tasks = f"http://127.0.0.1:{release.ports['5555']}/api/tasks"
+        login = urllib3.make_headers(basic_auth=release.secret("nodemend-flower")["login"])
+        assert urllib3.request("GET", tasks).status == 401
+        until(lambda: doomed.name in urllib3.request("GET", tasks, headers=login).data.decode())
+
+        # For the hook: a run in mid-drain, and a gate.
+        busy, gated = cluster.node(), cluster.node({"gated": "yes"})
+        waited_for = busy.pod(metadata=MARKED)
+        client.submit(busy.name, "reboot")
+        until(lambda: "nodemend.io/drain-deadline" in waited_for.get()["metadata"]["annotations"] and gated.taints)
+        assert busy.finalizers == spare.finalizers == FINALIZERS
+
+        assert release.refusals("nodemend-controller") + release.refusals("nodemend-worker") == []
+        ledger, settings = (f"{release.path}/configmaps/nodemend-{name}" for name in ("ledger", "settings"))
+        for account in ("nodemend-controller", "nodemend-worker"):
+            assert release.denied(account, "GET", f"{release.path}/secrets/nodemend-redis")
+            assert release.denied(account, "PUT", settings, {"metadata": {"name": "nodemend-settings"}})
+            assert release.denied(account, "DELETE", spare.path)
+        assert release.denied("nodemend-controller", "POST", f"{waited_for.path}/eviction", {})
+        assert release.denied("nodemend-worker", "GET", ledger)
+
+        command = [release.helm.program, "uninstall", "-n", release.namespace, "nodemend"]
+        helm = stack.enter_context(Child("helm", command, env=release.helm.env, log=release.folder / "helm", grace=0))
+        (pod,) = release.running("uninstall")
+        until(lambda: not release.pods("controller") and not release.pods("worker"))
+        for container in (controller, worker):
+            container.child.kill()  # the Lease is left to lapse
+        result = Container(release, pod).execute()
+
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert (busy.marks, spare.marks, gated.marks, gated.taints, busy.cordoned) == ([], [], [], [], True)
+        assert "nodemend.io/drain-deadline" not in waited_for.get()["metadata"]["annotations"]
+        assert cluster.objects.get(ledger) is None
+        assert release.refusals("nodemend-uninstall") == []
+        assert release.denied("nodemend-uninstall", "DELETE", waited_for.path)
+        cluster.objects.patch(
+            f"{release.path}/pods/{pod['metadata']['name']}/status", {"status": {"phase": "Succeeded"}}
+        )
+        until(lambda: helm.exit_code is not None)
+
+    assert helm.exit_code == 0, helm.log.read_text()
+    assert cluster.objects.items(f"{RBAC}/clusterrolebindings", labelSelector="app.kubernetes.io/name=nodemend") == []
+    until(lambda: not cluster.objects.items(f"{release.path}/persistentvolumeclaims"))
+    logs = "".join(container.child.log.read_text() for container in containers)
+    assert redis.env["REDISCLI_AUTH"] not in logs
+    assert relay.env["NODEMEND_HTTP__TOKEN"] not in logs
