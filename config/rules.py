@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_serializer,
+    model_validator,
+)
 
 from nodemend._messages import RecommendedAction
 from nodemend._text import suggestion
@@ -46,6 +54,20 @@ class EventMatch(Section):
     is_fatal: bool | None = Field(None, alias="isFatal")
     metadata: Mapped[dict[Text, Many[Text]]] = {}
 
+    @model_validator(mode="after")
+    def _no_blanks(self) -> Self:
+        given = self.model_dump(by_alias=True, exclude_unset=True) | {
+            f"metadata.{k}": v for k, v in self.metadata.items()
+        }
+        for key, value in given.items():
+            if value in (None, [], {}):
+                raise ValueError(f"{key} has no value, and so would match every event; give one or leave the key out")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _only_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialize(self).items() if value not in (None, [], {})}
+
 
 class Rule(Section):
     name: Name
@@ -55,6 +77,7 @@ class Rule(Section):
     action: Literal["ignore", "cordon", "drain", "reboot", "terminate"]
     policy: Policy = Field(Policy(), description="Overrides for its runs; only the keys given count.")
     planned: bool = Field(False, description="Maintenance, not a fault: it queues behind faults.")
+    ignore_windows: bool = Field(False, description="Its runs start at any time.")
     wait_for_recovery: bool = Field(False, description="A reboot does not clear the fault; a healthy event must.")
     cancel_on_recovery: bool | None = Field(
         None, description="Call the run off if the fault clears before the signal. Default: true, but false for alerts."

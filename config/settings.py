@@ -8,17 +8,34 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nodemend.config import names, urls
 from nodemend.config.contract import Contract
-from nodemend.config.fields import Duration, LabelMatch, Limit, Many, Section, Selector, Text, duration
+from nodemend.config.fields import (
+    Duration,
+    LabelKey,
+    LabelMatch,
+    Limit,
+    Many,
+    Mapped,
+    Section,
+    Selector,
+    Text,
+    duration,
+)
 from nodemend.config.gates import Gate
 from nodemend.config.listeners import Flower, Grpc, Http
 from nodemend.config.policy import Policy
 from nodemend.config.rules import Repeats, Rule
+from nodemend.config.windows import Window
 
 
 class Budget(Section):
     max_concurrent: Many[Limit] = Field(
         ["10%", "10"], min_length=1, description="How many nodes may be out of service; the smallest limit wins."
     )
+    per_label: Mapped[dict[LabelKey, Limit]] = Field(
+        {}, description="The limit for the nodes that share a value of a label."
+    )
+    max_quarantined: Limit = Field("10%", description="How many faulty nodes may be cordoned while they queue.")
+    max_unhealthy: Limit = Field("30%", description="With more unhealthy nodes than this, the breaker is open.")
     replacement_timeout: Duration = duration("1h", "How long a terminated node keeps its place without a replacement.")
 
 
@@ -40,11 +57,13 @@ class Settings(BaseSettings, Policy):
         None, description="Of the Lease and the ledger: the pod's own, else default."
     )
     lease: Duration = duration("15s", "How soon a dead leader's or worker's work is taken over.")
+    dry_run: bool = Field(False, description="Decide and report, but change no node or pod.")
     node_selector: Selector = Field("", description="The nodes that nodemend manages.")
     ignore_labels: Many[LabelMatch] = Field([], description="key=value or key; a node with any of them is left alone.")
     protect_selector: Selector | None = Field(None, description="Nodes that are drained and terminated when deleted.")
     include_control_plane: bool = Field(False, description="Manage control-plane nodes too, one at a time.")
     budget: Budget = Budget()
+    windows: Many[Window] = Field([], description="When a drain may start; with none, at any time.")
     label: Contract = Contract()
     repeats: Repeats = Repeats()
     rules: Many[Rule] = Field([], description="What events and conditions start; the first that matches counts.")

@@ -3,7 +3,7 @@
 The names here and in `nodemend.providers` are the public Python API.
 """
 
-from nodemend._client import Client, Engine, Fault, Run, TimelineEntry
+from nodemend._client import Batch, Client, Engine, Fault, HeardEvent, Run, TimelineEntry
 from nodemend._errors import (
     InvalidInputError,
     NodemendError,
@@ -14,16 +14,22 @@ from nodemend._errors import (
     WrongClusterError,
 )
 from nodemend._messages import Entity, HealthEvent
+from nodemend._reports import Fleet, PodPreview, Preview
 
 __all__ = [
+    "Batch",
     "Client",
     "Engine",
     "Entity",
     "Fault",
+    "Fleet",
     "HealthEvent",
+    "HeardEvent",
     "InvalidInputError",
     "NodemendError",
     "OverloadedError",
+    "PodPreview",
+    "Preview",
     "RefusedError",
     "Run",
     "TimelineEntry",

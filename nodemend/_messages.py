@@ -7,8 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from nodemend._reports import Preview
+
 ACTIONS = ("cordon", "drain", "reboot", "terminate")  # weakest first
 UNDER_WAY = ("queued", "running")
+FLEET = ""  # in place of a node's name, for an input about them all
 
 
 class _Input(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -17,16 +20,26 @@ class _Input(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     by: str = ""
     reason: str = ""
     force: bool = False
+    batch: str = ""
     at: float = 0  # when Redis accepted it, by Redis's clock
 
 
 class Request(_Input, tag="request", kw_only=True):
     action: str
     policy: dict[str, Any] = {}
+    in_window: bool = False
 
 
 class Command(_Input, tag="command", kw_only=True):
     verb: str
+
+
+class Query(_Input, tag="query", kw_only=True):
+    node: str = FLEET
+    about: str  # nodes, preview or permissions
+    selector: str = ""
+    names: list[str] = []
+    request: Request | None = None
 
 
 class RecommendedAction(IntEnum):
@@ -82,16 +95,18 @@ class Sightings(_Input, tag="events", kw_only=True):
     events: list[HealthEvent]
 
 
-Input = Request | Command | Sightings
+Input = Request | Command | Sightings | Query
 ALERTMANAGER = "alertmanager"  # the agent of an alert
 OPEN_FAULTS = 128  # on one node
 
 
 class Reply(Struct, omit_defaults=True):
-    """The controller's answer to a command."""
+    """The controller's answer to a command or a query."""
 
     refusal: str = ""
     run: str = ""
+    names: list[str] = []
+    previews: list[Preview] = []
 
 
 class Moment(Struct, frozen=True):
@@ -116,6 +131,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     stage: str | None = None
     reason: str = ""
     by: str = ""
+    batch: str = ""
     deadline: float | None = None
     ended: float | None = None
     requests: list[str] = []

@@ -4,12 +4,14 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from difflib import get_close_matches
 
+_HARMLESS = "\u00a0\u202f\u2009\u3000\u200c\u200d"  # spaces and joiners that ordinary text has
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that the text can neither drive a terminal nor forge a log line."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+    return "".join(c if c.isprintable() or c in _HARMLESS else c.encode("unicode_escape").decode() for c in text)
 
 
 def shorten(text: str, size: int) -> str:

@@ -15,7 +15,8 @@ from nodemend._decisions.objects import Node
 from nodemend._decisions.record import STAGES, UnreadableError
 from nodemend._decisions.verdicts import Interest, LetGo, Memo, Send, Sent, Verdict, Wait
 from nodemend._kube.api import ApiError, ConflictError
-from nodemend._store import schedule
+from nodemend._store import metrics, schedule
+from nodemend._store.connection import Redis
 from nodemend._text import printable, shorten
 from nodemend.tasks.runtime import Runtime
 from nodemend.tasks.step import MovedOnError, Step, Work
@@ -46,6 +47,7 @@ class Attempt:
         self._name = ticket.node.name
         self._memo = Memo(run=ticket.run)
         self._attached: list[str] = []
+        self._took: float | None = None  # the stage's duration, if this attempt ended it
         self.timed_out = ""  # the timeout's message, if it was applied
 
     def run(self) -> tuple[Result, bool]:
@@ -58,11 +60,28 @@ class Attempt:
         self._memo = memo if memo.run == ticket.run else self._memo
         with runtime.renewing(self._name, ticket.token):
             ending = self._settle()
-        schedule.keep(runtime.redis, self._name, ticket.token, self._memo)
-        if not ending.goes_on:
-            report = schedule.Report(self._name, ticket.run, self._stage, ending.code, ending.message, ending.interest)
-            schedule.park(runtime.redis, ticket.token, ending.due_in, report)
+        with runtime.redis.pipeline(transaction=False) as pipeline:
+            self._measure(pipeline, ending)
+            schedule.keep(pipeline, self._name, ticket.token, self._memo)
+            if not ending.goes_on:
+                said = (ending.code, ending.message, ending.interest)
+                schedule.park(
+                    pipeline, ticket.token, ending.due_in, schedule.Report(self._name, ticket.run, self._stage, *said)
+                )
+            pipeline.execute()
         return Result(ticket, ending.kind, ending.text), ending.goes_on
+
+    def _measure(self, redis: Redis, ending: Ending) -> None:
+        """Only the worker whose conditional write ended a stage observes it, so several never count it twice."""
+        if self._took is not None:
+            result = "timeout" if self.timed_out else "failed" if ending.kind == FAILED else "done"
+            metrics.STAGE_DURATION.observe(redis, self._took, self._stage, result)
+        if self.timed_out:
+            metrics.STAGE_TIMEOUTS.add(redis, self._stage)
+        if ending.code:
+            metrics.STAGE_RETRIES.add(redis, self._stage, ending.code)
+        if ending.code == "StageRetrying":
+            metrics.STAGE_ERRORS.add(redis, self._stage)
 
     def _settle(self) -> Ending:
         stale = self._timing_out or self._ticket.node.version < self._memo.node_version
@@ -113,7 +132,10 @@ class Attempt:
         else:
             progress.apply(step.change, verdict)
             self._ticket.node = step.commit()
-        return self._ending(step, verdict)
+        ending, before = self._ending(step, verdict), step.change.before
+        if before and ending and ending.kind in (DONE, FAILED):
+            self._took = max(step.now - before.since, 0)
+        return ending
 
     def _not_ours(self, step: Step) -> Ending | None:
         """Messages come twice and late, and the controller or a person may have moved the run meanwhile."""

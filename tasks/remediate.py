@@ -1,9 +1,12 @@
 """Signal the platform, once, and wait for it. Owns `nodemend.io/remediation`."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from nodemend import providers
 from nodemend._decisions import remediate as decide
+from nodemend._decisions.objects import Node
+from nodemend._decisions.record import Run
 from nodemend._decisions.verdicts import Done, Sent, Verdict, Wait
 from nodemend.providers import Order, ProviderError
 from nodemend.tasks.detach_volumes import emptiness
@@ -21,7 +24,7 @@ def remediate(step: Step) -> Verdict:
         if signal.sent or not (signal.while_deleting or isinstance(verdict, Wait)):
             return verdict
         step.confirm()
-        _provider(step).send(_order(step, step.run.deadline), step.cluster)
+        _provider(step.run).send(_order(step.node, step.run, step.run.deadline), step.cluster)
         return Sent()
     except ProviderError as error:
         return decide.refused(step.run, str(error))
@@ -34,16 +37,19 @@ def _prepare(step: Step) -> Verdict:
         return obstacle
     assert isinstance(empty, Done)
     left = tuple(pod.full_name for pod in (*pods.remaining, *pods.stuck))
-    labels = _provider(step).prepare(_order(step, step.now + step.run.policy.remediate.timeout, left))
-    return decide.send(step.node, step.run, labels, empty)
+    return decide.send(step.node, step.run, labels_for(step.node, step.run, left, step.now), empty)
 
 
-def _provider(step: Step) -> providers.Provider:
-    return providers._load(step.run.policy.remediate.provider)
+def labels_for(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> Mapping[str, str]:
+    """The signal's labels, if it were sent now. Has no effects."""
+    return _provider(run).prepare(_order(node, run, now + run.policy.remediate.timeout, pods_left))
 
 
-def _order(step: Step, deadline: float, pods_left: tuple[str, ...] = ()) -> Order:
-    run, node = step.run, step.node
+def _provider(run: Run) -> providers.Provider:
+    return providers._load(run.policy.remediate.provider)
+
+
+def _order(node: Node, run: Run, deadline: float, pods_left: tuple[str, ...] = ()) -> Order:
     label = run.label.label_for(run.action)
     return Order(
         run_id=run.id,

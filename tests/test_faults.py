@@ -20,6 +20,13 @@ RULES = [
     {"name": "forgetful", "event": {"errorCode": "94"}, "action": "reboot", "cancel_on_recovery": False},
     {"name": "urgent", "event": {"errorCode": "119"}, "action": "reboot", "policy": {"drain": {"timeout": "1s"}}},
     {"name": "deadlock", "condition": {"type": "KernelDeadlock", "status": True}, "action": "reboot"},
+    {
+        "name": "brutal",
+        "event": {"errorCode": "120"},
+        "action": "terminate",
+        "policy": {"drain": {"on_timeout": "force"}},
+    },
+    {"name": "sticky", "event": {"errorCode": "121"}, "action": "cordon", "cancel_on_recovery": False},
     {"name": "slow", "condition": {"type": "Slow", "for": "2s"}, "action": "cordon"},
     {"name": "maintenance", "condition": {"type": "MaintenanceScheduled"}, "action": "terminate", "planned": True},
     {
@@ -448,3 +455,105 @@ def test_a_node_that_gains_an_ignore_label_has_its_automatic_run_cancelled(engin
 
     assert (run.wait(45).code, node.cordoned, node.marks, node.signals()) == ("Ignored", False, [], [])
     assert persons.wait(45).state == "succeeded"
+
+
+@pytest.mark.parametrize("asker", ["a person", "a binding fault"])
+def test_a_cordon_that_stays_asked_for_does_not_keep_a_cleared_termination_alive(engine, cluster, asker):
+    node = cluster.node()
+    node.guarded_pod()
+    engine.submit(node, "cordon") if asker == "a person" else engine.publish(node, errorCode="121")
+    node.condition("MaintenanceScheduled", "True")
+    engine.reaches(node, action="terminate", code="DrainBlocked")
+
+    node.condition("MaintenanceScheduled", "False")
+
+    engine.reaches(node, action="cordon", state="held")
+    assert (node.cordoned, node.finalizers, node.signals()) == (True, [], [])
+    assert node.event("ActionLowered")
+
+
+def test_a_persons_cordon_does_not_take_a_termination_past_an_ignore_label(engine, cluster):
+    node = cluster.node()
+    node.guarded_pod()
+    engine.submit(node, "cordon")
+    node.condition("MaintenanceScheduled", "True")
+    engine.reaches(node, action="terminate", code="DrainBlocked")
+
+    node.label({"nodeset": "nfs"})
+    cluster.open_budget()
+
+    engine.reaches(node, action="cordon", state="held")
+    assert node.signals() == []
+
+
+def test_an_automatic_reboot_leaves_a_persons_cordon_in_place(engine, cluster):
+    node = cluster.node()
+    engine.submit(node, "cordon").wait(45)
+
+    engine.publish(node)
+
+    engine.reaches(node, code="HeldForPerson")
+    assert (node.cordoned, len(node.signals())) == (True, 1)
+
+
+def test_a_lowered_run_loses_the_policy_of_the_fault_that_cleared(engine, cluster):
+    node, _ = blocked(engine, cluster)
+    engine.publish(node, errorCode="120")
+
+    engine.publish(node, **HEALTHY | {"errorCode": "120"})
+
+    assert json.loads(node.annotations["nodemend.io/run"])["policy"]["drain"]["on_timeout"] == "fail"
+
+
+def test_a_condition_at_the_repeats_limit_is_escalated_once(engine, cluster):
+    node = cluster.node()
+    for _ in range(2):
+        engine.publish(node)
+        engine.client.status(node.name).wait(45)
+
+    node.condition("KernelDeadlock", "True")
+
+    engine.reaches(node, action="drain", state="held")
+    version = node.get()["metadata"]["resourceVersion"]
+    engine.catch_up(cluster)
+    assert [
+        w for w in cluster.writes("nodes", node.name) if w["requestObject"]["metadata"]["resourceVersion"] == version
+    ] == []
+
+
+def test_a_follow_up_that_is_called_off_neither_reboots_again_nor_frees_an_unverified_node(engine, cluster):
+    node = cluster.node()
+    engine.publish(node, errorCode="95")
+    engine.reaches(node, code="NodeUnhealthy")
+    node.pod(metadata={"annotations": {"nodemend.io/do-not-disrupt": "true"}})
+    node.condition("MaintenanceScheduled", "True")
+    engine.reaches(node, action="terminate", code="DrainBlocked")
+
+    node.condition("MaintenanceScheduled", "False")
+
+    assert "did not release it" in engine.reaches(node, action="cordon", state="held").message
+    engine.publish(node, **HEALTHY)
+    assert (node.cordoned, len(node.signals())) == (True, 1)
+
+
+def test_a_recovery_that_overtakes_its_fault_still_counts(engine, cluster):
+    node = cluster.node()
+    until(lambda: not node.get()["spec"].get("taints"))
+    earlier = stamp()
+    engine.publish(node, **HEALTHY)
+
+    engine.publish(node, generatedTimestamp=earlier)
+
+    assert node.marks == []
+
+
+def test_the_outage_after_a_cancelled_signal_is_no_fault(engine, cluster):
+    node = cluster.node({"watched": ""}, platform_acts_in=None)
+    engine.submit(node)
+    engine.reaches(node, code="AwaitingPlatform")
+    held = engine.client.cancel(node.name)
+
+    cluster.machines.report(node.name, "Unknown")
+    engine.catch_up(cluster)
+
+    assert engine.client.status(node.name) == held

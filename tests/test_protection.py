@@ -95,6 +95,26 @@ def test_the_finalizers_leave_a_node_that_stops_matching_or_is_ignored(engine, c
     until(lambda: not node.marks and "nodemend.io/memory" not in node.annotations)
 
 
+def test_an_ignore_label_ends_the_protection_of_a_node_that_is_being_drained(engine, cluster):
+    node = protected(cluster)
+    node.guarded_pod()
+    node.delete()
+    run = engine.reaches(node, code="DrainBlocked")
+
+    node.label({"spare": ""})
+
+    assert (run.wait(45).state, node.signals()) == ("cancelled", [])
+    until(lambda: node.get() is None)
+
+
+def test_uninstall_lifts_a_gate_taint_that_no_engine_has_adopted(engine, cluster):
+    engine.stop()
+    node = cluster.node({"gated": ""}, spec={"taints": [{"key": "example.com/gpu", "effect": "NoSchedule"}]})
+
+    assert engine.cli("uninstall", "--yes", "--config", engine.config).returncode == 0
+    assert node.taints == []
+
+
 def test_uninstall_frees_every_node_with_the_engine_and_redis_down(engine, cluster):
     idle, deleted = protected(cluster), protected(cluster, pods_stop_in=None)
     signalled, draining, faulty, corrupt = (cluster.node(platform_acts_in=None) for _ in range(4))

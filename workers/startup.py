@@ -32,6 +32,7 @@ def redis_url(settings: Settings, cluster: str | None) -> str:
 def connect(settings: Settings, context: str | None, stop: threading.Event) -> Connections | None:
     """Keeps trying until both answer; None if stopped first. Raises if Redis serves another cluster."""
     cluster, said = Cluster(Api.connect(context)), ""
+    cluster.api.dry_run = settings.dry_run
     while not stop.is_set():
         try:
             identity = cluster.identity()

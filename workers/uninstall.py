@@ -16,10 +16,10 @@ from nodemend.config.settings import Settings
 
 class Uninstall:
     def __init__(self, cluster: Cluster, settings: Settings) -> None:
-        self._cluster, self._contract = cluster, settings.label
+        self._cluster, self._settings = cluster, settings
         self._namespace = settings.namespace or cluster.api.own_namespace
         nodes = list_all(cluster.api, NODES, Node).items
-        self.removals = [found for node in nodes if (found := removal(node, self._contract))]
+        self.removals = [found for node in nodes if (found := removal(node, self._settings))]
         ours = {
             f"ConfigMap {self._namespace}/{ledger.NAME}": ledger.path(self._namespace),
             f"Lease {self._namespace}/{lease.NAME}": lease.path(self._namespace),
@@ -34,7 +34,7 @@ class Uninstall:
 
     def free(self, name: str) -> Removal | None:
         """Decided anew from the Node as it is now, since others write to it too."""
-        while (node := self._cluster.node(name)) and (found := removal(node, self._contract)):
+        while (node := self._cluster.node(name)) and (found := removal(node, self._settings)):
             if RUN in node.annotations:
                 self._cluster.unannotate_pods(name, DEADLINE_ANNOTATION)
             with suppress(ConflictError):

@@ -14,9 +14,9 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._errors import WrongClusterError
-from nodemend._store import presence
+from nodemend._store import metrics, presence
 from nodemend.config.settings import Settings
-from nodemend.tasks import chain, runtime  # noqa: F401  (importing the chain registers its tasks)
+from nodemend.tasks import chain, probe, runtime  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
 from nodemend.tasks.pulse import pulse
 from nodemend.workers import signals, startup
@@ -72,6 +72,7 @@ class _Upkeep:
             try:
                 presence.require_cluster(redis, self._connections.identity)
                 runtime.current().renew_leases()
+                metrics.count_requests(redis, self._connections.cluster.api.take_counts())
                 tasks = consumer.task_consumer
                 if tasks and tasks.consuming_from(QUEUE) and not redis.llen(self.queue):
                     pulse.apply_async((self._name, 2 * self._lease), queue=self.queue)

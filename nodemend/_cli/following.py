@@ -6,18 +6,29 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import RenderableType
 from rich.live import Live
 
-from nodemend._cli import display
+from nodemend._cli import display, screens
 from nodemend._cli.options import Format
 from nodemend._client import Client, Run
+from nodemend._client.session import OUTAGE_SECONDS
 from nodemend._errors import UnavailableError
 
 _LOOK_SECONDS = 0.1
-_OUTAGE_SECONDS = 60
 
 
-def wait(client: Client, runs: list[Run], output: Format) -> list[Run]:
+def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> list[Run]:
     def look() -> list[Run]:
-        runs[:] = [run.refresh() if run.under_way else run for run in runs]
+        """A failed run is looked at too: someone may retry it, or its node may reboot late."""
+        fresh = iter(client._session.current([run for run in runs if not run.ended]))
+        runs[:] = [run if run.ended else next(fresh) for run in runs]
+        for index, run in enumerate(runs):
+            if (
+                run.ended
+                and run.state == "failed"
+                and (new := client.status(run.node))
+                and batch
+                and new.batch == batch
+            ):
+                runs[index] = new
         return runs
 
     def over() -> bool:
@@ -28,9 +39,10 @@ def wait(client: Client, runs: list[Run], output: Format) -> list[Run]:
             for _ in _looks(client, look, over):
                 pass
         else:
-            _show(_looks(client, look, over), display.runs_table)
+            _show(_looks(client, look, over), screens.progress)
     except KeyboardInterrupt:
-        display.warn("no longer waiting; the runs go on (`nodemend cancel` ends them)")
+        how = f"--batch {batch}" if batch else " ".join(run.node for run in runs if run.under_way)
+        display.warn(f"no longer waiting; the work goes on (`nodemend cancel {how}` ends it)")
         raise
     return runs
 
@@ -48,8 +60,8 @@ def watch(client: Client, node: str | None, output: Format) -> None:
 
     def render(runs: Sequence[Run]) -> RenderableType:
         if node:
-            return display.details(runs[-1]) if runs else f"{node}: no run on record"
-        return display.overview(client.engine(), runs)
+            return screens.node(node, runs[-1] if runs else None, client.faults(node))
+        return screens.fleet(client.engine(), client.fleet(), runs)
 
     if output is Format.text:
         _show(_looks(client, look, lambda: False), render)
@@ -76,11 +88,12 @@ def _looks(client: Client, look: Callable[[], list[Run]], over: Callable[[], boo
     """Bears with a restart of Redis, and says when the engine goes away."""
     heard, said = time.monotonic(), display.absent(client.engine())
     while True:
+        began = time.monotonic()
         try:
             runs, problem, heard = look(), display.absent(client.engine()), time.monotonic()
             yield runs
         except UnavailableError as error:
-            if time.monotonic() - heard > _OUTAGE_SECONDS:
+            if time.monotonic() - heard > OUTAGE_SECONDS:
                 raise
             problem = f"{error}; trying again"
         if over():
@@ -88,4 +101,4 @@ def _looks(client: Client, look: Callable[[], list[Run]], over: Callable[[], boo
         if problem and problem != said:
             display.warn(problem)
         said = problem
-        time.sleep(_LOOK_SECONDS)
+        time.sleep(max(_LOOK_SECONDS, 2 * (time.monotonic() - began)))  # a long queue takes a while to read

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nodemend._client import Client
+from nodemend._client import Client, arguments
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._text import suggestion
 
@@ -24,7 +24,9 @@ class Format(StrEnum):
 
 _WHERE = "Connection"
 
-Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Node names.")]
+Where = tuple[str | None, Path | None, str | None]  # --redis-url, --config and --context
+Nodes = Annotated[list[str] | None, Argument(metavar="NODE...", help="Node names.")]
+Selector = Annotated[str | None, Option("--selector", "-l", help="Also the nodes whose labels match, as in kubectl.")]
 Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
 Logs = Annotated[Format, Option("--output", "-o", help="The format of the log.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
@@ -59,11 +61,25 @@ def checked_settings(config: Path | None, redis_url: str | None, assignments: li
     return loaded
 
 
+def node_name(text: str) -> str:
+    """`node/gpu-7` is what `kubectl get -o name` prints."""
+    return arguments.node(text.removeprefix("node/"))
+
+
+def node_names(nodes: list[str] | None, selector: str | None) -> list[str]:
+    """All are checked before any is acted on."""
+    if selector is not None:
+        arguments.selector(selector)
+    elif not nodes:
+        raise InvalidInputError("name a node, or give --selector")
+    return list(dict.fromkeys(map(node_name, nodes or ())))
+
+
 def confirm(question: str, yes: bool) -> None:
     if yes:
         return
     if not sys.stdin.isatty():
-        raise InvalidInputError("nothing was changed: there is no terminal to ask on, so pass --yes")
+        raise InvalidInputError(f"{question} There is no terminal to ask on, so pass --yes. Nothing was changed")
     if not typer.confirm(question, err=True):
         raise RefusedError("nothing was changed")
 

@@ -3,15 +3,18 @@
 import getpass
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 from typing import Any
 
 from nodemend._errors import InvalidInputError
 from nodemend._messages import ACTIONS
 from nodemend._text import printable, suggestion
-from nodemend.config import names
+from nodemend.config import names, selectors
 
 _REASON_LENGTH = 512
+_BATCH = 10_000
+_OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")
 
 
 def checked(field: str, value: object, check: Callable[[str], str]) -> str:
@@ -25,6 +28,36 @@ def checked(field: str, value: object, check: Callable[[str], str]) -> str:
 
 def node(value: object) -> str:
     return checked("node", value, names.node_name)
+
+
+def nodes(value: Iterable[str]) -> list[str]:
+    if isinstance(value, str):
+        raise InvalidInputError("nodes: expected a list of names; `select` makes one of a selector")
+    if not 0 < len(found := list(dict.fromkeys(map(node, value)))) <= _BATCH:
+        raise InvalidInputError(f"nodes: give between 1 and {_BATCH}")
+    return found
+
+
+def selector(value: object) -> str:
+    if not (text := checked("selector", value, selectors.selector)):
+        raise InvalidInputError(
+            "selector: an empty one would match every node; to mean that, write kubernetes.io/hostname"
+        )
+    return text
+
+
+def outcomes(given: Iterable[str]) -> list[str]:
+    found = [given] if isinstance(given, str) else list(given)
+    for state in found:
+        if state not in _OUTCOMES:
+            raise InvalidInputError(f"outcome: {state!r} is not one; {suggestion(str(state), _OUTCOMES)}")
+    return found
+
+
+def moment(field: str, value: datetime | None, otherwise: float) -> float:
+    if value is not None and (not isinstance(value, datetime) or value.tzinfo is None):
+        raise InvalidInputError(f"{field}: expected a datetime with a time zone")
+    return value.timestamp() if value else otherwise
 
 
 def action(value: object) -> str:

@@ -1,27 +1,28 @@
 """Submitting, steering and following runs."""
 
 import os
-import secrets
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import islice
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from nodemend._client import arguments
-from nodemend._client.results import Engine, Fault, Run, fault_from, run_from
-from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
+from nodemend._client.batch import Batch
+from nodemend._client.results import Engine, Fault, HeardEvent, Run, fault_from, run_from
+from nodemend._client.session import Session, new_id
+from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
-from nodemend._messages import Command, HealthEvent, Request, Status
-from nodemend._store import board, connection, discovery, faults, intake, presence, publishing
+from nodemend._messages import FLEET, Command, HealthEvent, Query, Request
+from nodemend._reports import Fleet, Preview
+from nodemend._store import board, discovery, faults, presence, publishing
 from nodemend.config import urls
 
-_ANSWER_SECONDS = 30
-_OUTAGE_SECONDS = 60  # how long `wait` bears with a Redis that is away
-_GLANCE_SECONDS = 1.0
-
 _Event = HealthEvent | Mapping[str, Any]
+_Values = Mapping[str, Any] | None
 
 
 class Client:
@@ -35,10 +36,11 @@ class Client:
     def __init__(self, redis_url: str | None = None, *, context: str | None = None) -> None:
         url = _configured_url() if redis_url is None else redis_url
         cluster = _cluster_of(context) if context else None
-        self._url = discovery.find(cluster) if url is None else arguments.checked("redis_url", url, urls.redis_url)
-        self._redis = connection.connect(self._url)
+        url = discovery.find(cluster) if url is None else arguments.checked("redis_url", url, urls.redis_url)
+        self._session = Session(url)
+        self._redis, self._reaching = self._session.redis, self._session.reaching
         if cluster:
-            with connection.reaching(self._url):
+            with self._reaching():
                 presence.require_cluster(self._redis, cluster)
 
     def submit(
@@ -47,36 +49,62 @@ class Client:
         action: str,
         *,
         reason: str = "",
-        policy: Mapping[str, Any] | None = None,
-        params: Mapping[str, Any] | None = None,
+        policy: _Values = None,
+        params: _Values = None,
         force: bool = False,
+        in_window: bool = False,
     ) -> Run:
         """Ask for `cordon`, `drain`, `reboot` or `terminate`. Returns as soon as Redis has the request.
 
         `policy` overrides the settings under `drain`, `volumes`, `remediate` and `verify` for this run, and `params`
-        reach the platform with the signal. `force` passes `ignore_labels`.
+        reach the platform with the signal. `force` passes `ignore_labels`; `in_window` waits for one of the `windows`.
         """
-        request = Request(
-            id=_new_id(),
-            node=arguments.node(node),
-            action=arguments.action(action),
-            reason=arguments.reason(reason),
-            policy=arguments.policy(policy, params),
-            by=arguments.caller(),
-            force=bool(force),
-        )
-        status = Status(
-            **{name: getattr(request, name) for name in ("id", "node", "action", "reason", "by")},
-            state="queued",
-            code="Accepted",
-            message=f"{node}: {action} accepted; waiting for the controller",
-            created=time.time(),
-        )
-        with connection.reaching(self._url), self._redis.pipeline() as transaction:
-            board.post(transaction, status)
-            intake.add(transaction, request)
-            transaction.execute()
-        return run_from(status, self)
+        node, request = arguments.node(node), _request(action, reason, policy, params, force, in_window)
+        return self._session.submit([replace(request, node=node)])[0]
+
+    def submit_batch(
+        self,
+        nodes: Iterable[str],
+        action: str,
+        *,
+        reason: str = "",
+        policy: _Values = None,
+        params: _Values = None,
+        force: bool = False,
+        in_window: bool = False,
+    ) -> Batch:
+        """`submit` for each node, all or none. The engine rolls through them within its budget."""
+        names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        requests = [replace(request, id=new_id(), node=name, batch=request.id) for name in names]
+        return Batch(id=request.id, runs=tuple(self._session.submit(requests)), _session=self._session)
+
+    def preview(
+        self,
+        nodes: Iterable[str],
+        action: str,
+        *,
+        reason: str = "",
+        policy: _Values = None,
+        params: _Values = None,
+        force: bool = False,
+        in_window: bool = False,
+    ) -> list[Preview]:
+        """What `submit_batch` would do now. Changes nothing."""
+        names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        return self._session.ask(Query(id=new_id(), about="preview", names=names, request=request)).previews
+
+    def select(self, selector: str) -> list[str]:
+        """The names of the nodes whose labels match. Raises InvalidInputError if there is none."""
+        selector = arguments.selector(selector)
+        if not (names := self._session.ask(Query(id=new_id(), about="nodes", selector=selector)).names):
+            raise InvalidInputError(f"selector: no node matches {selector}")
+        return names
+
+    def batch(self, batch_id: str) -> Batch:
+        """The runs of an earlier batch that have not ended."""
+        if not (runs := tuple(run for run in self.runs() if run.batch == batch_id)):
+            raise InvalidInputError(f"batch: nothing is left of {batch_id!r}; `status NODE` shows a run's batch")
+        return Batch(id=batch_id, runs=runs, _session=self._session)
 
     def publish(self, events: _Event | Sequence[_Event]) -> int:
         """Send a health event or a batch of them, and return their number once Redis has them all.
@@ -85,32 +113,70 @@ class Client:
         """
         batch = parse_batch(events)
         require_size(len(msgspec.json.encode(batch)))
-        with connection.reaching(self._url):
+        with self._reaching():
             publishing.publish(self._redis, batch)
         return len(batch)
 
     def faults(self, node: str) -> list[Fault]:
         """The node's open faults, oldest first."""
-        with connection.reaching(self._url):
+        with self._reaching():
             standing = faults.open_on(self._redis, [arguments.node(node)])[node]
             last_seen = faults.last_seen(self._redis, node)
         return [fault_from(fault, last_seen) for fault in sorted(standing, key=lambda fault: fault.since)]
 
     def status(self, node: str) -> Run | None:
         """The node's current run, else its last one, else None."""
-        with connection.reaching(self._url):
+        with self._reaching():
             status = board.latest(self._redis, arguments.node(node))
-        return run_from(status, self) if status else None
+        return run_from(status, self._session) if status else None
 
     def runs(self) -> list[Run]:
         """Every run that has not ended, oldest first."""
-        with connection.reaching(self._url):
+        with self._reaching():
             statuses = board.live(self._redis)
-        return [run_from(status, self) for status in sorted(statuses, key=lambda status: status.created)]
+        return [run_from(status, self._session) for status in sorted(statuses, key=lambda status: status.created)]
+
+    def history(
+        self,
+        node: str | None = None,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        outcomes: Iterable[str] = (),
+        limit: int = 50,
+    ) -> list[Run]:
+        """Runs that have ended or come to rest, newest first. `outcomes` are states."""
+        node, states = node and arguments.node(node), arguments.outcomes(outcomes)
+        start, end = arguments.moment("since", since, 0), arguments.moment("until", until, float("inf"))
+
+        def wanted(runs: Iterable[Run]) -> list[Run]:
+            fitting = (run for run in runs if node in (None, run.node) and run.state in (states or [run.state]))
+            return list(islice(fitting, max(limit, 0)))
+
+        resting = [run for run in self.runs() if not run.under_way and start <= run.changed.timestamp() <= end]
+        found = wanted(sorted(resting, key=lambda run: run.changed, reverse=True))
+        with self._reaching():
+            for statuses in board.ended(self._redis, start, end, node):
+                found += wanted(run_from(status, self._session) for status in statuses)
+        return sorted(found, key=lambda run: run.changed, reverse=True)[: max(limit, 0)]
+
+    def events(self, node: str) -> list[HeardEvent]:
+        """The node's latest health events, newest first, each with what became of it."""
+        with self._reaching():
+            entries = reversed(faults.history(self._redis, arguments.node(node)))
+        return [
+            HeardEvent(at=datetime.fromtimestamp(at, UTC), agent=e.agent, what=e.what, effect=e.effect)
+            for e, at in entries
+        ]
+
+    def fleet(self) -> Fleet | None:
+        """The budget, the breaker, the pause and the windows, as a leader last saw them; None if none has."""
+        with self._reaching():
+            return board.fleet(self._redis)
 
     def engine(self) -> Engine:
         """Which controller leads, and which workers consume."""
-        with connection.reaching(self._url):
+        with self._reaching():
             return Engine(controller=presence.leader(self._redis), workers=tuple(presence.workers(self._redis)))
 
     def cancel(self, node: str, *, reason: str = "") -> Run:
@@ -129,6 +195,15 @@ class Client:
         """Undo nodemend's changes to a held, failed or parked node."""
         return self._command("release", node, force=force)
 
+    def pause(self, *, reason: str = "") -> None:
+        """Cordon and drain nothing new until `resume`. Returns once the cluster has that on record."""
+        self._session.order(
+            [Command(id=new_id(), node=FLEET, verb="pause", reason=arguments.reason(reason), by=arguments.caller())]
+        )
+
+    def resume(self) -> None:
+        self._session.order([Command(id=new_id(), node=FLEET, verb="resume", by=arguments.caller())])
+
     def close(self) -> None:
         self._redis.close()
 
@@ -139,66 +214,28 @@ class Client:
         self.close()
 
     def _command(self, verb: str, node: str, reason: str = "", *, force: bool = False) -> Run:
-        node, reason = arguments.node(node), arguments.reason(reason)
-        command = Command(id=_new_id(), node=node, verb=verb, reason=reason, force=force, by=arguments.caller())
-        kept = f"{node}: the {verb} is stored, and will be applied"
-        with connection.reaching(self._url):
-            intake.add(self._redis, command)
-            for second in range(_ANSWER_SECONDS):
-                if reply := intake.await_answer(self._redis, command.id, 1):
-                    break
-                if second and not presence.leader(self._redis):
-                    raise UnavailableError(f"no controller is running. {kept} when one starts")
-            else:
-                raise UnavailableError(f"the controller has not answered in {_ANSWER_SECONDS}s. {kept} when it can be")
-            if reply.refusal:
-                raise RefusedError(reply.refusal)
-            status = board.find(self._redis, reply.run) or board.latest(self._redis, node)
-        if status is None:
-            raise UnavailableError(f"{node}: the {verb} was applied, but Redis no longer has its run")
-        return run_from(status, self)
+        [result] = self._steer(verb, [node], reason, force=force)
+        if isinstance(result, RefusedError):
+            raise result
+        return result
 
-    def _current(self, run: Run) -> Run:
-        with connection.reaching(self._url):
-            status = board.find(self._redis, run.id)
-        if status is None:
-            raise UnavailableError(f"{run.node}: Redis does not have run {run.id}; it has lost data, or the run is old")
-        return run_from(status, self)
-
-    def _follow(self, run: Run, timeout: float | None) -> Iterator[Run]:
-        """Outlasts a restart of Redis, after which the controller posts every run again from its Node."""
-        heard = time.monotonic()
-        deadline, shown = heard + (float("inf") if timeout is None else timeout), None
-        while True:
-            try:
-                for _ in self._changes(run.node, deadline):
-                    run, heard = self._current(run), time.monotonic()
-                    if run != shown:
-                        yield (shown := run)
-                    if not run.under_way:
-                        return
-                raise WaitTimeoutError(f"still {run.state} after {timeout}s: {run.message}")
-            except UnavailableError:
-                if time.monotonic() >= min(heard + _OUTAGE_SECONDS, deadline):
-                    raise
-                time.sleep(_GLANCE_SECONDS / 5)
-
-    def _changes(self, node: str, deadline: float) -> Iterator[None]:
-        """Yields at once, whenever the node's run may have changed, and now and then in case a message was lost."""
-        with connection.reaching(self._url), self._redis.pubsub() as channel:
-            channel.subscribe(board.CHANNEL)
-            channel.get_message(timeout=connection.SOCKET_SECONDS)
-            yield
-            while (now := time.monotonic()) < deadline:
-                until = min(now + _GLANCE_SECONDS, deadline)
-                while (left := until - time.monotonic()) > 0:
-                    if (message := channel.get_message(timeout=left)) and message["data"] in (node, ""):
-                        break
-                yield
+    def _steer(self, verb: str, nodes: Sequence[str], reason: str, *, force: bool) -> list[Run | RefusedError]:
+        asked = Command(id="", node="", verb=verb, reason=arguments.reason(reason), force=force, by=arguments.caller())
+        return self._session.steer([replace(asked, id=new_id(), node=arguments.node(node)) for node in nodes])
 
 
-def _new_id() -> str:
-    return secrets.token_hex(6)
+def _request(action: str, reason: str, policy: _Values, params: _Values, force: bool, in_window: bool) -> Request:
+    """For no node yet."""
+    return Request(
+        id=new_id(),
+        node="",
+        action=arguments.action(action),
+        reason=arguments.reason(reason),
+        policy=arguments.policy(policy, params),
+        by=arguments.caller(),
+        force=bool(force),
+        in_window=bool(in_window),
+    )
 
 
 def _configured_url() -> str | None:

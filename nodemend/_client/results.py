@@ -1,6 +1,6 @@
 """What the client returns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Protocol
@@ -11,9 +11,9 @@ from nodemend._messages import UNDER_WAY, OpenFault, Status
 
 
 class _Source(Protocol):
-    def _current(self, run: "Run") -> "Run": ...
+    def current(self, runs: Sequence["Run"]) -> list["Run"]: ...
 
-    def _follow(self, run: "Run", timeout: float | None) -> Iterator["Run"]: ...
+    def follow(self, runs: Sequence["Run"], timeout: float | None) -> Iterator[list["Run"]]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,16 @@ class Fault:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HeardEvent:
+    """A health event in the history. Repeats share one entry, dated by the last."""
+
+    at: datetime
+    agent: str
+    what: str
+    effect: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
     """A run at one moment. Actions, states, stages and codes are open sets: later releases may add to them."""
 
@@ -56,6 +66,7 @@ class Run:
     message: str
     reason: str
     requested_by: str
+    batch: str | None
     created: datetime
     deadline: datetime | None
     ended: datetime | None
@@ -67,13 +78,18 @@ class Run:
         """Whether it is `queued` or `running`."""
         return self.state in UNDER_WAY
 
+    @property
+    def changed(self) -> datetime:
+        """When it ended, or else last moved."""
+        return self.ended or (self.timeline[-1].at if self.timeline else self.created)
+
     def refresh(self) -> "Run":
         """The run as it is now. If the request joined another run, that one."""
-        return self._source._current(self)
+        return self._source.current([self])[0]
 
     def watch(self, timeout: float | None = None) -> Iterator["Run"]:
         """The run now and after each change, up to the first state in which it is not under way."""
-        return self._source._follow(self, timeout)
+        return (runs[0] for runs in self._source.follow([self], timeout))
 
     def wait(self, timeout: float | None = None) -> "Run":
         """The run once it is not under way. Raises WaitTimeoutError after `timeout` seconds; the run goes on."""
@@ -95,6 +111,7 @@ def run_from(status: Status, source: _Source) -> Run:
     return Run(
         **{name: getattr(status, name) for name in same},
         requested_by=status.by,
+        batch=status.batch or None,
         created=_time(status.created),
         deadline=_time(status.deadline) if status.deadline else None,
         ended=_time(status.ended) if status.ended else None,

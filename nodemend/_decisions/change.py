@@ -50,19 +50,22 @@ class Change:
             recent = [kept for kept in self.memory.notices if kept.run == notice.run or kept.at == self.now]
             self.memory.notices = [*recent, notice][-_NOTICES_KEPT:]
 
+    def stored(self) -> dict[str, str | None]:
+        """The records, by annotation."""
+        uid = self.node.uid
+        return {
+            record.RUN: self.run.encode() if self.run else None,
+            record.FAULTS: Faults(node_uid=uid, open=list(self.faults.values())).encode() if self.faults else None,
+            record.MEMORY: None if self.memory == Memory(node_uid=uid) else self.memory.encode(),
+        }
+
     def patch(self) -> dict[str, Any] | None:
         """A JSON merge patch that holds only for this version of this Node; None if nothing changes."""
         node, run = self.node, self.run
-        blank = self.memory == Memory(node_uid=node.uid)
         labels = {record.STATE_LABEL: run.state if run else None, record.STAGE_LABEL: run.stage if run else None}
-        annotations = {
-            record.RUN: run.encode() if run else None,
-            record.FAULTS: Faults(node_uid=node.uid, open=list(self.faults.values())).encode() if self.faults else None,
-            record.MEMORY: None if blank else self.memory.encode(),
-        }
         metadata: dict[str, Any] = {
             "labels": _differences(node.labels, labels | self.labels),
-            "annotations": _differences(node.annotations, annotations | self.annotations),
+            "annotations": _differences(node.annotations, self.stored() | self.annotations),
         }
         metadata = {name: changed for name, changed in metadata.items() if changed}
         if (finalizers := self._finalizers()) != list(node.metadata.finalizers):

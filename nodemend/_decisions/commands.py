@@ -3,7 +3,7 @@
 from nodemend._decisions import transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.record import Plan, Run
-from nodemend._decisions.requests import final_state
+from nodemend._decisions.requests import demand, final_state
 from nodemend._errors import RefusedError
 from nodemend._messages import UNDER_WAY, Command
 from nodemend._text import some
@@ -24,6 +24,8 @@ def obey(change: Change, command: Command) -> str:
 def _cancel(change: Change, run: Run, command: Command) -> None:
     if run.state not in UNDER_WAY:
         raise RefusedError(f"{change.node.name}: its run is already {run.state}; `release` returns it to service")
+    if command.batch and (run.batch != command.batch or run.state != "queued" or not run.planned or run.deletion):
+        raise RefusedError(f"{change.node.name}: its run has started, or more than the batch asks for it")
     dismiss_faults(change)
     if change.deletion_held:
         transitions.cordon(change)
@@ -40,7 +42,7 @@ def _retry(change: Change, run: Run, command: Command) -> None:
     _require_rest(change, run)
     fields = {name: getattr(run, name) for name in Plan.model_fields}
     plan = Plan(**fields | {"id": command.id, "by": command.by, "created": command.at, "requests": []})
-    plan.automatic = False
+    plan.in_window, plan.demands = False, plan.demands | {"person": demand(plan)}
     if run.state == "failed":  # it keeps the cause
         transitions.close(change, "failed")
         transitions.queue(change, plan)

@@ -55,9 +55,9 @@ def clear(change: Change) -> None:
 
 def open_faults(change: Change, found: list[Fault]) -> None:
     run = change.run
-    rebooting = run is not None and run.state == "running" and run.signal is not None
+    rebooting = run is not None and run.signal is not None and not run.verified
     for fault in found:
-        if rebooting and fault.key == key_for("Ready"):  # our own doing, and the stage's deadline covers it
+        if rebooting and fault.key == key_for("Ready"):  # our own doing; a deadline or a person has it in hand
             continue
         known = change.faults.get(fault.key)
         if known is None or (not known.dismissed and strength(fault.action) > strength(known.action)):

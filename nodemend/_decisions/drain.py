@@ -44,7 +44,7 @@ class Pods:
 def classify(pods: Iterable[Pod], node: Node, run: Run, returns: Mapping[str, int], now: float) -> Pods:
     policy, found = run.policy.drain, Pods()
     for pod in pods:
-        if _stays(pod):
+        if why_it_stays(pod):
             found.staying.append(pod)
         elif pod.deleting:
             (found.stuck if now >= _stuck_at(pod, policy) else found.stopping).append(pod)
@@ -66,7 +66,7 @@ def note_arrivals(memo: Memo, pods: Sequence[Pod]) -> tuple[set[str], dict[str, 
     present = {pod.uid for pod in pods}
     if memo.pods_seen is None:
         return present, {}
-    owners = {_owner(pod) for pod in pods if pod.uid not in memo.pods_seen and not _stays(pod)}
+    owners = {_owner(pod) for pod in pods if pod.uid not in memo.pods_seen and not why_it_stays(pod)}
     return present, memo.returns | {owner: memo.returns.get(owner, 0) + 1 for owner in owners}
 
 
@@ -111,9 +111,10 @@ def report(pods: Pods, refusals: Mapping[str, str], run: Run, now: float) -> Don
     return Wait("DrainBlocked", "drain blocked", details, cause, recheck, interest)
 
 
-def _stays(pod: Pod) -> bool:
-    daemon = pod.controller is not None and pod.controller.kind == "DaemonSet"
-    return daemon or pod.finished or "kubernetes.io/config.mirror" in pod.annotations
+def why_it_stays(pod: Pod) -> str | None:
+    if pod.controller is not None and pod.controller.kind == "DaemonSet":
+        return "DaemonSet"
+    return "finished" if pod.finished else "mirror pod" if "kubernetes.io/config.mirror" in pod.annotations else None
 
 
 def _turn(pod: Pod) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from itertools import product
+from itertools import islice, product
 
 from nodemend._decisions.change import Change
 from nodemend._decisions.record import Action, Fault
@@ -14,6 +14,7 @@ from nodemend.config.selectors import matches
 from nodemend.config.settings import Settings
 
 _REBOOTS = ("COMPONENT_RESET", "RESTART_VM", "RESTART_BM")
+_HEALTHY, _ANY = "healthy:", "\n"  # no entity or code has a raw newline
 _ACTS = ("UNSPECIFIED", "EXECUTE_REMEDIATION")
 
 
@@ -48,7 +49,7 @@ def apply(change: Change, event: HealthEvent, at: float, last_seen: dict[str, fl
 
 def _open(change: Change, fault: Fault, last_seen: dict[str, float]) -> str:
     known = change.faults.get(fault.key)
-    if fault.since < change.memory.recovered.get(fault.key, 0):
+    if fault.since < max(change.memory.recovered.get(fault.key, 0), _last_healthy(fault, last_seen)):
         return "stale"
     if known is None and not _make_room(change, fault):
         return "overflow"
@@ -59,6 +60,19 @@ def _open(change: Change, fault: Fault, last_seen: dict[str, float]) -> str:
             return "repeated"
     change.faults[fault.key] = fault
     return "opened"
+
+
+def worth_keeping(change: Change, last_seen: dict[str, float]) -> dict[str, float]:
+    """The times of open faults, and of the latest recoveries: one can overtake the fault that it follows."""
+    recoveries = sorted((key for key in last_seen if key.startswith(_HEALTHY)), key=last_seen.__getitem__)
+    return {key: last_seen[key] for key in (*recoveries[-OPEN_FAULTS:], *(change.faults.keys() & last_seen.keys()))}
+
+
+def _last_healthy(fault: Fault, last_seen: dict[str, float]) -> float:
+    assert fault.identity is not None
+    agent, kind, check, entity, code = fault.identity
+    scopes = product((entity, _ANY), (code, _ANY))
+    return max(last_seen.get(_HEALTHY + key_of((agent, kind, check, *scope)), 0) for scope in scopes)
 
 
 def _make_room(change: Change, fault: Fault) -> bool:
@@ -78,6 +92,9 @@ def _recover(change: Change, event: HealthEvent, at: float, last_seen: dict[str,
     entities = {identity[3] for identity in identities(event)} if event.entities_impacted else None
     codes = {part(code) for code in event.error_code} or None
     effect, memory = "healthy", change.memory
+    for entity, code in islice(product(entities or [_ANY], codes or [_ANY]), OPEN_FAULTS):
+        key = _HEALTHY + key_of((*check, entity, code))
+        last_seen[key] = max(at, last_seen.get(key, 0))
     for fault in list(change.faults.values()):
         if not fault.identity or fault.identity[:3] != check:
             continue

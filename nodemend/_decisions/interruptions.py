@@ -1,6 +1,6 @@
 """What a worker leaves to the controller, if it sees it first."""
 
-from nodemend._decisions import scope, triggers
+from nodemend._decisions import revoking
 from nodemend._decisions.change import Change
 
 
@@ -11,6 +11,5 @@ def interruption(change: Change) -> str | None:
         return "someone uncordoned it"
     if change.deletion_held and run.action != "terminate":
         return "someone deleted the Node"
-    if run.automatic and not run.signal and (ignored := scope.ignored(node, run.ignore_labels)):
-        return ignored.why
-    return "its faults have cleared" if triggers.recovered(change) else None
+    revoked = revoking.cause(change, run.ignore_labels)
+    return revoked.why if revoked else None

@@ -13,6 +13,7 @@ class Place(Stored):
     run: str
     action: str
     control_plane: bool = False
+    labels: dict[str, str] = {}  # those that `per_label` names; a terminated node still counts in its group
     since: float = 0  # when it was reserved; a Node created later is new
     by: str = ""  # the leader that reserved it
     node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
@@ -23,11 +24,19 @@ class Ledger(Stored):
     version: int = VERSION
     places: dict[str, Place] = {}  # by node UID
     replacements: list[str] = []  # the UIDs of new nodes that have each freed a place
+    paused: str | None = None  # by whom, since when, and why
+    pause_changed: tuple[float, str] = (0, "")  # the time and id of the last `pause` or `resume`
 
 
-def place_for(node: Node, run: Run, leader: str, now: float) -> Place:
+def grouping(node: Node, keys: Iterable[str]) -> dict[str, str]:
+    return {key: node.labels[key] for key in keys if key in node.labels}
+
+
+def place_for(node: Node, run: Run, keys: Iterable[str], leader: str, now: float) -> Place:
     held = {"node": node.name, "run": run.id, "action": run.action, "control_plane": node.control_plane}
-    return Place.model_validate(held | {"node_version": node.version, "by": leader, "since": now})
+    return Place.model_validate(
+        held | {"node_version": node.version, "labels": grouping(node, keys), "by": leader, "since": now}
+    )
 
 
 def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float) -> Ledger:

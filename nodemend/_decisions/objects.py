@@ -135,6 +135,7 @@ class Volume(_Fields):
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: _Fields | None = None
+    empty_dir: _Fields | None = None
 
 
 class PodSpec(_Fields):
@@ -145,6 +146,7 @@ class PodSpec(_Fields):
 
 class PodStatus(_Fields):
     phase: str = ""
+    conditions: tuple[Condition, ...] = ()
 
 
 class Pod(Object):
@@ -209,17 +211,33 @@ class LabelSelector(_Fields):
 
 class DisruptionSpec(_Fields):
     selector: LabelSelector | None = None
+    max_unavailable: int | str | None = None
+    min_available: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class DisruptionStatus(_Fields):
     disruptions_allowed: int = 0
     current_healthy: int = 0
     desired_healthy: int = 0
+    expected_pods: int = 0
 
 
 class DisruptionBudget(Object):
     spec: DisruptionSpec = field(default_factory=DisruptionSpec)
     status: DisruptionStatus = field(default_factory=DisruptionStatus)
+
+    @property
+    def never_opens(self) -> bool:
+        in_principle = self.spec.max_unavailable in (0, "0%") or self.spec.min_available == "100%"
+        return in_principle or 0 < self.status.expected_pods <= self.status.desired_healthy
+
+    def guards(self, pod: Pod) -> bool:
+        """A pod that is not Ready goes freely, unless the application is short of healthy ones and wants it kept."""
+        if any((condition.type, condition.status) == ("Ready", "True") for condition in pod.status.conditions):
+            return True
+        covered = self.status.current_healthy >= self.status.desired_healthy > 0
+        return not covered and self.spec.unhealthy_pod_eviction_policy != "AlwaysAllow"
 
     def selects(self, pod: Pod) -> bool:
         selector = self.spec.selector

@@ -13,6 +13,7 @@ from nodemend._decisions import (
     reactions,
     record,
     requests,
+    revoking,
     scope,
     sensing,
     triggers,
@@ -46,12 +47,12 @@ def plan(name: str, node: Node | None, inputs: Sequence[Input], context: Context
     for given in inputs:
         if isinstance(given, Sightings):
             sensing.hear(planned, node, given, excluded, context)
-        else:
+        elif isinstance(given, Request | Command):
             _take(planned, change, given, context)
     sensing.look(planned, node, excluded, context)
     if not excluded:
         triggers.trigger(change, settings)
-    triggers.call_off(change, settings)
+    revoking.revoke(change, settings)
     gates.keep(change, settings.gates, managed=not excluded)
     return planned
 
@@ -83,10 +84,13 @@ def _plan_for(change: Change, request: Request, context: Context) -> Plan | Excl
     if change.node.deleting and change.run is None:
         return Exclusion("NodeDeleted", "the Node is being deleted")
     try:
-        ask = Ask(**{name: getattr(request, name) for name in ("id", "action", "reason", "by")}, created=request.at)
+        ask = Ask(
+            **{name: getattr(request, name) for name in ("id", "action", "reason", "by", "batch")}, created=request.at
+        )
         found = requests.plan_for(change.node, ask, request.policy, context.settings)
     except ValidationError as error:
         return Exclusion("InvalidRequest", explain(error))
+    found.in_window, found.demands = request.in_window, {"person": requests.demand(ask)}
     if (name := found.policy.remediate.provider) not in context.providers:
         return Exclusion("UnknownProvider", f"no provider is named {name}; {suggestion(name, context.providers)}")
     return Exclusion("InvalidRequest", problem) if (problem := found.policy.contradiction()) else found
@@ -104,7 +108,7 @@ def _decline_all(
     for given in inputs:
         if isinstance(given, Sightings):
             sensing.hear(planned, node, given, why, context)
-        else:
+        elif isinstance(given, Request | Command):
             planned.decline(given, why)
     return planned
 

@@ -109,6 +109,9 @@ def _restore(change: Change) -> None:
     if HOLD in change.node.annotations:
         transitions.cordon(change)
         transitions.hold(change, "HoldAnnotation", f"rebooted and healthy, but it has the annotation {HOLD}")
+    elif change.live.automatic and (asked := change.live.demands.get("person")):
+        transitions.cordon(change)
+        transitions.hold(change, "HeldForPerson", f"rebooted and healthy, but {asked.by} had asked for a {asked.wants}")
     elif change.live.cordon == "ours":
         transitions.finish(change, "succeeded", "RemediationSucceeded", "rebooted, verified and back in service")
     else:

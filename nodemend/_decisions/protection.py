@@ -25,7 +25,7 @@ def protect(change: Change, settings: Settings) -> None:
         created=change.now,
     )
     plan = requests.plan_for(node, ask, {}, settings)
-    plan.deletion = True
+    plan.deletion, plan.demands = True, {"person": requests.demand(ask)}
     if run and (run.signal or run.state not in UNDER_WAY):
         transitions.drop_next(change)
         transitions.replace(change, plan, requests.final_state(run), "Superseded", "someone deleted the Node")

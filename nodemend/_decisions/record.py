@@ -61,6 +61,7 @@ class Ask(Stored):
     action: Action
     reason: str = ""
     by: str = ""
+    batch: str = ""
     created: float = _time()
     requests: list[str] = []  # the ids of those that joined it
 
@@ -77,6 +78,15 @@ class Signal(Stored):
     given_up: bool = False  # the platform reported an error
 
 
+class Demand(Stored):
+    """What stays asked for when a run's faults clear."""
+
+    wants: Action
+    reason: str = ""
+    by: str = ""
+    policy: Policy | None = None  # its own, once the run has another's
+
+
 class Plan(Ask):
     """A request with the settings that it started with."""
 
@@ -84,10 +94,17 @@ class Plan(Ask):
     label: Contract
     gates: dict[str, list[ConditionMatch]] = {}  # those that selected the node
     ignore_labels: list[str] = []
-    automatic: bool = False  # only faults asked for it
+    # The strongest of a person's requests; of faults whose recovery calls nothing off; and a cordon for a node whose
+    # last signal was never followed by a verify.
+    demands: dict[Literal["person", "binding", "unverified"], Demand] = {}
     planned: bool = True
-    binding: bool = False  # a fault asked for it whose recovery does not call it off
+    in_window: bool = False  # it may start only while one of the `windows` is open
     deletion: bool = False  # it drains a protected Node that someone deleted
+
+    @property
+    def automatic(self) -> bool:
+        """No person asked for as much as this."""
+        return "person" not in self.demands or self.demands["person"].wants != self.action
 
 
 class Run(Plan):
@@ -109,6 +126,10 @@ class Run(Plan):
     left_behind: list[Stage] = []  # the stages that `on_timeout: continue` ended
     signal: Signal | None = None
     next: Plan | None = None  # a stronger request that came after the signal
+
+    @property
+    def verified(self) -> bool:
+        return self.stage == "restore" and self.state == "held"
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
@@ -155,6 +176,16 @@ class Fault(Stored):
     planned: bool = False
     handled: bool = False  # a run was asked for
     dismissed: bool = False  # by a person: it starts nothing until it clears and returns
+    rebooted: bool = False  # it has had the reboot that it asked for
+    escalated: Action | None = None  # what `repeats` gave it instead
+
+    @property
+    def wants(self) -> Action:
+        return self.escalated or self.action
+
+    @property
+    def asker(self) -> str:
+        return f"rule {self.rule}" if self.rule else (self.identity and self.identity[0]) or "a health event"
 
 
 class Faults(Stored):

@@ -8,6 +8,8 @@ from nodemend._decisions import gates, record
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import FINALIZERS, Run, UnreadableError
 from nodemend.config.contract import Contract
+from nodemend.config.selectors import matches
+from nodemend.config.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -21,22 +23,22 @@ class Removal:
     patch: dict[str, Any]
 
 
-def removal(node: Node, contract: Contract) -> Removal | None:
-    """The cordon is never undone: nothing has verified the node. `contract` serves where the record does not say."""
+def removal(node: Node, settings: Settings) -> Removal | None:
+    """The cordon is never undone: nothing has verified the node. The settings serve where no record does."""
     run = None
     with suppress(UnreadableError):
         run = record.read_run(node)
-    labels, annotations = _signal(node, run, run.label if run else contract)
+    labels, annotations = _signal(node, run, run.label if run else settings.label)
     labels += [key for key in (record.STATE_LABEL, record.STAGE_LABEL) if key in node.labels]
     ours = (record.RUN, record.MEMORY, record.FAULTS)
     annotations += [key for key in node.annotations if key in ours or key.startswith(gates.PREFIX)]
     finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS.values()]
-    if not (labels or annotations or finalizers):
-        return None
     taints = list(node.spec.taints)
-    for _, gate in gates.records(node):
-        if gate and gate.taint and not gate.completed:
-            taints = gates.without(taints, gate.taint)
+    holding = [gate.taint for _, gate in gates.records(node) if gate and gate.taint and not gate.completed]
+    for taint in (*holding, *(gate.taint for gate in settings.gates if matches(gate.nodes, node.labels))):
+        taints = gates.without(taints, taint)
+    if not (labels or annotations or finalizers or len(taints) < len(node.spec.taints)):
+        return None
     metadata = {
         "uid": node.uid,
         "resourceVersion": node.metadata.resource_version,

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from nodemend._decisions import transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Ask, Plan, Run
+from nodemend._decisions.record import Ask, Demand, Plan, Run
 from nodemend._messages import ACTIONS, UNDER_WAY
 from nodemend.config.policy import Policy
 from nodemend.config.selectors import matches
@@ -34,6 +34,10 @@ def plan_for(node: Node, ask: Ask, overrides: Mapping[str, Any], settings: Setti
     gates = {gate.name: gate.conditions for gate in settings.gates if matches(gate.nodes, node.labels)}
     policy, ignore_labels = settings.overridden(overrides), settings.ignore_labels
     return Plan(**dict(ask), policy=policy, label=settings.label, gates=gates, ignore_labels=ignore_labels)
+
+
+def demand(ask: Ask) -> Demand:
+    return Demand(wants=ask.action, reason=ask.reason, by=ask.by)
 
 
 def submit(change: Change, plan: Plan, overrides: Mapping[str, Any]) -> str:
@@ -86,11 +90,16 @@ def final_state(run: Run) -> str:
 
 
 def _add(run: Plan, plan: Plan) -> None:
-    if not plan.automatic:
+    if "person" in plan.demands:
         run.requests = [*run.requests, plan.id][-_JOINS_KEPT:]
-    run.automatic &= plan.automatic
+    more = strength(plan.action) - strength(run.action)
+    for kind, new in plan.demands.items():
+        if kind not in run.demands or strength(new.wants) > strength(run.demands[kind].wants):
+            run.demands[kind] = new.model_copy(update={"policy": plan.policy if more < 0 else None})
+    for old in run.demands.values() if more > 0 else ():
+        old.policy = old.policy or (run.policy if old.wants != plan.action else None)
     run.planned &= plan.planned
-    run.binding |= plan.binding
+    run.in_window = plan.in_window if more > 0 else run.in_window and (plan.in_window or more < 0)
     run.deletion |= plan.deletion
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nodemend._decisions.objects import Node
+from nodemend._decisions.record import Fault, Run
 from nodemend.config.selectors import matches
 from nodemend.config.settings import Settings
 
@@ -28,3 +29,14 @@ def ignored(node: Node, ignore_labels: Iterable[str]) -> Exclusion | None:
         if key in node.labels and (not equals or node.labels[key] == value):
             return Exclusion("Ignored", f"it has the label {key}={node.labels[key]}, which ignore_labels matches")
     return None
+
+
+def unhealthy(node: Node, run: Run | None, faults: Iterable[Fault]) -> bool:
+    """Whether a managed node counts toward the breaker. Maintenance, and what a person has overruled, do not."""
+    if run and run.state == "parked":
+        return False
+    return node.ready in ("False", "Unknown") or any(not (fault.dismissed or fault.planned) for fault in faults)
+
+
+def quarantined(run: Run | None) -> bool:
+    return run is not None and run.state == "queued" and run.cordon == "ours" and not run.seated

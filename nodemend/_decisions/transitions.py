@@ -1,7 +1,7 @@
 """The moves of a run. Each edits a draft, and none decides whether it should happen."""
 
 from nodemend._decisions.change import NOTE_BYTES, Change, signal_annotation
-from nodemend._decisions.record import FINALIZERS, STAGES, Ask, Fault, Outcome, Plan, Run, Signal, Stage
+from nodemend._decisions.record import FINALIZERS, STAGES, Ask, Demand, Fault, Outcome, Plan, Run, Signal, Stage
 from nodemend._text import clock, shorten
 from nodemend.config.policy import Policy
 
@@ -34,6 +34,12 @@ def queue(change: Change, plan: Plan) -> None:
     change.run = Run(**fields, node_uid=change.node.uid, since=change.now)
     if old:
         change.run.cordon, change.run.seated = old.cordon, old.seated
+    if old and old.signal:  # whatever calls the new run off must not return the node to service
+        asked = {
+            kind: one for kind, one in old.demands.items() if kind == "person" and one.wants in ("cordon", "drain")
+        }
+        unverified = Demand(wants="cordon", reason=f"run {old.id} signalled, and did not release it", by=old.by)
+        change.run.demands = asked | {"unverified": unverified} | change.run.demands
     say(change, "Queued", f"{plan.action} waits to be admitted")
 
 
@@ -41,6 +47,27 @@ def cordon(change: Change) -> None:
     run = change.live
     run.cordon = run.cordon or ("theirs" if change.cordoned else "ours")
     change.cordoned = True
+
+
+def queued(change: Change, code: str, why: str) -> None:
+    """Say, once, why a run has to wait. The board has the current reason."""
+    if change.run and change.run.state == "queued" and change.run.code == "Queued":
+        say(change, code, f"queued: {why}")
+        change.notify("RemediationQueued", change.run.message)
+
+
+def quarantine(change: Change) -> None:
+    if change.run and change.run.state == "queued" and not change.cordoned:
+        cordon(change)
+        change.notify("Quarantined", f"{change.node.name}: cordoned while its {change.run.action} is queued")
+
+
+def seat(change: Change) -> None:
+    """The ledger has given the node a place."""
+    if change.run and change.run.state == "queued":
+        start(change)
+    elif change.run and change.run.state != "parked":
+        change.run.seated = True
 
 
 def start(change: Change) -> None:
@@ -52,7 +79,7 @@ def start(change: Change) -> None:
         "RemediationStarted", f"{change.node.name}: {run.action} asked by {run.by}{because}", cause=run.action
     )
     if run.action == "cordon":
-        hold(change, "Cordoned", "cordoned")
+        hold(change, "Cordoned", f"cordoned ({run.reason})" if run.reason else "cordoned")
         return
     run.drain_since, run.drain_deadline = change.now, change.now + run.policy.drain.timeout
     enter(change, "drain")
@@ -105,6 +132,8 @@ def rebooted(change: Change) -> None:
     run.signal.rebooted = True
     change.memory.repaired, change.memory.recovered = change.now, {}
     change.faults = {key: fault for key, fault in change.faults.items() if _outlasts_a_reboot(fault)}
+    for fault in change.faults.values():
+        fault.rebooted = fault.wants == "reboot"
     if run.next:
         replace(change, run.next, "succeeded", "Rebooted", f"rebooted; a {run.next.action} follows")
     else:
@@ -112,7 +141,7 @@ def rebooted(change: Change) -> None:
 
 
 def _outlasts_a_reboot(fault: Fault) -> bool:
-    return fault.condition is not None or fault.awaits_recovery or (fault.action == "terminate" and not fault.dismissed)
+    return fault.condition is not None or fault.awaits_recovery or (fault.wants == "terminate" and not fault.dismissed)
 
 
 def _rest(change: Change) -> Run:

@@ -1,35 +1,13 @@
-"""Runs that open faults ask for, and their end when the faults clear."""
+"""Runs that open faults ask for."""
 
-from nodemend._decisions import requests, scope, transitions
+from nodemend._decisions import requests, transitions
 from nodemend._decisions.change import Change
-from nodemend._decisions.conditions import stands
 from nodemend._decisions.record import Ask, Fault, Plan
 from nodemend._decisions.requests import strength
 from nodemend._messages import UNDER_WAY
 from nodemend._sightings import digest
 from nodemend.config.durations import format_duration
 from nodemend.config.settings import Settings
-
-
-def recovered(change: Change) -> bool:
-    """Whether only faults asked for the run, and they cleared in time to call it off."""
-    return _revocable(change) and not _standing(change)
-
-
-def call_off(change: Change, settings: Settings) -> None:
-    run = change.run
-    if run is None or not run.automatic or run.signal:
-        return
-    ignored = scope.ignored(change.node, (*settings.ignore_labels, *run.ignore_labels))
-    if ignored and run.state in UNDER_WAY:
-        transitions.finish(change, "cancelled", ignored.code, f"cancelled, since {ignored.why}")
-        change.faults = {}
-    elif recovered(change):
-        transitions.finish(
-            change, requests.final_state(run), "Recovered", f"{run.action} ended, since its faults cleared"
-        )
-    elif _revocable(change) and run.state in UNDER_WAY:
-        _ask_for_less(change)
 
 
 def trigger(change: Change, settings: Settings) -> None:
@@ -50,7 +28,7 @@ def _ask(change: Change, fault: Fault, settings: Settings) -> None:
     covered = run is not None and run.state in UNDER_WAY and run.action == "reboot" and not returned
     note = ""
     if fault.action == "reboot" and not covered and len(change.memory.reboots) >= repeats.limit:
-        fault.action = repeats.then
+        fault.escalated = repeats.then
         note = f"after {len(change.memory.reboots)} automatic reboots within {format_duration(repeats.within)}"
     overrides = rule.overrides if rule else {}
     plan = _plan(change, fault, note, settings)
@@ -61,7 +39,7 @@ def _ask(change: Change, fault: Fault, settings: Settings) -> None:
     else:
         requests.submit(change, plan, overrides)
     if note:
-        text = f"{change.node.name}: {fault.action} instead of another reboot, {note}: {fault.what}"
+        text = f"{change.node.name}: {fault.wants} instead of another reboot, {note}: {fault.what}"
         change.notify("RepeatLimitReached", text, warning=True, durable=True)
 
 
@@ -69,29 +47,12 @@ def _plan(change: Change, fault: Fault, note: str, settings: Settings) -> Plan:
     node, rule = change.node, settings.rule(fault.rule)
     ask = Ask(
         id=digest(node.uid, node.version, fault.key),
-        action=fault.action,
+        action=fault.wants,
         reason=f"{fault.what}, {note}" if note else fault.what,
-        by=f"rule {fault.rule}" if fault.rule else (fault.identity and fault.identity[0]) or "a health event",
+        by=fault.asker,
         created=change.now,
     )
     plan = requests.plan_for(node, ask, rule.overrides if rule else {}, settings)
-    plan.automatic, plan.planned, plan.binding = True, fault.planned, fault.binding
+    plan.planned, plan.demands = fault.planned, {"binding": requests.demand(ask)} if fault.binding else {}
+    plan.in_window = not (rule and rule.ignore_windows)
     return plan
-
-
-def _ask_for_less(change: Change) -> None:
-    """A machine must not be terminated for a fault that has cleared, just because a lesser one has not."""
-    run, strongest = change.live, max(_standing(change), key=lambda fault: strength(fault.action))
-    if strength(strongest.action) < strength(run.action):
-        run.action, run.reason = strongest.action, strongest.what
-        if run.state == "running" and run.action != "reboot":
-            transitions.queue(change, run)
-
-
-def _revocable(change: Change) -> bool:
-    run = change.run
-    return bool(run and run.automatic and not run.binding and not run.signal and run.state in (*UNDER_WAY, "held"))
-
-
-def _standing(change: Change) -> list[Fault]:
-    return [fault for fault in change.faults.values() if not fault.dismissed and stands(fault, change.node)]

@@ -1,6 +1,9 @@
 """Requests to the API server, each with a timeout, and its failures as three exceptions."""
 
 import os
+import re
+import threading
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +22,8 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS = 3
 _READ_SECONDS = 10
+_RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/[^/]+/([^/]+))?")
+_DRY_RUN_WRITES = ("leases", "selfsubjectaccessreviews")
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -64,6 +69,9 @@ class Api:
         configuration.retries = False  # a repeated write has to be decided anew
         configuration.connection_pool_maxsize = 64
         self.own_namespace = namespace
+        self.dry_run = False
+        self._counts: Counter[tuple[str, str, str]] = Counter()
+        self._counting = threading.Lock()
         self._configuration = configuration
         self._pool: urllib3.PoolManager = client.rest.RESTClientObject(configuration).pool_manager
         self._address = urlsplit(configuration.host).netloc.rpartition("@")[2]
@@ -120,6 +128,30 @@ class Api:
         body: object = None,
         query: Mapping[str, str | int] | None = None,
         stream_for: float | None = None,
+    ) -> urllib3.BaseHTTPResponse:
+        found = _RESOURCE.match(path)
+        resource, status = "/".join(filter(None, found.groups())) if found else "", 0
+        if self.dry_run and method != "GET" and resource not in _DRY_RUN_WRITES:
+            raise ApiError(f"{method} {path} was not sent", Failure(403, "dry_run is on"))
+        try:
+            response = self._send(method, path, body, query, stream_for)
+            status = response.status
+        except ApiError as error:
+            status = error.status
+            raise
+        finally:
+            with self._counting:
+                self._counts["WATCH" if stream_for else method, resource, str(status)] += 1
+        return response
+
+    def take_counts(self) -> Counter[tuple[str, str, str]]:
+        """The requests since the last call, by method, resource and status."""
+        with self._counting:
+            counts, self._counts = self._counts, Counter()
+        return counts
+
+    def _send(
+        self, method: str, path: str, body: object, query: Mapping[str, str | int] | None, stream_for: float | None
     ) -> urllib3.BaseHTTPResponse:
         headers = {"User-Agent": "nodemend", "Accept": "application/json"}
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"

@@ -1,10 +1,11 @@
 """The runs as clients see them. After a client's first entry for its own request, only the leader writes here."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
 from nodemend._messages import Status
+from nodemend._reports import Fleet
 from nodemend._store.connection import PREFIX, Redis
 
 CHANNEL = PREFIX + "changed"
@@ -15,7 +16,9 @@ _LIVE = PREFIX + "live"  # the ids of runs that have not ended
 _ENDED = PREFIX + "ended"  # run ids by the time of their end
 _SKIPPED = PREFIX + "skipped"  # apart, so that a flood of made-up names pushes no real run out
 _LIMITS = PREFIX + "limits"  # limit -> why it holds runs back
+_FLEET = PREFIX + "fleet"
 _KEYS = (_RUNS, _LATEST, _JOINED, _LIVE, _ENDED, _SKIPPED)
+_PAGE = 200
 ENDED_KEPT = 10_000  # of each of the two kinds
 
 _NAMES = "local runs, latest, joined, live, ended, skipped = unpack(KEYS)\n"
@@ -61,7 +64,14 @@ local uid = text and cjson.decode(text).node_uid
 if uid and uid ~= ARGV[2] then redis.call('HDEL', latest, ARGV[1]) end
 """
 )
-_FIND = _NAMES + "return redis.call('HGET', runs, redis.call('HGET', joined, ARGV[1]) or ARGV[1])"
+_FIND = (
+    _NAMES
+    + """
+local found = {}
+for i, id in ipairs(ARGV) do found[i] = redis.call('HGET', runs, redis.call('HGET', joined, id) or id) end
+return found
+"""
+)
 _ALL_LIVE = (
     _NAMES
     + """
@@ -91,13 +101,29 @@ def disown(redis: Redis, node: str, uid: str) -> None:
 
 
 def post_limits(redis: Redis, limits: Mapping[str, str]) -> None:
-    redis.hset(_LIMITS, mapping=limits)
+    with redis.pipeline() as transaction:
+        transaction.delete(_LIMITS).hset(_LIMITS, mapping=limits).execute()
     redis.publish(CHANNEL, "")
 
 
+def post_fleet(redis: Redis, state: Fleet) -> None:
+    redis.set(_FLEET, msgspec.json.encode(state))
+
+
+def fleet(redis: Redis) -> Fleet | None:
+    text = redis.get(_FLEET)
+    return msgspec.json.decode(text, type=Fleet) if text else None
+
+
+def find_all(redis: Redis, run_ids: Sequence[str]) -> list[Status | None]:
+    """For each id the run that has it, or the one that the request with it joined."""
+    texts = redis.eval(_FIND, len(_KEYS), *_KEYS, *run_ids)
+    found = iter(_decode(redis, texts))
+    return [next(found) if text else None for text in texts]
+
+
 def find(redis: Redis, run_id: str) -> Status | None:
-    """The run with this id, or the one that the request with this id joined."""
-    return next(iter(_decode(redis, [redis.eval(_FIND, len(_KEYS), *_KEYS, run_id)])), None)
+    return find_all(redis, [run_id])[0]
 
 
 def latest(redis: Redis, node: str) -> Status | None:
@@ -107,6 +133,18 @@ def latest(redis: Redis, node: str) -> Status | None:
 
 def live(redis: Redis) -> list[Status]:
     return _decode(redis, redis.eval(_ALL_LIVE, len(_KEYS), *_KEYS))
+
+
+def ended(redis: Redis, start: float, end: float, node: str | None) -> list[Iterator[Status]]:
+    """Real runs and skipped ones, each newest first and read only as far as they are used."""
+
+    def read(key: str) -> Iterator[Status]:
+        ids = redis.zrange(key, end, start, byscore=True, desc=True)
+        for first in range(0, len(ids), _PAGE):
+            texts = redis.hmget(_RUNS, ids[first : first + _PAGE])
+            yield from _decode(redis, [text for text in texts if text and (not node or node in text)])
+
+    return [read(_ENDED), read(_SKIPPED)]
 
 
 def ended_ids(redis: Redis) -> set[str]:

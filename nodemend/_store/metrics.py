@@ -1,6 +1,6 @@
 """Counters and histograms, kept in Redis so that they add up across processes and outlast a restart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -53,4 +53,27 @@ EVENTS = Metric("nodemend_health_events", "Health events that the controller too
 REFUSED = Metric("nodemend_intake_refused", "Batches that HTTP or gRPC intake refused, by HTTP status.", ("status",))
 NODELESS = Metric("nodemend_alerts_without_node", "Alerts that were skipped because they name no node.")
 POISON = Metric("nodemend_intake_poison", "Entries of the intake stream that were set aside.")
-ALL = (GATE_HOLD, EVENTS, REFUSED, NODELESS, POISON)
+STAGE_DURATION = Metric(
+    "nodemend_stage_duration_seconds",
+    "How long a stage took, by whether it was done, timed out or failed.",
+    ("stage", "result"),
+    (0.1, 1, 5, 15, 60, 120, 300, 600, 1200, 1800, 3600, 14_400, 86_400),
+)
+STAGE_RETRIES = Metric("nodemend_stage_retries", "Steps that ended in a wait, by its reason code.", ("stage", "code"))
+STAGE_ERRORS = Metric("nodemend_stage_errors", "Steps that met an error of the API server or a provider.", ("stage",))
+STAGE_TIMEOUTS = Metric("nodemend_stage_timeouts", "Deadlines that passed with the stage unfinished.", ("stage",))
+OUTCOMES = Metric("nodemend_run_outcomes", "Runs that ended or came to rest, by state.", ("action", "outcome"))
+REQUESTS = Metric(
+    "nodemend_api_requests", "Requests to the API server; status 0 had no answer.", ("method", "resource", "status")
+)
+ALL = (
+    *(STAGE_DURATION, STAGE_RETRIES, STAGE_ERRORS, STAGE_TIMEOUTS, OUTCOMES, REQUESTS),
+    *(GATE_HOLD, EVENTS, REFUSED, NODELESS, POISON),
+)
+
+
+def count_requests(redis: Redis, counts: Mapping[tuple[str, str, str], int]) -> None:
+    with redis.pipeline(transaction=False) as pipeline:
+        for labels, number in counts.items():
+            REQUESTS.add(pipeline, *labels, amount=number)
+        pipeline.execute()

@@ -17,7 +17,7 @@ from tests.harness.waiting import until
 
 NODEMEND = [sys.executable, "-m", "nodemend"]
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/nodemend"
-DEFAULTS = {"lease": "3s", "drain": {"settle": "0s"}, "budget": {"max_concurrent": 1000}}
+DEFAULTS = {"lease": "3s", "drain": {"settle": "0s"}, "budget": {"max_concurrent": 1000, "max_unhealthy": "100%"}}
 
 
 def merged(base, changes):

@@ -4,32 +4,44 @@ import time
 from concurrent.futures import Executor
 from contextlib import suppress
 
+import structlog
 from redis import RedisError
 
 from nodemend._decisions import planning
 from nodemend._decisions.record import Notice
 from nodemend._kube import events
 from nodemend._store import presence
+from nodemend.config.settings import Settings
 from nodemend.workers.controller.view import Entry
 from nodemend.workers.startup import Connections
 
+log = structlog.get_logger()
+
 
 class Announcer:
-    def __init__(self, connections: Connections, pool: Executor, lease: float) -> None:
-        self._api, self._redis, self._pool, self._lease = connections.cluster.api, connections.redis, pool, lease
+    def __init__(self, connections: Connections, pool: Executor, settings: Settings) -> None:
+        self._api, self._redis, self._pool, self._lease = (
+            connections.cluster.api,
+            connections.redis,
+            pool,
+            settings.lease,
+        )
+        self._dry_run = settings.dry_run
         self._owed: dict[str, tuple[str, str, Notice]] = {}
 
     def announce(self, node: str, uid: str, notice: Notice) -> None:
         self._pool.submit(self.emit, node, uid, notice)
 
     def emit(self, node: str, uid: str, notice: Notice) -> None:
-        if events.emit(self._api, node, uid, notice):
+        if self._dry_run:
+            log.info(notice.message, code=notice.reason, run=notice.run)
+        elif events.emit(self._api, node, uid, notice):
             with suppress(RedisError):
                 presence.note_announced(self._redis, events.event_name(node, notice))
 
     def owe(self, node: str, uid: str, notice: Notice) -> None:
         """Make sure of this Event once its writer has had a lease's time."""
-        if time.time() - notice.at < presence.EVENT_SECONDS:
+        if not self._dry_run and time.time() - notice.at < presence.EVENT_SECONDS:
             self._owed[events.event_name(node, notice)] = node, uid, notice
 
     def node_changed(self, old: Entry | None, new: Entry) -> None:

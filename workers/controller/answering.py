@@ -3,6 +3,7 @@
 import time
 from collections import Counter, OrderedDict
 
+from nodemend._decisions import health
 from nodemend._decisions.planned import Skip
 from nodemend._kube.api import ApiError
 from nodemend._messages import Command, Input, Reply, Request, Status
@@ -11,7 +12,7 @@ from nodemend._store import board, faults, intake, metrics
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.announcing import Announcer
 from nodemend.workers.controller.inbox import Inbox
-from nodemend.workers.controller.reconciling import Settled
+from nodemend.workers.controller.planner import Settled
 from nodemend.workers.controller.reporting import Reporter
 
 _TOLD_KEPT = 50_000
@@ -43,7 +44,7 @@ class Answerer:
         requests: dict[str, Status] = {}
         for entry_id, given in list(self._inbox.pending.get(name, {}).items()):
             if isinstance(given, Request):
-                asked = {key: getattr(given, key) for key in ("id", "node", "action", "reason", "by")}
+                asked = {key: getattr(given, key) for key in ("id", "node", "action", "reason", "by", "batch")}
                 requests[entry_id] = Status(**asked, created=given.at, state="queued", code=_FAILING, message=why)
             elif isinstance(given, Command) and error.definite:
                 drops = requests if given.verb == "cancel" and not has_run else {}
@@ -101,6 +102,4 @@ def _remember_events(redis: Redis, item: Settled) -> None:
         entries = ((faults.Entry(item.uid, part(e.agent), summary(e), effect), at) for e, at, effect in heard)
         faults.remember(redis, item.name, entries)
     if heard and change:
-        faults.keep_last_seen(
-            redis, item.name, {k: at for k, at in item.planned.last_seen.items() if k in change.faults}
-        )
+        faults.keep_last_seen(redis, item.name, health.worth_keeping(change, item.planned.last_seen))

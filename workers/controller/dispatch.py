@@ -10,7 +10,7 @@ from nodemend._store.connection import Redis
 from nodemend.tasks import chain
 from nodemend.tasks.app import QUEUE
 from nodemend.tasks.ticket import Ticket
-from nodemend.workers.controller.reconciling import Settled
+from nodemend.workers.controller.planner import Settled
 from nodemend.workers.controller.view import Entry, View
 from nodemend.workers.controller.waking import Waking
 

@@ -8,7 +8,7 @@ import msgspec
 import structlog
 from redis import RedisError
 
-from nodemend._messages import Command, Input, Sightings
+from nodemend._messages import FLEET, Command, Input, Sightings
 from nodemend._store import intake, schedule
 from nodemend._store.connection import Redis
 from nodemend._store.schedule import Report
@@ -47,7 +47,8 @@ class Inbox:
                 continue
             try:
                 given = intake.decode(entry_id, fields)
-                nodes.append(node_name(given.node))
+                if given.node != FLEET:
+                    nodes.append(node_name(given.node))
             except (msgspec.DecodeError, ValueError, RecursionError) as error:
                 self._set_aside(entry_id, repr(fields), error)
             else:

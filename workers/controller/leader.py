@@ -13,26 +13,32 @@ import structlog
 from kombu.exceptions import KombuError
 from redis import RedisError
 
+from nodemend._decisions.admission import Admission
 from nodemend._decisions.objects import Attachment, DisruptionBudget, Node, Pod
 from nodemend._kube import cluster as paths
 from nodemend._kube.api import ApiError
 from nodemend._kube.ledger import LedgerFile
 from nodemend._kube.watch import Watch
-from nodemend._store import presence
+from nodemend._store import metrics, presence
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.announcing import Announcer
 from nodemend.workers.controller.answering import Answerer
 from nodemend.workers.controller.departures import Departures
+from nodemend.workers.controller.desk import Desk
 from nodemend.workers.controller.dispatch import Dispatcher
+from nodemend.workers.controller.fleet import FleetReporter
 from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.inbox import Entries, Inbox
 from nodemend.workers.controller.mirroring import Mirror
 from nodemend.workers.controller.places import Places
+from nodemend.workers.controller.planner import Planner, Settled
 from nodemend.workers.controller.reconciling import Reconciler
+from nodemend.workers.controller.rehearsal import Rehearsal
 from nodemend.workers.controller.reporting import Reporter
 from nodemend.workers.controller.view import View
 from nodemend.workers.controller.waking import Waking
+from nodemend.workers.controller.worklist import Worklist
 from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
@@ -48,17 +54,21 @@ class Leader:
         cluster, redis = connections.cluster, connections.redis
         self._redis = redis
         self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._writers, self._heralds = ThreadPoolExecutor(8), ThreadPoolExecutor(2)
+        self._writers, self._heralds, self._clerks = (ThreadPoolExecutor(size) for size in (8, 2, 2))
         self._unsynced = {paths.NODES, paths.PODS, paths.ATTACHMENTS, paths.BUDGETS}
         self._beat: str | None = None  # None until Redis is known to be in line with the cluster
         self._beat_at = self._resynced_at = 0.0
 
         self._view, self._waking, self._reporter, self._inbox = View(settings), Waking(), Reporter(), Inbox(redis)
         self._places = Places(LedgerFile(cluster.api, namespace), self._view, settings, name)
-        self._announcer = Announcer(connections, self._heralds, settings.lease)
+        self._announcer = Announcer(connections, self._heralds, settings)
         self._departures = Departures(cluster, self._view, self._places, self._reporter, self._announcer)
-        self._reconciler = Reconciler(settings, cluster, redis, self._view, self._inbox, self._places, self._writers)
+        self._planner, self._work = Planner(settings, redis, self._inbox), Worklist()
+        parts = (cluster, self._view, self._inbox, self._places, self._planner, self._work, self._writers)
+        self._reconciler = Rehearsal(*parts, redis, self._waking) if settings.dry_run else Reconciler(*parts)
+        self._desk = Desk(redis, self._reconciler, self._waking, namespace, self._clerks)
         self._answerer, self._mirror = Answerer(redis, self._inbox, self._reporter, self._announcer), Mirror(self._view)
+        self._fleet = FleetReporter(redis, self._view, self._places)
         self._dispatcher = Dispatcher(redis, self._view, self._waking, settings.lease)
 
     def lead(self, leading: Callable[[], bool]) -> None:
@@ -79,6 +89,7 @@ class Leader:
             self._health.last_turn = None
             self._writers.shutdown()
             self._heralds.shutdown()
+            self._clerks.shutdown(wait=False, cancel_futures=True)
 
     def _listen(self, over: threading.Event) -> None:
         def later(handle: Callable[..., None]) -> Callable[..., None]:
@@ -106,7 +117,7 @@ class Leader:
 
     def _hear(self, pause: float) -> None:
         with suppress(queue.Empty):
-            self._news.get(timeout=min(pause, _IDLE_SECONDS))()
+            self._news.get(timeout=min(pause, _IDLE_SECONDS) if pause >= 0 else _IDLE_SECONDS)()
         for _ in range(self._news.qsize()):
             self._news.get_nowait()()
 
@@ -116,25 +127,31 @@ class Leader:
         if self._unsynced:
             return _IDLE_SECONDS
         if self._places.load():
-            self._reconciler.mark([name for name, entry in self._view.entries.items() if entry.run])
+            self._work.mark([name for name, entry in self._view.entries.items() if entry.run])
         if resync := (time.monotonic() - self._resynced_at > _RESYNC_SECONDS or not self._resynced_at):
             self._resync()
         self._spread_changes()
         self._departures.find_missed(on_board=resync)
-        settled, admission = self._reconciler.turn()
+        self._desk.serve()
+        self._report(*self._reconciler.turn())
+        acting = not (self._places.trouble or self._settings.dry_run)
+        pause = self._dispatcher.turn(self._places.ledger.places) if acting else _IDLE_SECONDS
+        now, rechecks = time.time(), self._planner.recheck_at
+        self._work.mark([name for name, at in rechecks.items() if at <= now])
+        return 0 if self._work.batch() else min(pause, min(rechecks.values(), default=now + pause) - now)
+
+    def _report(self, settled: list[Settled], admission: Admission) -> None:
         newly_held = self._reporter.held(admission.held)
         self._spread_changes()
         self._dispatcher.follow_up(settled, admission.admitted)
         for name in (*newly_held, *admission.admitted):
             self._show(name)
         self._mirror.flush(self._redis)
+        self._fleet.post()
         self._answerer.answer(settled)
-        for name, error in self._reconciler.failing.items():
+        for name, error in self._work.failing.items():
             entry = self._view.entries.get(name)
             self._answerer.excuse(name, error, has_run=bool(entry and entry.run))
-        pause = self._dispatcher.turn(self._places.ledger.places) if not self._places.trouble else _IDLE_SECONDS
-        pause = min(pause, self._reconciler.mark_due())
-        return 0 if self._reconciler.ready() else pause
 
     def _keep_beat(self) -> None:
         now = time.monotonic()
@@ -144,11 +161,12 @@ class Leader:
                 presence.stamp(self._redis, self._connections.identity)
                 self._resynced_at = 0
             self._announcer.settle()
+            metrics.count_requests(self._redis, self._connections.cluster.api.take_counts())
 
     def _resync(self) -> None:
         """Bring Redis back in line with the cluster: at an election, after any doubt about Redis, and now and then."""
         in_doubt = not self._resynced_at
-        self._reconciler.skew = _skew(self._connections)
+        self._planner.skew = _skew(self._connections)
         self._reporter.resync(self._redis)
         self._mirror.resync(self._redis)
         self._dispatcher.resync(wake=in_doubt)
@@ -157,14 +175,15 @@ class Leader:
         if in_doubt:
             self._inbox.rewind()
             self._answerer.told.clear()
-            self._reconciler.mark(self._view.entries)
+            self._fleet.posted = None
+            self._work.mark(self._view.entries)
         self._resynced_at = time.monotonic()
 
     def _spread_changes(self) -> None:
         changes, self._view.changes = self._view.changes, []
         for old, new in changes:
             self._mirror.node_changed(old, new)
-            self._reconciler.mark([entry.node.name for entry in (old, new) if entry])
+            self._work.mark([entry.node.name for entry in (old, new) if entry])
             if new:
                 self._waking.node_changed(old, new)
                 self._announcer.node_changed(old, new)
@@ -175,7 +194,7 @@ class Leader:
                 self._dispatcher.stopped.add(old.node.name)
 
     def _inputs_came(self, entries: Entries) -> None:
-        self._reconciler.mark(self._inbox.take(entries), urgent=True)
+        self._work.mark(self._inbox.take(entries), urgent=True)
 
     def _step_parked(self, report: Report) -> None:
         self._waking.step_parked(report)

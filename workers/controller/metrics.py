@@ -1,16 +1,27 @@
 """`/metrics`. Only the leader shows the values in Redis, so that a sum over controllers is right."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, product
 
 from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodemend._store import metrics
+from nodemend._decisions.record import STAGES
+from nodemend._messages import ACTIONS
+from nodemend._store import board, intake, metrics, presence
+from nodemend._store.connection import Redis
 from nodemend.workers.controller.health import Health
 
+_QUEUE_CODES = ("BudgetFull", "GroupFull", "ControlPlaneBusy", "BreakerOpen", "Paused", "OutsideWindow")
+_EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
+    (): [()],
+    ("stage",): [(stage,) for stage in STAGES],
+    ("status",): [(status,) for status in ("400", "401", "403", "413", "429")],
+    ("action", "outcome"): list(product(ACTIONS, ("succeeded", "failed", "cancelled", "skipped", "held", "parked"))),
+}
 Series = dict[tuple[str, ...], dict[str, float]]  # labels -> bucket or "sum" or "" -> value
 
 
@@ -22,16 +33,58 @@ class Metrics(Collector):
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
+        leading, connections = self._health.leading, self._health.connections
+        yield GaugeMetricFamily("nodemend_leader", "Whether this controller leads.", int(leading))
+        if not (leading and connections):
+            return
         stored: dict[str, Series] = defaultdict(lambda: defaultdict(dict))
-        if self._health.leading and self._health.connections:
-            for name, part, labels, value in metrics.values(self._health.connections.redis):
-                stored[name][labels][part] = value
+        for name, part, labels, value in metrics.values(connections.redis):
+            stored[name][labels][part] = value
         for metric in metrics.ALL:
             yield (_histogram if metric.buckets else _counter)(metric, stored[metric.name])
+        yield from _gauges(connections.redis)
+
+
+def _gauges(redis: Redis) -> Iterator[Metric]:
+    live, now = board.live(redis), time.time()
+    runs = GaugeMetricFamily("nodemend_runs", "Runs that have not ended.", labels=["state"])
+    for state in ("queued", "running", "held", "failed", "parked"):
+        runs.add_metric([state], sum(status.state == state for status in live))
+    yield runs
+    ages = GaugeMetricFamily(
+        "nodemend_queue_age_seconds", "The age of the oldest run that a limit holds.", labels=["code"]
+    )
+    oldest = {
+        status.code: status.created for status in sorted(live, key=lambda s: -s.created) if status.state == "queued"
+    }
+    for code in sorted({*_QUEUE_CODES, *oldest}):
+        ages.add_metric([code], max(now - oldest.get(code, now), 0))
+    yield ages
+    values: list[tuple[str, str, float]] = [
+        ("workers", "Workers that consume.", len(presence.workers(redis))),
+        ("intake_backlog", "Entries of the intake stream that await the controller.", redis.xlen(intake.STREAM)),
+    ]
+    if fleet := board.fleet(redis):
+        values += [
+            ("nodes_managed", "Nodes that are selected and not ignored.", fleet.managed),
+            ("nodes_unhealthy", "Nodes that count toward the breaker.", fleet.unhealthy),
+            ("nodes_quarantined", "Faulty nodes that are cordoned while they queue.", fleet.quarantined),
+            ("budget_used", "Places in use.", len(fleet.places)),
+            ("budget_limit", "Places that budget.max_concurrent allows.", fleet.max_concurrent),
+            ("breaker_limit", "Unhealthy nodes that budget.max_unhealthy allows.", fleet.max_unhealthy),
+            ("breaker_open", "Whether the breaker is open.", fleet.breaker_open),
+            ("paused", "Whether the engine is paused.", bool(fleet.paused)),
+            ("window_open", "Whether the windows let a drain start.", fleet.window_opens is None),
+            ("dry_run", "Whether dry_run is on.", fleet.dry_run),
+        ]
+    yield from (GaugeMetricFamily(f"nodemend_{name}", meaning, value) for name, meaning, value in values)
 
 
 def _counter(metric: metrics.Metric, series: Series) -> Metric:
     family = CounterMetricFamily(metric.name, metric.help, labels=metric.labels)
+    # A series that first appears at 1 hides that increase from Prometheus, so those that alerts read start at 0.
+    for labels in (*_EXPECTED.get(metric.labels, ()), *series):
+        series.setdefault(labels, {"": 0})
     for labels, parts in series.items():
         family.add_metric(labels, parts[""])
     return family

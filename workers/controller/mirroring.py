@@ -35,7 +35,7 @@ class Mirror:
             for name in self._stale:
                 entry = self._view.entries.get(name)
                 standing = entry.faults if entry else ()
-                shown = [OpenFault(f.key, f.what, f.action, f.since, f.rule, f.dismissed) for f in standing]
+                shown = [OpenFault(f.key, f.what, f.wants, f.since, f.rule, f.dismissed) for f in standing]
                 faults.post(pipeline, name, shown)
                 if entry:
                     _observe_holds(pipeline, entry)

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 import structlog
 
 from nodemend._decisions import admission, ledger
-from nodemend._decisions.admission import Admission, Hold
+from nodemend._decisions.admission import Admission, Hold, Situation
 from nodemend._decisions.ledger import Ledger, Place
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run, UnreadableError
@@ -22,7 +23,7 @@ class Places:
     def __init__(self, file: LedgerFile, view: View, settings: Settings, leader: str) -> None:
         self.ledger = Ledger()  # as last read or written
         self.trouble = "it has not been read yet"
-        self.unfenced: set[str] = set()  # nodes to write before their unused places can be taken back
+        self._unfenced: set[str] = set()
         self._file, self._view, self._settings = file, view, settings
         self._leader = leader
         self._fresh: set[str] = set()  # UIDs whose places the last turn created, so that one PATCH alone can use them
@@ -67,14 +68,31 @@ class Places:
                 return place.run
         return None
 
-    def admit(self, waiting: Mapping[str, tuple[Node, Run]]) -> Admission:
+    def take_unfenced(self) -> set[str]:
+        """The nodes to write before their unused places can be taken back."""
+        names, self._unfenced = self._unfenced, set()
+        return names
+
+    def set_pause(self, text: str | None, command_id: str, at: float) -> bool:
+        """Returns whether the ledger has it. A `resume` that is older than the pause, a replay, does not end it."""
+        last_at, last_id = self.ledger.pause_changed
+        if not self.trouble and (command_id == last_id or (text is None and at < last_at)):
+            return True
+        wanted = self.ledger.model_copy(update={"paused": text, "pause_changed": (at, command_id)})
+        return not self.trouble and self._write(wanted)
+
+    def would_admit(self, waiting: Mapping[str, tuple[Node, Run]], situation: Situation) -> Admission:
+        return admission.admit(waiting.values(), self.ledger, situation)
+
+    def admit(self, waiting: Mapping[str, tuple[Node, Run]], situation: Situation) -> Admission:
         """One write frees and reserves. If it fails, nothing is admitted."""
         if not self.trouble:
             freed = self._freed()
-            budget, managed = self._settings.budget, self._view.managed
-            result = admission.admit(waiting.values(), freed.places, budget, managed, self._leader, time.time())
+            result = admission.admit(waiting.values(), freed, replace(situation, leader=self._leader))
             if self._write(freed.model_copy(update={"places": result.places})):
                 self._fresh = result.places.keys() - freed.places.keys()
+                self._departed.clear()
+                self._void.clear()
                 return result
         hold = Hold("LedgerUnavailable", "ledger", f"the budget's ledger is out of reach: {self.trouble}")
         return Admission(self.ledger.places, held=dict.fromkeys(waiting, hold))
@@ -93,12 +111,13 @@ class Places:
             return place
         entry = self._view.entries[place.node]
         if entry.run and entry.run.seated:
-            same = place.action == entry.run.action
-            return place if same else place.model_copy(update={"action": entry.run.action, "run": entry.run.id})
+            now = {"action": entry.run.action, "labels": ledger.grouping(entry.node, self._settings.budget.per_label)}
+            same = (place.action, place.labels) == tuple(now.values())
+            return place if same else place.model_copy(update=now | {"run": entry.run.id})
         if self._void.get(uid) == place:
             return None
         if entry.error is None and entry.node.version == place.node_version:
-            self.unfenced.add(place.node)  # a frozen leader's PATCH could still start the run
+            self._unfenced.add(place.node)  # a frozen leader's PATCH could still start the run
         return place if entry.error or entry.node.version <= place.node_version else None
 
     def _present(self, uid: str, place: Place) -> bool:
@@ -107,14 +126,12 @@ class Places:
 
     def _write(self, wanted: Ledger) -> bool:
         try:
-            if wanted != self.ledger:
+            if wanted != self.ledger and not self._settings.dry_run:
                 self._file.write(wanted)
         except ApiError as error:
             self._fail(error)
             return False
         self.ledger = wanted
-        self._departed.clear()
-        self._void.clear()
         return True
 
     def _fail(self, error: Exception) -> None:

@@ -1,6 +1,7 @@
 """Keeps the board in Redis in line with the records on the Nodes."""
 
 import time
+from collections import Counter
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -8,8 +9,8 @@ from msgspec.structs import replace
 from nodemend._decisions import planning
 from nodemend._decisions.admission import Hold
 from nodemend._decisions.record import Ask, Outcome, Run
-from nodemend._messages import Moment, Status
-from nodemend._store import board
+from nodemend._messages import ACTIONS, UNDER_WAY, Moment, Status
+from nodemend._store import board, metrics
 from nodemend._store.connection import Redis
 from nodemend._store.schedule import Report
 from nodemend.workers.controller.view import Entry
@@ -25,6 +26,8 @@ class Reporter:
         self._holds: dict[str, Hold] = {}
         self._ended: set[str] = set()  # on the board already; reset at each resync
         self._unsent: dict[str, tuple[Status, bool]] = {}
+        self._began = time.time()
+        self._outcomes: Counter[tuple[str, str]] = Counter()
         self._arrived: dict[str, str] = {}  # Nodes seen for the first time: name -> UID
         self._limits: dict[str, str] = {}
         self._limits_sent: dict[str, str] = {}
@@ -102,10 +105,13 @@ class Reporter:
         with redis.pipeline() as transaction:
             for status, current in self._unsent.values():
                 board.post(transaction, status, current=current)
+            for labels, number in self._outcomes.items():
+                metrics.OUTCOMES.add(transaction, *labels, amount=number)
             for name, uid in self._arrived.items():
                 board.disown(transaction, name, uid)
             transaction.execute()
         self._arrived.clear()
+        self._outcomes.clear()
         self._unsent.clear()
 
     def _status_of(self, entry: Entry, run: Run) -> Status:
@@ -126,6 +132,9 @@ class Reporter:
         if status.code and (not timeline or (timeline[-1].state, timeline[-1].stage, timeline[-1].code) != step):
             timeline = [*timeline, Moment(status.ended or time.time(), *step, status.message)][-_TIMELINE_KEPT:]
         status.timeline = timeline
+        seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
+        if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):
+            self._outcomes[status.action if status.action in ACTIONS else "other", status.state] += 1
         if status != previous:
             self._keep(status)
             self._unsent[status.id] = status, current
@@ -145,5 +154,5 @@ class Reporter:
 
 
 def _status(name: str, uid: str, ask: Ask) -> Status:
-    asked = {key: getattr(ask, key) for key in ("id", "action", "reason", "by", "created", "requests")}
+    asked = {key: getattr(ask, key) for key in ("id", "action", "reason", "by", "batch", "created", "requests")}
     return Status(**asked, node=name, node_uid=uid, state="queued", code="", message="")

@@ -1,8 +1,12 @@
 """The leader's picture of the cluster's Nodes. Only the leader's loop touches it."""
 
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nodemend._decisions import record, scope
+from nodemend._decisions.admission import Situation
+from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Fault, Memory, Run, UnreadableError
 from nodemend.config.settings import Settings
@@ -30,6 +34,8 @@ class View:
         self.managed = 0
         self.changes: list[tuple[Entry | None, Entry | None]] = []  # before and after, until the leader takes them
         self._settings = settings
+        self._unhealthy: set[str] = set()
+        self._quarantined: set[str] = set()
 
     def see(self, node: Node, gone: bool = False) -> None:
         old = self.entries.get(node.name)
@@ -49,11 +55,33 @@ class View:
         for node in nodes:
             self.see(node)
 
+    def situation(self, drafts: Mapping[str, Change]) -> Situation:
+        """As it will be once the drafts are written, so that a storm's own faults count toward the breaker."""
+        unhealthy, quarantined = len(self._unhealthy), len(self._quarantined)
+        for name, change in drafts.items():
+            unhealthy += self._is_unhealthy(change) - (name in self._unhealthy)
+            quarantined += scope.quarantined(change.run) - (name in self._quarantined)
+        return Situation(self._settings, time.time(), self.managed, unhealthy, quarantined, state_of=self._state_of)
+
+    def pretend(self, change: Change) -> None:
+        """Count a draft that will not be written."""
+        _include(self._unhealthy, change.node.name, self._is_unhealthy(change))
+
+    def _is_unhealthy(self, change: Change) -> bool:
+        entry = self.entries.get(change.node.name)
+        return bool(entry and entry.managed) and scope.unhealthy(change.node, change.run, change.faults.values())
+
+    def _state_of(self, name: str) -> str:
+        entry = self.entries.get(name)
+        return "failed" if entry and entry.error else entry.run.state if entry and entry.run else "running"
+
     def _put(self, name: str, new: Entry | None) -> None:
         old = self.entries.pop(name, None)
         if new:
             self.entries[name] = new
         self.managed += bool(new and new.managed) - bool(old and old.managed)
+        _include(self._unhealthy, name, bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults)))
+        _include(self._quarantined, name, scope.quarantined(new.run if new else None))
         self.changes.append((old, new))
 
     def _read(self, node: Node) -> Entry:
@@ -63,3 +91,7 @@ class View:
             return Entry(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
         except UnreadableError as error:
             return Entry(node, None, None, error.with_traceback(None), managed)
+
+
+def _include(names: set[str], name: str, wanted: bool) -> None:
+    (names.add if wanted else names.discard)(name)

@@ -11,7 +11,7 @@ from google.protobuf import descriptor_pb2, json_format, message_factory
 from google.protobuf.message import DecodeError
 
 from nodemend._errors import UnavailableError
-from nodemend._intake.documents import BODY_BYTES
+from nodemend._intake.documents import BODY_BYTES, TOO_LARGE
 from nodemend._store.discovery import listening
 from nodemend.workers.intake.door import RefusalError
 
@@ -29,7 +29,7 @@ Accept = Callable[[list[dict[str, Any]], str], object]  # the events as JSON val
 
 def serve(address: str, accept: Accept, tls: tuple[Path, Path] | None = None, mode: int = _SOCKET_MODE) -> grpc.Server:
     """`accept` returns once the events are stored, or raises RefusalError. `tls` is the certificate and its key."""
-    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", BODY_BYTES)]
+    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4 * BODY_BYTES)]
     server = grpc.server(ThreadPoolExecutor(8), [_handlers(accept)], options=options, maximum_concurrent_rpcs=256)
     path = Path(address.removeprefix("unix://")) if address.startswith("unix://") else None
     if path and listening(path):  # gRPC would replace the socket, and take its publishers from their server
@@ -55,6 +55,8 @@ def _handlers(accept: Accept) -> grpc.GenericRpcHandler:
 
     def occurred(data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
+            if len(data) > BODY_BYTES:  # gRPC's own refusal has the code that tells a publisher to try again
+                raise RefusalError(413, TOO_LARGE)
             try:
                 events = json_format.MessageToDict(batch.FromString(data)).get("events", [])
             except (DecodeError, json_format.Error, ValueError) as error:

@@ -1,0 +1,92 @@
+"""Maintenance windows, in wall-clock time."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from nodemend._text import suggestion
+from nodemend.config.fields import Many, Section, Text
+
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_SHORT = [day[:3] for day in _DAYS]
+_TIME = re.compile(r"([0-9]{1,2})(?::([0-5][0-9])(?::00)?)? ?(am|pm)?")
+
+
+def _day(text: str) -> int:
+    typed = text.strip().lower().rstrip(".")
+    for number, day in enumerate(_DAYS):
+        if len(typed) >= 2 and day.startswith(typed):
+            return number
+    raise ValueError(f"{text!r} is not a day; {suggestion(typed, _DAYS)}")
+
+
+def _days(texts: list[str]) -> list[str]:
+    found = set()
+    for text in texts:
+        first, dash, last = text.partition("-")
+        start = _day(first)
+        found |= {(start + step) % 7 for step in range((_day(last) - start) % 7 + 1)} if dash else {start}
+    if not found:
+        raise ValueError("with no day the window never opens; leave `days` out to mean every day")
+    return [_SHORT[number] for number in sorted(found)]
+
+
+def _time(text: str) -> str:
+    """A bare number is refused: it may be an hour, or what a YAML 1.1 tool made of an unquoted 17:00."""
+    found = _TIME.fullmatch(text.strip().lower())
+    if found and (found[2] or found[3]) and (not found[3] or 1 <= int(found[1]) <= 12):
+        hour = int(found[1]) % 12 + 12 * (found[3] == "pm") if found[3] else int(found[1])
+        if (clock := f"{hour:02}:{found[2] or '00'}") <= "24:00":
+            return clock
+    raise ValueError(f"{text!r} is not a time of day; write one such as 09:00, 17:30 or 5pm")
+
+
+class Window(Section):
+    days: Annotated[Many[Text], AfterValidator(_days)] = Field(_SHORT, description="On which it opens: sat, mon-fri.")
+    start: Annotated[Text, AfterValidator(_time)] = Field("00:00", description="When it opens.")
+    end: Annotated[Text, AfterValidator(_time)] = Field("24:00", description="When it closes; the next day if earlier.")
+    timezone: Text = Field("UTC", description="An IANA name, such as Europe/Berlin.")
+
+    @field_validator("timezone")
+    @classmethod
+    def _known(cls, typed: str) -> str:
+        zones = {zone.lower(): zone for zone in available_timezones()}
+        if (name := typed.strip().lower().replace(" ", "_")) in zones:
+            return zones[name]
+        cities = [zone for lower, zone in zones.items() if lower.endswith(f"/{name}")]
+        hint = f"did you mean {min(cities)}?" if cities else suggestion(typed, zones.values())
+        raise ValueError(
+            f"{typed!r} is not a time zone; {hint if hint.endswith('?') else 'write one such as Europe/Berlin'}"
+        )
+
+    @model_validator(mode="after")
+    def _opens(self) -> Self:
+        if self.start == self.end or self.start == "24:00":
+            raise ValueError(f"from {self.start} to {self.end} it never opens; a whole day is 00:00 to 24:00")
+        return self
+
+    def opening(self, now: float) -> datetime:
+        """When the present or next opening begins."""
+        zone = ZoneInfo(self.timezone)
+        today = datetime.fromtimestamp(now, zone).date()
+        for day in (today + timedelta(offset) for offset in range(-1, 16)):
+            closing_day = day + timedelta(self.end < self.start)
+            begins, ends = _instant(day, self.start, zone, last=False), _instant(closing_day, self.end, zone, last=True)
+            if _SHORT[day.weekday()] in self.days and max(begins, now) < ends:
+                return datetime.fromtimestamp(begins, zone)
+        raise AssertionError("a window opens within two weeks")
+
+
+def _instant(day: date, clock: str, zone: ZoneInfo, *, last: bool) -> float:
+    """Of a time that the clocks show twice, the first or the last. One that they skip is read as if they had not."""
+    wall = datetime.combine(day, time(), zone) + timedelta(hours=int(clock[:2]), minutes=int(clock[3:]))
+    return max(wall.timestamp(), wall.replace(fold=1).timestamp()) if last else wall.timestamp()
+
+
+def next_opening(windows: list[Window], now: float) -> datetime | None:
+    """None while a drain may start."""
+    first = min((window.opening(now) for window in windows), key=datetime.timestamp, default=None)
+    return first if first and first.timestamp() > now else None

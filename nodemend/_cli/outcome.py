@@ -1,0 +1,59 @@
+"""What a command says, and how it exits, once its runs are accepted."""
+
+import time
+from collections.abc import Sequence
+
+from typer import Exit
+
+from nodemend._cli import display, following, screens
+from nodemend._cli.options import Format
+from nodemend._client import Client, Run
+from nodemend._text import count
+
+_FIRST_WORD_SECONDS = 3
+_LISTED = 10
+
+
+def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch: str | None = None) -> None:
+    engine = client.engine()
+    if problem := display.absent(engine):
+        display.warn(problem)
+    if batch:
+        display.aside(
+            f"batch {batch}: {count(len(runs), 'node')}. `nodemend cancel --batch {batch}` cancels what is left."
+        )
+    if wait and runs:
+        runs = following.wait(client, runs, output, batch)
+    elif engine.controller:
+        runs = _first_word(client, runs)
+    short = [run for run in runs if _fell_short(run)]
+    if output is Format.json or not (wait or len(runs) > _LISTED):
+        print_runs(runs, output)
+    elif len(runs) > 1:
+        display.say(screens.tally(runs))
+        print_runs([run for run in short if run.code != "Cancelled"], output)
+    if short:
+        raise Exit(1)
+
+
+def print_runs(runs: Sequence[Run], output: Format) -> None:
+    if output is Format.json:
+        display.print_json([run.to_dict() for run in runs])
+        return
+    for run in runs:
+        first, newline, details = run.message.partition("\n")
+        display.say(f"{first} ({run.state}, run {run.id}){newline}{details}")
+
+
+def _first_word(client: Client, runs: list[Run]) -> list[Run]:
+    """What the controller made of the requests, if it says so soon: a mistyped node should not look accepted."""
+    deadline = time.monotonic() + _FIRST_WORD_SECONDS
+    while any(run.code == "Accepted" for run in runs) and time.monotonic() < deadline:
+        time.sleep(0.01 + len(runs) / 5000)
+        runs = client._session.current(runs)
+    return runs
+
+
+def _fell_short(run: Run) -> bool:
+    as_asked = run.state == "succeeded" or (run.state == "held" and not run.code.startswith("Cancelled"))
+    return not (run.under_way or as_asked or run.code == "DryRun")

@@ -1,0 +1,119 @@
+"""`status`, `history` and `doctor`."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Exit, Option, Typer
+
+from nodemend._cli import display, following, options, screens
+from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Set
+from nodemend._client import arguments
+from nodemend._errors import InvalidInputError
+from nodemend.config.durations import parse_duration
+
+app = Typer()
+
+_PANEL = "Show"
+_WHEN = "A duration ago (12h), or a time (2027-01-04, 2027-01-04T22:00); UTC unless it says otherwise."
+
+
+@app.command(rich_help_panel=_PANEL)
+def status(
+    node: Annotated[str | None, Argument(help="Show this node in full.")] = None,
+    watch: Annotated[bool, Option("--watch", "-w", help="Keep showing changes.")] = False,
+    everything: Annotated[bool, Option("--all", help="List every run, even if that takes more than a screen.")] = False,
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """What nodemend is doing, and why."""
+    node = None if node is None else options.node_name(node)
+    client = options.client(redis_url, config, context)
+    engine = client.engine()
+    if problem := display.absent(engine):
+        display.warn(problem)
+    if watch:
+        following.watch(client, node, output)
+    elif output is Format.text and node:
+        display.out.print(screens.node(node, client.status(node), client.faults(node)))
+    elif output is Format.text:
+        display.out.print(screens.fleet(engine, client.fleet(), client.runs(), everything=everything))
+    elif node:
+        run, faults = client.status(node), msgspec.to_builtins(client.faults(node))
+        shown = {"node": node, "run": run and run.to_dict(), "faults": faults}
+        display.print_json(shown | {"next_step": run and screens.next_step(run)})
+    else:
+        fleet, runs = client.fleet(), [run.to_dict() for run in client.runs()]
+        display.print_json({"engine": asdict(engine), "fleet": fleet and fleet.to_dict(), "runs": runs})
+
+
+@app.command(rich_help_panel=_PANEL)
+def history(
+    node: Annotated[str | None, Argument(help="Only this node's.")] = None,
+    since: Annotated[str | None, Option(metavar="WHEN", help=_WHEN)] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help="Likewise.")] = None,
+    outcome: Annotated[list[str] | None, Option(metavar="STATE", help="Such as failed. Repeatable.")] = None,
+    limit: Annotated[int, Option(min=1, help="How many to show at most.")] = 50,
+    events: Annotated[bool, Option("--events", help="The node's health events, instead of its runs.")] = False,
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """What nodemend did, newest first, and who or what asked."""
+    node = None if node is None else options.node_name(node)
+    outcomes = arguments.outcomes([state.strip() for given in outcome or () for state in given.split(",")])
+    start, end = _moment("--since", since), _moment("--until", until)
+    if events and (node is None or outcomes):
+        raise InvalidInputError("--events needs a node, and takes no --outcome")
+    client = options.client(redis_url, config, context)
+    if events and node:
+        heard = [one for one in client.events(node) if (start or one.at) <= one.at <= (end or one.at)][:limit]
+        display.print_json(msgspec.to_builtins(heard)) if output is Format.json else display.out.print(
+            screens.events(heard)
+        )
+        return
+    runs = client.history(node, since=start, until=end, outcomes=outcomes, limit=limit + 1)
+    if output is Format.json:
+        display.print_json([run.to_dict() for run in runs[:limit]])
+    else:
+        display.out.print(screens.history(runs[:limit]))
+    if len(runs) > limit:
+        display.aside(f"Only the newest {limit} are shown; --limit shows more.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def doctor(
+    assignments: Set = None,
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Check Redis, permissions, the controller, the workers, finalizers and PodDisruptionBudgets."""
+    settings = options.settings(config, redis_url, assignments)
+    from nodemend.workers.doctor import Doctor
+
+    findings = list(Doctor(settings, context).examine())
+    if output is Format.json:
+        display.print_json([asdict(finding) for finding in findings])
+    else:
+        display.out.print(screens.findings((f.level, f.check, f.message, f.fix) for f in findings))
+    raise Exit(int(any(finding.level == "error" for finding in findings)))
+
+
+def _moment(option: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text.strip())
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    raise InvalidInputError(
+        f"{option}: {text!r} is neither a duration, such as 12h, nor a time, such as 2027-01-04T22:00"
+    )

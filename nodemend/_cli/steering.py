@@ -1,0 +1,157 @@
+"""The commands that steer runs, and the engine as a whole."""
+
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from nodemend._cli import display, options, outcome
+from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait
+from nodemend._client import Client, Run, arguments
+from nodemend._errors import InvalidInputError, RefusedError
+from nodemend._messages import UNDER_WAY
+from nodemend._text import count
+
+app = Typer()
+
+_PANEL = "Steer"
+_RESTING = ("held", "failed", "parked")
+# The states in which a selector picks a node. A node that is named gets an answer in any.
+_FITS = {"cancel": UNDER_WAY, "retry": ("failed",), "park": ("held", "failed"), "release": _RESTING}
+
+
+@app.command(rich_help_panel=_PANEL)
+def cancel(
+    nodes: Nodes = None,
+    selector: Selector = None,
+    batch: Annotated[str | None, Option(metavar="ID", help="Cancel what is still queued of this batch.")] = None,
+    reason: Reason = "",
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Undo queued or running runs. After the signal, the node is held instead."""
+    if batch is None:
+        _steer("cancel", nodes, selector, (redis_url, config, context), output, reason=reason)
+    if nodes or selector:
+        raise InvalidInputError("give either --batch, or nodes and --selector")
+    before = options.client(redis_url, config, context).batch(batch or "")
+    after = before.cancel()
+    if output is Format.json:
+        display.print_json([run.to_dict() for run in after.runs])
+        return
+    cancelled = after.counts.get("cancelled", 0) - before.counts.get("cancelled", 0)
+    going = sum(run.under_way for run in after.runs)
+    display.say(f"cancelled {count(cancelled, 'queued run')} of batch {after.id}; {going} under way will finish")
+
+
+@app.command(rich_help_panel=_PANEL)
+def retry(
+    nodes: Nodes = None,
+    selector: Selector = None,
+    wait: Wait = False,
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Start held, failed or parked nodes again, from the drain. A selector picks the failed ones."""
+    names = options.node_names(nodes, selector)
+    client = options.client(redis_url, config, context)
+    runs, refused = _each(client, "retry", _chosen(client, "retry", names, selector))
+    outcome.conclude(client, runs, wait, output)
+    raise Exit(int(refused))
+
+
+@app.command(rich_help_panel=_PANEL)
+def park(
+    nodes: Nodes = None,
+    selector: Selector = None,
+    reason: Reason = "",
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Leave nodes cordoned, outside the budget, while they await repair."""
+    _steer("park", nodes, selector, (redis_url, config, context), output, reason=reason)
+
+
+@app.command(rich_help_panel=_PANEL)
+def release(
+    nodes: Nodes = None,
+    selector: Selector = None,
+    force: Annotated[bool, Option("--force", help="Even with an open fault, or a platform at work.")] = False,
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Undo nodemend's changes to held, failed or parked nodes."""
+    _steer("release", nodes, selector, (redis_url, config, context), output, force=force)
+
+
+@app.command(rich_help_panel=_PANEL)
+def pause(
+    reason: Reason = "",
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Cordon and drain nothing new until `resume`. Runs that have started finish."""
+    options.client(redis_url, config, context).pause(reason=reason)
+    _say_paused(True, "paused: nothing new starts until `nodemend resume`; runs that have started finish", output)
+
+
+@app.command(rich_help_panel=_PANEL)
+def resume(
+    output: Output = Format.text, redis_url: RedisUrl = None, config: Config = None, context: Context = None
+) -> None:
+    """Let queued runs start again."""
+    options.client(redis_url, config, context).resume()
+    _say_paused(False, "resumed", output)
+
+
+def _say_paused(paused: bool, text: str, output: Format) -> None:
+    if output is Format.json:
+        display.print_json({"paused": paused})
+    else:
+        display.say(text)
+
+
+def _steer(
+    verb: str,
+    nodes: list[str] | None,
+    selector: str | None,
+    where: options.Where,
+    output: Format,
+    *,
+    reason: str = "",
+    force: bool = False,
+) -> None:
+    names, reason = options.node_names(nodes, selector), arguments.reason(reason)
+    client = options.client(*where)
+    runs, refused = _each(client, verb, _chosen(client, verb, names, selector), reason, force)
+    outcome.print_runs(runs, output)
+    raise Exit(int(refused))
+
+
+def _chosen(client: Client, verb: str, names: list[str], selector: str | None) -> list[str]:
+    if selector is None:
+        return names
+    matching = set(client.select(selector))
+    fitting = [run.node for run in client.runs() if run.node in matching and run.state in _FITS[verb]]
+    if not fitting:
+        display.warn(f"none of the {count(len(matching), 'matching node')} is {' or '.join(_FITS[verb])}")
+    return list(dict.fromkeys([*names, *fitting]))
+
+
+def _each(client: Client, verb: str, names: list[str], reason: str = "", force: bool = False) -> tuple[list[Run], bool]:
+    """One node's refusal does not stop the others."""
+    results = client._steer(verb, names, reason, force=force)
+    for result in results:
+        if isinstance(result, RefusedError):
+            display.warn(str(result))
+    runs = [result for result in results if isinstance(result, Run)]
+    return runs, len(runs) < len(names)

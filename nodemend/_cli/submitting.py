@@ -1,0 +1,88 @@
+"""`reboot`, `terminate`, `drain` and `cordon`."""
+
+from typing import Annotated, Any
+
+from typer import Exit, Option, Typer
+
+from nodemend._cli import display, options, outcome, screens
+from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait, Yes
+from nodemend._client import Client, arguments
+from nodemend._errors import InvalidInputError
+from nodemend._text import count, some
+
+app = Typer()
+
+_SUBMITS = {
+    "reboot": "Drain nodes, have the platform reboot them, and return them to service.",
+    "terminate": "Drain nodes and have the platform terminate them.",
+    "drain": "Drain nodes and hold them until `release`.",
+    "cordon": "Cordon nodes and hold them until `release`.",
+}
+
+Policy = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="A setting for these runs alone, such as drain.timeout=5m.")
+]
+Param = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Passed to the platform with the signal.")]
+
+
+def _add_submit(action: str, summary: str) -> None:
+    @app.command(action, help=summary, rich_help_panel="Submit")
+    def submit(
+        nodes: Nodes = None,
+        selector: Selector = None,
+        reason: Reason = "",
+        wait: Wait = False,
+        dry_run: Annotated[bool, Option("--dry-run", help="Change nothing, and say what would happen.")] = False,
+        force: Annotated[bool, Option("--force", help="Also on nodes that ignore_labels matches.")] = False,
+        in_window: Annotated[bool, Option("--in-window", help="Start only in one of the `windows`.")] = False,
+        yes: Yes = False,
+        policy: Policy = None,
+        param: Param = None,
+        output: Output = Format.text,
+        redis_url: RedisUrl = None,
+        config: Config = None,
+        context: Context = None,
+    ) -> None:
+        names = options.node_names(nodes, selector)
+        asked: dict[str, Any] = {"reason": arguments.reason(reason), "force": force, "in_window": in_window}
+        asked["policy"] = arguments.policy(_nested(policy), _pairs(param)) or None
+        client = options.client(redis_url, config, context)
+        if selector is not None:
+            names = list(dict.fromkeys([*names, *client.select(selector)]))
+        if dry_run:
+            _preview(client, names, action, asked, output)
+        if selector is not None:
+            options.confirm(f"{action.capitalize()} {count(len(names), 'node')} ({some(names, 4)})?", yes)
+        if len(names) == 1:
+            outcome.conclude(client, [client.submit(names[0], action, **asked)], wait, output)
+        else:
+            batch = client.submit_batch(names, action, **asked)
+            outcome.conclude(client, list(batch.runs), wait, output, batch.id)
+
+
+for _action, _summary in _SUBMITS.items():
+    _add_submit(_action, _summary)
+
+
+def _preview(client: Client, names: list[str], action: str, asked: dict[str, Any], output: Format) -> None:
+    previews = client.preview(names, action, **asked)
+    if output is Format.json:
+        display.print_json([preview.to_dict() for preview in previews])
+    else:
+        display.out.print(screens.previews(previews))
+    raise Exit
+
+
+def _nested(assignments: list[str] | None) -> dict[str, object] | None:
+    if not assignments:
+        return None
+    from nodemend.config.loading import nest
+
+    return nest(assignments)
+
+
+def _pairs(assignments: list[str] | None) -> dict[str, str] | None:
+    for assignment in assignments or ():
+        if not all(assignment.partition("=")[:2]):
+            raise InvalidInputError(f"--param: {assignment!r} is not KEY=VALUE")
+    return dict(assignment.split("=", 1) for assignment in assignments) if assignments else None

@@ -1,0 +1,44 @@
+"""Several requests that were made together."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from nodemend._client import arguments
+from nodemend._client.results import Run
+from nodemend._client.session import Session, new_id
+from nodemend._messages import Command
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """A batch at one moment. It lives in the engine, and goes on whatever becomes of this program."""
+
+    id: str
+    runs: tuple[Run, ...]
+    _session: Session = field(repr=False, compare=False)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of runs in each state."""
+        return dict(Counter(run.state for run in self.runs))
+
+    def refresh(self) -> "Batch":
+        return replace(self, runs=tuple(self._session.current(self.runs)))
+
+    def watch(self, timeout: float | None = None) -> Iterator["Batch"]:
+        """The batch now and as it changes, until no run is under way."""
+        return (replace(self, runs=tuple(runs)) for runs in self._session.follow(self.runs, timeout))
+
+    def wait(self, timeout: float | None = None) -> "Batch":
+        """The batch once no run is under way. Raises WaitTimeoutError after `timeout` seconds; the batch goes on."""
+        for last in self.watch(timeout):  # noqa: B007  (one at a time: a large batch changes often)
+            pass
+        return last
+
+    def cancel(self) -> "Batch":
+        """Cancel the runs that have not started. Those that have go on."""
+        queued = [run.node for run in self.refresh().runs if run.state == "queued"]
+        by = arguments.caller()
+        self._session.order([Command(id=new_id(), node=node, verb="cancel", by=by, batch=self.id) for node in queued])
+        return self.refresh()

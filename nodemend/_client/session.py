@@ -1,0 +1,131 @@
+"""The client's conversation with the engine, through Redis."""
+
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from nodemend._client.results import Run, run_from
+from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
+from nodemend._messages import Command, Query, Reply, Request, Status
+from nodemend._store import board, connection, intake, presence
+
+OUTAGE_SECONDS = 60  # how long a wait bears with a Redis that is away
+_ANSWER_SECONDS = 30
+_GLANCE_SECONDS = 1.0
+_LOOK_SECONDS = 0.1  # at many runs, which change too often to follow one by one
+
+
+def new_id() -> str:
+    return secrets.token_hex(6)
+
+
+class Session:
+    def __init__(self, url: str) -> None:
+        self.url, self.redis = url, connection.connect(url)
+
+    def reaching(self) -> AbstractContextManager[None]:
+        return connection.reaching(self.url)
+
+    def submit(self, requests: Sequence[Request]) -> list[Run]:
+        """All of them or none."""
+        statuses = [_accepted(request) for request in requests]
+        with self.reaching(), self.redis.pipeline() as transaction:
+            for request, status in zip(requests, statuses, strict=True):
+                board.post(transaction, status)
+                intake.add(transaction, request)
+            transaction.execute()
+        return [run_from(status, self) for status in statuses]
+
+    def ask(self, query: Query) -> Reply:
+        """A question that gets no answer has no effect."""
+        with self.reaching():
+            if not presence.leader(self.redis):
+                raise UnavailableError("no controller is running, and only one can answer this; start `nodemend up`")
+            intake.add(self.redis, query)
+            reply = self._answer(query.id, _ANSWER_SECONDS + len(query.names) // 10, "")
+        if reply.refusal:
+            raise RefusedError(reply.refusal)
+        return reply
+
+    def order(self, commands: Sequence[Command]) -> list[Reply]:
+        """A command stays in Redis, and is applied even if nobody waits for the answer any more."""
+        with self.reaching():
+            with self.redis.pipeline() as transaction:
+                for command in commands:
+                    intake.add(transaction, command)
+                transaction.execute()
+            return [
+                self._answer(command.id, _ANSWER_SECONDS, f"; the {command.verb} is stored, and will be applied")
+                for command in commands
+            ]
+
+    def steer(self, commands: Sequence[Command]) -> list[Run | RefusedError]:
+        results: list[Run | RefusedError] = []
+        for command, reply in zip(commands, self.order(commands), strict=True):
+            if reply.refusal:
+                results.append(RefusedError(reply.refusal))
+                continue
+            with self.reaching():
+                status = board.find(self.redis, reply.run) or board.latest(self.redis, command.node)
+            if status is None:
+                raise UnavailableError(f"{command.node}: the {command.verb} was applied, but Redis has lost its run")
+            results.append(run_from(status, self))
+        return results
+
+    def current(self, runs: Sequence[Run]) -> list[Run]:
+        with self.reaching():
+            statuses = board.find_all(self.redis, [run.id for run in runs])
+        for run, status in zip(runs, statuses, strict=True):
+            if status is None:
+                raise UnavailableError(f"{run.node}: Redis lacks run {run.id}; it has lost data, or the run is old")
+        return [run_from(status, self) for status in statuses if status]
+
+    def follow(self, runs: Sequence[Run], timeout: float | None) -> Iterator[list[Run]]:
+        """The runs now and after each change, until none is under way.
+
+        Outlasts a restart of Redis, after which the controller posts every run again from its Node.
+        """
+        heard, shown = time.monotonic(), None
+        deadline = heard + (float("inf") if timeout is None else timeout)
+        while True:
+            try:
+                for _ in self._changes(runs[0].node if len(runs) == 1 else None, deadline):
+                    runs, heard = self.current(runs), time.monotonic()
+                    if runs != shown:
+                        yield (shown := runs)
+                    if not any(run.under_way for run in runs):
+                        return
+                late = next(run for run in runs if run.under_way)
+                raise WaitTimeoutError(f"still {late.state} after {timeout}s: {late.message}")
+            except UnavailableError:
+                if time.monotonic() >= min(heard + OUTAGE_SECONDS, deadline):
+                    raise
+                time.sleep(2 * _LOOK_SECONDS)
+
+    def _answer(self, asked: str, seconds: int, otherwise: str) -> Reply:
+        for second in range(seconds):
+            if reply := intake.await_answer(self.redis, asked, 1):
+                return reply
+            if second and not presence.leader(self.redis):
+                raise UnavailableError(f"no controller is running{otherwise}")
+        raise UnavailableError(f"the controller has not answered in {seconds}s{otherwise}")
+
+    def _changes(self, node: str | None, deadline: float) -> Iterator[None]:
+        """Yields at once, whenever the node's run may have changed, and now and then in case a message was lost."""
+        with self.reaching(), self.redis.pubsub() as channel:
+            channel.subscribe(board.CHANNEL)
+            channel.get_message(timeout=connection.SOCKET_SECONDS)
+            yield
+            while (now := time.monotonic()) < deadline:
+                until = min(now + (_GLANCE_SECONDS if node else _LOOK_SECONDS), deadline)
+                while (left := until - time.monotonic()) > 0:
+                    if (message := channel.get_message(timeout=left)) and node and message["data"] in (node, ""):
+                        break
+                yield
+
+
+def _accepted(request: Request) -> Status:
+    asked = {name: getattr(request, name) for name in ("id", "node", "action", "reason", "by", "batch")}
+    message = f"{request.node}: {request.action} accepted; waiting for the controller"
+    return Status(**asked, state="queued", code="Accepted", message=message, created=time.time())

@@ -1,0 +1,48 @@
+"""What each part of the engine needs to be allowed, and whether it is."""
+
+from typing import Any
+
+from nodemend._kube import lease, ledger
+from nodemend._kube.api import Api
+
+_Need = tuple[str, str, dict[str, str]]  # verbs, resource[/subresource][.group], and where
+
+
+def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
+    shared: list[_Need] = [
+        ("get", "namespaces", {"name": "kube-system", "namespace": "kube-system"}),
+        ("create", "events.events.k8s.io", {"namespace": "default"}),
+        ("get", "persistentvolumeclaims", {}),
+    ]
+    if part == "worker":
+        return [
+            *shared,
+            ("get patch" + " delete" * deletes_nodes, "nodes", {}),
+            ("list patch delete", "pods", {}),
+            ("create", "pods/eviction", {}),
+            ("list", "poddisruptionbudgets.policy", {}),
+        ]
+    watched = ("pods", "poddisruptionbudgets.policy", "volumeattachments.storage.k8s.io")
+    owned = {"configmaps": ledger.NAME, "leases.coordination.k8s.io": lease.NAME}
+    return [
+        *shared,
+        ("get list watch patch", "nodes", {}),
+        *(("list watch", resource, {}) for resource in watched),
+        *(("create", resource, {"namespace": namespace}) for resource in owned),
+        *(("get update", resource, {"namespace": namespace, "name": name}) for resource, name in owned.items()),
+    ]
+
+
+def missing(api: Api, part: str, namespace: str, *, deletes_nodes: bool = False) -> list[str]:
+    """Such as "create pods/eviction"; `part` is "controller" or "worker"."""
+    found = []
+    for verbs, what, where in _needs(part, namespace, deletes_nodes=deletes_nodes):
+        path, _, group = what.partition(".")
+        resource, _, subresource = path.partition("/")
+        for verb in verbs.split():
+            asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource, **where}
+            review = {"spec": {"resourceAttributes": asked}}
+            reply = api.write("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review, dict[str, Any])
+            if not reply["status"]["allowed"]:
+                found.append(f"{verb} {what}" + (f" in {where['namespace']}" if where else ""))
+    return found

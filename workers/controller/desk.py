@@ -1,0 +1,118 @@
+"""Answers what is asked of the whole fleet: pause and resume, selectors, previews, permissions."""
+
+import time
+from concurrent.futures import Executor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import structlog
+from msgspec.structs import replace
+from redis import RedisError
+
+from nodemend._decisions import planning
+from nodemend._decisions.change import Change
+from nodemend._decisions.planned import Planned
+from nodemend._kube import permissions
+from nodemend._kube.api import ApiError
+from nodemend._messages import FLEET, Command, Input, Query, Reply, Request
+from nodemend._reports import Preview
+from nodemend._store import intake
+from nodemend._store.connection import Redis
+from nodemend._text import clock
+from nodemend.config.selectors import matches
+from nodemend.workers.controller.inspection import Inspection
+from nodemend.workers.controller.reconciling import Reconciler
+from nodemend.workers.controller.waking import Waking
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Desk:
+    redis: Redis
+    reconciler: Reconciler
+    waking: Waking
+    namespace: str
+    pool: Executor  # for answers that take requests to the API server
+
+    def serve(self) -> None:
+        inbox = self.reconciler.inbox
+        for entry_id, given in list(inbox.pending.get(FLEET, {}).items()):
+            try:
+                if not self._serve(given):
+                    continue
+            except ValueError as error:  # a client checks the selector, but anything can write to Redis
+                intake.answer(self.redis, given.id, Reply(refusal=str(error)))
+            intake.remove(self.redis, entry_id)
+            inbox.done(FLEET, [entry_id])
+
+    def _serve(self, given: Input) -> bool:
+        """False if it has to wait: a pause is acknowledged only once the ledger has it."""
+        view = self.reconciler.view
+        match given:
+            case Command(verb="pause" | "resume"):
+                because = f" ({given.reason})" if given.reason else ""
+                text = f"paused by {given.by} at {clock(given.at, 0)}{because}" if given.verb == "pause" else None
+                if not self.reconciler.places.set_pause(text, given.id, given.at):
+                    return False
+                log.info(text or f"resumed by {given.by}")
+                intake.answer(self.redis, given.id, Reply())
+            case Query(about="nodes"):
+                names = [name for name, entry in view.entries.items() if matches(given.selector, entry.node.labels)]
+                intake.answer(self.redis, given.id, Reply(names=sorted(names)))
+            case Query(about="preview", request=Request() as request):
+                self.pool.submit(self._complete, given.id, self._preview(request, given.names))
+            case Query(about="permissions"):
+                self.pool.submit(self._permissions, given.id)
+            case _:
+                raise ValueError("this controller does not know that question; it may be older than the client")
+        return True
+
+    def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, Change | None, list[str]]]:
+        """The same planning and admission as for real requests, on drafts that are then thrown away."""
+        reconciler, plans, now = self.reconciler, {}, time.time()
+        for number, name in enumerate(names):
+            entry, context = reconciler.view.entries.get(name), reconciler.planner.context(name)
+            asked = replace(request, node=name, at=now - context.skew + number / 1e6)
+            plans[name] = planning.plan(name, entry.node if entry else None, [asked], context)
+        drafts = {name: planned.change for name, planned in plans.items() if planned.change}
+        waiting = reconciler.waiting({})
+        waiting |= {name: (c.node, c.run) for name, c in drafts.items() if c.run and c.run.state == "queued"}
+        held = reconciler.places.would_admit(waiting, reconciler.view.situation(drafts)).held
+        return [
+            (
+                begin_preview(planned, request, held[name][::2] if name in held else None),
+                planned.change,
+                self.waking.volumes(name),
+            )
+            for name, planned in plans.items()
+        ]
+
+    def _complete(self, reply_to: str, begun: list[tuple[Preview, Change | None, list[str]]]) -> None:
+        inspection = Inspection(self.reconciler.cluster)
+        self._answer(reply_to, Reply(previews=[inspection.complete(*one) for one in begun]))
+
+    def _permissions(self, reply_to: str) -> None:
+        try:
+            reply = Reply(names=permissions.missing(self.reconciler.cluster.api, "controller", self.namespace))
+        except ApiError as error:
+            reply = Reply(refusal=str(error))
+        self._answer(reply_to, reply)
+
+    def _answer(self, reply_to: str, reply: Reply) -> None:
+        with suppress(RedisError):
+            intake.answer(self.redis, reply_to, reply)
+
+
+def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | None) -> Preview:
+    """`hold` is the code and the reason of what would keep it queued."""
+    name, run = planned.name, planned.change.run if planned.change else None
+    if (skip := planned.skips.get(request.id)) or run is None:
+        code, why = (skip.outcome.code, skip.outcome.message.partition(" skipped: ")[2]) if skip else ("", "")
+        return Preview(node=name, action=request.action, verdict="skipped", code=code, why=why)
+    action = (run.next or run).action
+    if run.state != "queued":
+        why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
+        return Preview(node=name, action=action, verdict="joined", code=run.code, why=why)
+    code, why = hold or ("Admitted", "it would start now")
+    return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)

@@ -1,0 +1,52 @@
+"""Completes a preview with what the node's pods, budgets and volumes would make of the run. It only reads."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from nodemend._decisions import drain, preview, remediate, volumes
+from nodemend._decisions.change import Change
+from nodemend._decisions.objects import Node
+from nodemend._decisions.record import Run
+from nodemend._decisions.verdicts import Done, Fail
+from nodemend._kube.api import ApiError
+from nodemend._kube.cluster import Cluster
+from nodemend._reports import Preview
+from nodemend.tasks.remediate import labels_for
+
+
+class Inspection:
+    """For one batch of previews, which share their reads of the budgets."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._budgets = cluster, cache(cluster.budgets)
+
+    def complete(self, begun: Preview, change: Change | None, attached: list[str]) -> Preview:
+        if change is None or change.run is None or change.run.action == "cordon" or begun.verdict == "skipped":
+            return begun
+        node, run = change.node, change.run.next or change.run
+        try:
+            pods = drain.classify(self._cluster.pods(node.name, consistent=False), node, change.run, {}, change.now)
+            namespaces = {pod.metadata.namespace for pod in pods.remaining}
+            fates = preview.fates(pods, [budget for name in namespaces for budget in self._budgets(name)])
+            keepers = volumes.keepers(pods, change.run) if attached else []
+            kept = {volume for pod in keepers for volume in self._cluster.volumes(pod)}
+        except ApiError as error:
+            return replace(begun, problem=f"its pods could not be read: {error}")
+        going, staying = tuple(v for v in attached if v not in kept), tuple(v for v in attached if v in kept)
+        found = replace(begun, pods=fates, volumes=going, volumes_kept=staying)
+        if run.action == "drain" or (change.run.signal and not change.run.next):
+            return found
+        planned = change.run.model_copy(update=dict(run))
+        labels, problem = _signal(node, planned, tuple(pod.full_name for pod in pods.stuck), change.now)
+        return replace(found, labels=labels, provider=run.policy.remediate.provider, problem=problem)
+
+
+def _signal(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> tuple[dict[str, str], str | None]:
+    try:
+        labels = dict(labels_for(node, run, pods_left, now))
+    except Exception as error:  # a provider can raise anything
+        return {}, f"would fail: {remediate.refused(run, str(error)).message}"
+    ours = run.signal is not None  # the label of the run that this one would follow
+    verdicts = (remediate.obstacle(node, run, Done("")), None if ours else remediate.send(node, run, labels, Done("")))
+    return labels, next((f"would fail: {v.message}" for v in verdicts if isinstance(v, Fail)), None)

@@ -1,0 +1,169 @@
+"""Checks an installation. Each finding says how to fix it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from nodemend._client.session import Session, new_id
+from nodemend._decisions import record
+from nodemend._decisions.objects import DisruptionBudget, Node
+from nodemend._errors import NodemendError, WrongClusterError
+from nodemend._kube import permissions
+from nodemend._kube.api import Api
+from nodemend._kube.cluster import BUDGETS, NODES, Cluster
+from nodemend._kube.watch import list_all
+from nodemend._messages import Query
+from nodemend._store import board, connection, intake, presence
+from nodemend._text import count, some
+from nodemend.config.settings import Settings
+from nodemend.tasks.app import use_redis
+from nodemend.tasks.probe import probe
+from nodemend.workers import startup
+
+_ROUND_TRIP_SECONDS = 10
+_GRANT = "Grant them; the Helm chart's roles show what each part needs."
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: str  # ok, warning or error
+    message: str
+    fix: str | None = None
+
+
+class Doctor:
+    def __init__(self, settings: Settings, context: str | None) -> None:
+        self._settings, self._context = settings, context
+        self._cluster: Cluster | None = None
+        self._session: Session | None = None
+        self._identity: str | None = None
+        providers = [settings.remediate.provider, *(rule.policy.remediate.provider for rule in settings.rules)]
+        self._deletes_nodes = "delete" in providers
+
+    def examine(self) -> Iterator[Finding]:
+        """A check that fails does not stop those that do not depend on it."""
+        yield from _guarded("cluster", self._reach_cluster, "Check KUBECONFIG and --context, and the network.")
+        yield from _guarded("redis", self._reach_redis, "Start Redis or `nodemend up`, and check NODEMEND_REDIS_URL.")
+        if session := self._session:
+            yield from _guarded("redis", lambda: _durability(session.redis), "Allow nodemend's Redis user INFO.")
+            yield from _guarded("leader", lambda: self._leader(session), "The controller's log says more.")
+            yield from _guarded("workers", lambda: self._workers(session), "The workers' logs say more.")
+        if cluster := self._cluster:
+            yield from _guarded("finalizers", lambda: self._finalizers(cluster), "Allow listing nodes.")
+            yield from _guarded("pdbs", lambda: _budgets(cluster), "Allow listing poddisruptionbudgets.")
+
+    def _reach_cluster(self) -> Iterator[Finding]:
+        cluster = Cluster(Api.connect(self._context))
+        self._identity, self._cluster = cluster.identity(), cluster
+        yield Finding("cluster", "ok", "the API server answers")
+
+    def _reach_redis(self) -> Iterator[Finding]:
+        session = Session(startup.redis_url(self._settings, self._identity))
+        with session.reaching():
+            session.redis.ping()
+        try:
+            if self._identity:
+                presence.require_cluster(session.redis, self._identity)
+        except WrongClusterError as error:
+            yield Finding("redis", "error", str(error), "Name this cluster's Redis, or that Redis's cluster.")
+            return
+        self._session = session
+        yield Finding("redis", "ok", f"Redis at {connection.address(session.url)} answers")
+
+    def _leader(self, session: Session) -> Iterator[Finding]:
+        if leader := presence.leader(session.redis):
+            yield Finding("leader", "ok", f"{leader} leads")
+            yield _allowed("the controller", session.ask(Query(id=new_id(), about="permissions")).names)
+            if (fleet := board.fleet(session.redis)) and fleet.problem:
+                yield Finding("leader", "error", fleet.problem, "Nothing is admitted until the ledger can be written.")
+            return
+        yield Finding(
+            "leader", "error", "no controller leads", "Start `nodemend controller`; if one runs, read its log."
+        )
+        if self._cluster:
+            namespace = self._settings.namespace or self._cluster.api.own_namespace
+            lacking = permissions.missing(self._cluster.api, "controller", namespace)
+            yield _allowed("a controller with these credentials", lacking)
+
+    def _workers(self, session: Session) -> Iterator[Finding]:
+        if not (workers := presence.workers(session.redis)):
+            yield Finding(
+                "workers", "error", "no worker consumes", "Start `nodemend worker`; if one runs, read its log."
+            )
+            return
+        yield Finding("workers", "ok", f"{count(len(workers), 'worker')}: {some(workers, 4)}")
+        use_redis(session.url)
+        probe.apply_async((reply_to := new_id(), self._deletes_nodes))
+        replies = (intake.await_answer(session.redis, reply_to, 1) for _ in range(_ROUND_TRIP_SECONDS))
+        if (reply := next(filter(None, replies), None)) is None:
+            message = f"no worker answered a task within {_ROUND_TRIP_SECONDS}s"
+            yield Finding("celery", "error", message, "Restart the workers, or add some if they are only busy.")
+            return
+        yield Finding("celery", "ok", "a task went to a worker and its answer came back")
+        if reply.refusal:
+            yield Finding(
+                "permissions", "error", f"a worker says: {reply.refusal}", "Check its kubeconfig and network."
+            )
+        else:
+            yield _allowed("a worker", reply.names)
+
+    def _finalizers(self, cluster: Cluster) -> Iterator[Finding]:
+        led = bool(self._session and presence.leader(self._session.redis))
+        nodes = list_all(cluster.api, NODES, Node).items
+        ours = [node for node in nodes if set(record.FINALIZERS.values()) & set(node.metadata.finalizers)]
+        left = [node.name for node in ours if not (led and self._accounted_for(node))]
+        if not left:
+            yield Finding("finalizers", "ok", "none is left over")
+        elif led:
+            fix = "`nodemend status NODE` says why; `nodemend release --force NODE` clears a corrupt record."
+            yield Finding("finalizers", "error", f"no run or protection accounts for those on {some(left, 5)}", fix)
+        else:
+            fix = "Start the engine, or take them off with `nodemend uninstall`."
+            yield Finding("finalizers", "error", f"with no controller, they block the deletion of {some(left, 5)}", fix)
+
+    def _accounted_for(self, node: Node) -> bool:
+        try:
+            run = record.read_run(node)
+            return bool(run and run.finalizers) or record.read_memory(node).protected
+        except record.UnreadableError:
+            return False
+
+
+def _guarded(check: str, look: Callable[[], Iterator[Finding]], fix: str) -> Iterator[Finding]:
+    try:
+        yield from look()
+    except (NodemendError, RedisError, KombuError) as error:
+        yield Finding(check, "error", str(error), fix)
+
+
+def _allowed(who: str, lacking: list[str]) -> Finding:
+    if lacking:
+        return Finding("permissions", "error", f"{who} may not {', '.join(lacking)}", _GRANT)
+    return Finding("permissions", "ok", f"{who} has all that it needs")
+
+
+def _durability(redis: connection.Redis) -> Iterator[Finding]:
+    info = redis.info()
+    if info.get("aof_enabled"):
+        yield Finding("redis persistence", "ok", "every write goes to the append-only file")
+    else:
+        message = "a restart of Redis loses the history, and requests that have not reached their Node"
+        yield Finding("redis persistence", "warning", message, "Set `appendonly yes`, on a volume that lasts.")
+    if (policy := info.get("maxmemory_policy", "noeviction")) == "noeviction":
+        yield Finding("redis eviction", "ok", "a full Redis refuses writes instead of dropping keys")
+    else:
+        message = f"with maxmemory-policy {policy}, a full Redis drops keys, accepted requests among them"
+        yield Finding("redis eviction", "error", message, "Set `maxmemory-policy noeviction`.")
+
+
+def _budgets(cluster: Cluster) -> Iterator[Finding]:
+    budgets = list_all(cluster.api, BUDGETS, DisruptionBudget).items
+    closed = [budget for budget in budgets if budget.never_opens]
+    for budget in closed:
+        message = f"{budget.full_name} allows no eviction even with every pod healthy, so it blocks each drain"
+        yield Finding("pdbs", "warning", message, "Add a replica, lower minAvailable, or raise maxUnavailable.")
+    if not closed:
+        yield Finding("pdbs", "ok", f"each of {count(len(budgets), 'PodDisruptionBudget')} can allow an eviction")
