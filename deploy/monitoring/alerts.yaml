@@ -1,0 +1,106 @@
+# Prometheus alert rules for one nodemend engine. `make alerts` tests them.
+#
+# Only the leader exposes values, so a failover moves each series to another instance, after a gap. The rules therefore
+# join the instances with max() first and look at time second, in a subquery. A failover then neither restarts a `for`
+# nor hides or repeats an increase.
+groups:
+  - name: nodemend
+    rules:
+      - alert: NodemendNoLeader
+        expr: absent(nodemend_leader == 1)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No nodemend controller leads, or the leader cannot be scraped.
+          runbook: docs/runbook.md#nodemendnoleader
+
+      - alert: NodemendNoWorkers
+        expr: last_over_time(max(nodemend_workers)[5m:30s]) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No nodemend worker consumes, so no run advances.
+          runbook: docs/runbook.md#nodemendnoworkers
+
+      - alert: NodemendBreakerOpen
+        expr: last_over_time(max(nodemend_breaker_open)[5m:30s]) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: More nodes are unhealthy than budget.max_unhealthy allows, so the breaker is open.
+          runbook: docs/runbook.md#nodemendbreakeropen
+
+      - alert: NodemendFailedNodes
+        expr: last_over_time(max(nodemend_runs{state="failed"})[5m:30s]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes whose run failed and that wait for a person: {{ $value }}."
+          runbook: docs/runbook.md#nodemendfailednodes
+
+      - alert: NodemendStageTimeouts
+        expr: increase(max by (stage) (nodemend_stage_timeouts_total)[15m:30s]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Stage {{ $labels.stage }} passed its deadline in the last 15 minutes.
+          runbook: docs/runbook.md#nodemendstagetimeouts
+
+      - alert: NodemendStageErrors
+        expr: increase(max by (stage) (nodemend_stage_errors_total)[10m:30s]) > 0
+        for: 20m
+        labels:
+          severity: warning
+        annotations:
+          summary: Stage {{ $labels.stage }} keeps meeting errors of the API server or a provider.
+          runbook: docs/runbook.md#nodemendstageerrors
+
+      # A closed window is expected. A pause and the breaker have their own alerts.
+      - alert: NodemendQueueOld
+        expr: >-
+          last_over_time(max(nodemend_queue_age_seconds{code!~"OutsideWindow|Paused|BreakerOpen"})[5m:30s]) > 6 * 3600
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: A run has been queued for more than 6 hours.
+          runbook: docs/runbook.md#nodemendqueueold
+
+      - alert: NodemendPausedLong
+        expr: last_over_time(max(nodemend_paused)[5m:30s]) == 1
+        for: 4h
+        labels:
+          severity: warning
+        annotations:
+          summary: nodemend has been paused for more than 4 hours.
+          runbook: docs/runbook.md#nodemendpausedlong
+
+      - alert: NodemendIntakeRefusing
+        expr: increase(max by (status) (nodemend_intake_refused_total)[10m:30s]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Intake keeps refusing health events with status {{ $labels.status }}.
+          runbook: docs/runbook.md#nodemendintakerefusing
+
+      - alert: NodemendIntakeBacklog
+        expr: last_over_time(max(nodemend_intake_backlog)[5m:30s]) > 100
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Requests and health events that wait for the controller: {{ $value }}."
+          runbook: docs/runbook.md#nodemendintakebacklog
+
+      - alert: NodemendIntakePoison
+        expr: increase(max(nodemend_intake_poison_total)[1h:30s]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The controller set aside a request or health event that it could not use in the last hour.
+          runbook: docs/runbook.md#nodemendintakepoison
