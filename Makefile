@@ -1,15 +1,17 @@
 PYTHON ?= python3
+PROMTOOL ?= promtool
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test lint proto
+.PHONY: help demo install test lint alerts proto
 
 help:
 	@echo "make demo      Set everything up, then watch nodes being remediated on a local control plane"
 	@echo "make install   Install the command as $(BIN)/nodemend"
 	@echo "make test      Set everything up, then run the tests"
 	@echo "make lint      Check style, types and imports"
+	@echo "make alerts    Test the Prometheus alert rules; needs promtool"
 	@echo
 	@echo "The first of these creates $(VENV) with $(PYTHON), which must be 3.11 or later; PYTHON=... names another."
 
@@ -27,6 +29,15 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+alerts:
+	@command -v "$(PROMTOOL)" >/dev/null || { \
+		echo "make alerts needs promtool, and $(PROMTOOL) is missing."; \
+		echo "Install Debian's prometheus package or a Prometheus release; conda-forge's build has no promtool."; \
+		echo "Put it on your PATH, or name it: make alerts PROMTOOL=/path/to/promtool"; \
+		exit 1; } >&2
+	"$(PROMTOOL)" check rules deploy/monitoring/alerts.yaml
+	"$(PROMTOOL)" test rules deploy/monitoring/alerts_test.yaml
 
 # The gRPC server loads this compiled form of the .proto.
 proto: $(VENV)/installed-dev

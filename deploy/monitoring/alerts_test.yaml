@@ -1,0 +1,398 @@
+# Run with `make alerts`. A sample is a minute; "1x9" is ten samples and "_x9" is nine that are missing.
+# Instance a leads first. Where it goes stale and b begins, the leader has changed.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a failover is not a lack of leader
+    interval: 1m
+    input_series:
+      - series: nodemend_leader{instance="a"}
+        values: 1x9 stale
+      - series: nodemend_leader{instance="b"}
+        values: 0x11 1x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendNoLeader, exp_alerts: []}
+      - {eval_time: 11m, alertname: NodemendNoLeader, exp_alerts: []}
+      - {eval_time: 16m, alertname: NodemendNoLeader, exp_alerts: []}
+      - {eval_time: 30m, alertname: NodemendNoLeader, exp_alerts: []}
+
+  - name: only a standby is left, until it takes over
+    interval: 1m
+    input_series:
+      - series: nodemend_leader{instance="a"}
+        values: 1x9 stale
+      - series: nodemend_leader{instance="b"}
+        values: 0x19 1x9
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodemendNoLeader, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodemendNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No nodemend controller leads, or the leader cannot be scraped.
+              runbook: docs/runbook.md#nodemendnoleader
+      - {eval_time: 20m, alertname: NodemendNoLeader, exp_alerts: []}
+
+  - name: no controller can be scraped
+    interval: 1m
+    input_series:
+      - series: nodemend_leader{instance="a"}
+        values: 1x9 stale
+      - series: nodemend_leader{instance="b"}
+        values: 0x9 stale
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodemendNoLeader, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodemendNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No nodemend controller leads, or the leader cannot be scraped.
+              runbook: docs/runbook.md#nodemendnoleader
+
+  - name: no worker consumes across a failover, then no longer
+    interval: 1m
+    input_series:
+      - series: nodemend_workers{instance="a"}
+        values: 2x9 0x1 stale
+      - series: nodemend_workers{instance="b"}
+        values: _x14 0x5 2x9
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendNoWorkers, exp_alerts: []}
+      - {eval_time: 14m, alertname: NodemendNoWorkers, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodemendNoWorkers
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No nodemend worker consumes, so no run advances.
+              runbook: docs/runbook.md#nodemendnoworkers
+      - {eval_time: 20m, alertname: NodemendNoWorkers, exp_alerts: []}
+      - {eval_time: 30m, alertname: NodemendNoWorkers, exp_alerts: []}
+
+  - name: no worker consumes for a moment before a failover
+    interval: 1m
+    input_series:
+      - series: nodemend_workers{instance="a"}
+        values: 2x9 0 stale
+      - series: nodemend_workers{instance="b"}
+        values: _x13 2x9
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NodemendNoWorkers, exp_alerts: []}
+      - {eval_time: 15m, alertname: NodemendNoWorkers, exp_alerts: []}
+      - {eval_time: 20m, alertname: NodemendNoWorkers, exp_alerts: []}
+
+  - name: the breaker is open across a failover, then no longer
+    interval: 1m
+    input_series:
+      - series: nodemend_breaker_open{instance="a"}
+        values: 0x9 1x1 stale
+      - series: nodemend_breaker_open{instance="b"}
+        values: _x14 1x5 0x9
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendBreakerOpen, exp_alerts: []}
+      - {eval_time: 14m, alertname: NodemendBreakerOpen, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodemendBreakerOpen
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: More nodes are unhealthy than budget.max_unhealthy allows, so the breaker is open.
+              runbook: docs/runbook.md#nodemendbreakeropen
+      - {eval_time: 20m, alertname: NodemendBreakerOpen, exp_alerts: []}
+      - {eval_time: 30m, alertname: NodemendBreakerOpen, exp_alerts: []}
+
+  - name: the breaker is open for a moment before a failover
+    interval: 1m
+    input_series:
+      - series: nodemend_breaker_open{instance="a"}
+        values: 0x9 1 stale
+      - series: nodemend_breaker_open{instance="b"}
+        values: _x13 0x9
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NodemendBreakerOpen, exp_alerts: []}
+      - {eval_time: 15m, alertname: NodemendBreakerOpen, exp_alerts: []}
+      - {eval_time: 20m, alertname: NodemendBreakerOpen, exp_alerts: []}
+
+  - name: nodes have failed across a failover, then no longer
+    interval: 1m
+    input_series:
+      - series: nodemend_runs{state="failed", instance="a"}
+        values: 0x9 2x1 stale
+      - series: nodemend_runs{state="failed", instance="b"}
+        values: _x14 2x5 0x9
+      - series: nodemend_runs{state="held", instance="b"}
+        values: _x14 7x20
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendFailedNodes, exp_alerts: []}
+      - {eval_time: 14m, alertname: NodemendFailedNodes, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodemendFailedNodes
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Nodes whose run failed and that wait for a person: 2."
+              runbook: docs/runbook.md#nodemendfailednodes
+      - {eval_time: 20m, alertname: NodemendFailedNodes, exp_alerts: []}
+      - {eval_time: 30m, alertname: NodemendFailedNodes, exp_alerts: []}
+
+  - name: nodes have failed for a moment before a failover
+    interval: 1m
+    input_series:
+      - series: nodemend_runs{state="failed", instance="a"}
+        values: 0x9 2 stale
+      - series: nodemend_runs{state="failed", instance="b"}
+        values: _x13 0x9
+    alert_rule_test:
+      - {eval_time: 12m, alertname: NodemendFailedNodes, exp_alerts: []}
+      - {eval_time: 15m, alertname: NodemendFailedNodes, exp_alerts: []}
+      - {eval_time: 20m, alertname: NodemendFailedNodes, exp_alerts: []}
+
+  - name: a timeout that only the next leader shows
+    interval: 1m
+    input_series:
+      - series: nodemend_stage_timeouts_total{stage="drain", instance="a"}
+        values: 3x9 stale
+      - series: nodemend_stage_timeouts_total{stage="drain", instance="b"}
+        values: _x12 4x70
+    alert_rule_test:
+      - {eval_time: 11m, alertname: NodemendStageTimeouts, exp_alerts: []}
+      - eval_time: 12m
+        alertname: NodemendStageTimeouts
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: drain}
+            exp_annotations:
+              summary: Stage drain passed its deadline in the last 15 minutes.
+              runbook: docs/runbook.md#nodemendstagetimeouts
+      - eval_time: 23m
+        alertname: NodemendStageTimeouts
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: drain}
+            exp_annotations:
+              summary: Stage drain passed its deadline in the last 15 minutes.
+              runbook: docs/runbook.md#nodemendstagetimeouts
+      - {eval_time: 28m, alertname: NodemendStageTimeouts, exp_alerts: []}
+
+  - name: a timeout of long ago is not news after a failover, or after Redis is lost
+    interval: 1m
+    input_series:
+      - series: nodemend_stage_timeouts_total{stage="drain", instance="a"}
+        values: 3x9 stale
+      - series: nodemend_stage_timeouts_total{stage="drain", instance="b"}
+        values: _x12 3x7 0x9
+    alert_rule_test:
+      - {eval_time: 13m, alertname: NodemendStageTimeouts, exp_alerts: []}
+      - {eval_time: 19m, alertname: NodemendStageTimeouts, exp_alerts: []}
+      - {eval_time: 25m, alertname: NodemendStageTimeouts, exp_alerts: []}
+
+  - name: a timeout is not repeated when the first leader returns
+    interval: 1m
+    input_series:
+      - series: nodemend_stage_timeouts_total{stage="drain", instance="a"}
+        values: 3x9 stale _x1 4x35
+      - series: nodemend_stage_timeouts_total{stage="drain", instance="b"}
+        values: _x10 4x1 stale
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: NodemendStageTimeouts
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: drain}
+            exp_annotations:
+              summary: Stage drain passed its deadline in the last 15 minutes.
+              runbook: docs/runbook.md#nodemendstagetimeouts
+      - {eval_time: 26m, alertname: NodemendStageTimeouts, exp_alerts: []}
+
+  - name: poison that only the next leader shows
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_poison_total{instance="a"}
+        values: 3x9 stale
+      - series: nodemend_intake_poison_total{instance="b"}
+        values: _x12 4x70
+    alert_rule_test:
+      - {eval_time: 11m, alertname: NodemendIntakePoison, exp_alerts: []}
+      - eval_time: 12m
+        alertname: NodemendIntakePoison
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The controller set aside a request or health event that it could not use in the last hour.
+              runbook: docs/runbook.md#nodemendintakepoison
+      - eval_time: 68m
+        alertname: NodemendIntakePoison
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The controller set aside a request or health event that it could not use in the last hour.
+              runbook: docs/runbook.md#nodemendintakepoison
+      - {eval_time: 73m, alertname: NodemendIntakePoison, exp_alerts: []}
+
+  - name: poison of long ago is not news after a failover, or after Redis is lost
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_poison_total{instance="a"}
+        values: 3x9 stale
+      - series: nodemend_intake_poison_total{instance="b"}
+        values: _x12 3x7 0x9
+    alert_rule_test:
+      - {eval_time: 13m, alertname: NodemendIntakePoison, exp_alerts: []}
+      - {eval_time: 19m, alertname: NodemendIntakePoison, exp_alerts: []}
+      - {eval_time: 25m, alertname: NodemendIntakePoison, exp_alerts: []}
+
+  - name: poison is not repeated when the first leader returns
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_poison_total{instance="a"}
+        values: 3x9 stale _x1 4x80
+      - series: nodemend_intake_poison_total{instance="b"}
+        values: _x10 4x1 stale
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: NodemendIntakePoison
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The controller set aside a request or health event that it could not use in the last hour.
+              runbook: docs/runbook.md#nodemendintakepoison
+      - {eval_time: 71m, alertname: NodemendIntakePoison, exp_alerts: []}
+
+  - name: errors go on across a failover, then stop
+    interval: 1m
+    input_series:
+      - series: nodemend_stage_errors_total{stage="remediate", instance="a"}
+        values: 0x4 2+2x4 stale
+      - series: nodemend_stage_errors_total{stage="remediate", instance="b"}
+        values: _x12 16+2x17 50x20
+    alert_rule_test:
+      - {eval_time: 24m, alertname: NodemendStageErrors, exp_alerts: []}
+      - eval_time: 25m
+        alertname: NodemendStageErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, stage: remediate}
+            exp_annotations:
+              summary: Stage remediate keeps meeting errors of the API server or a provider.
+              runbook: docs/runbook.md#nodemendstageerrors
+      - {eval_time: 41m, alertname: NodemendStageErrors, exp_alerts: []}
+
+  - name: a burst of errors before a failover
+    interval: 1m
+    input_series:
+      - series: nodemend_stage_errors_total{stage="remediate", instance="a"}
+        values: 0x4 20 40x3 stale
+      - series: nodemend_stage_errors_total{stage="remediate", instance="b"}
+        values: _x12 40x30
+    alert_rule_test:
+      - {eval_time: 7m, alertname: NodemendStageErrors, exp_alerts: []}
+      - {eval_time: 25m, alertname: NodemendStageErrors, exp_alerts: []}
+      - {eval_time: 32m, alertname: NodemendStageErrors, exp_alerts: []}
+
+  - name: refusals go on across a failover, then stop
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_refused_total{status="401", instance="a"}
+        values: 0x4 2+2x4 stale
+      - series: nodemend_intake_refused_total{status="401", instance="b"}
+        values: _x12 16+2x17 50x20
+    alert_rule_test:
+      - {eval_time: 19m, alertname: NodemendIntakeRefusing, exp_alerts: []}
+      - eval_time: 20m
+        alertname: NodemendIntakeRefusing
+        exp_alerts:
+          - exp_labels: {severity: warning, status: "401"}
+            exp_annotations:
+              summary: Intake keeps refusing health events with status 401.
+              runbook: docs/runbook.md#nodemendintakerefusing
+      - {eval_time: 41m, alertname: NodemendIntakeRefusing, exp_alerts: []}
+
+  - name: a burst of refusals before a failover
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_refused_total{status="401", instance="a"}
+        values: 0x4 20 40x3 stale
+      - series: nodemend_intake_refused_total{status="401", instance="b"}
+        values: _x12 40x30
+    alert_rule_test:
+      - {eval_time: 7m, alertname: NodemendIntakeRefusing, exp_alerts: []}
+      - {eval_time: 20m, alertname: NodemendIntakeRefusing, exp_alerts: []}
+      - {eval_time: 27m, alertname: NodemendIntakeRefusing, exp_alerts: []}
+
+  - name: a run waits for the budget across a failover, then starts
+    interval: 1m
+    input_series:
+      - series: nodemend_queue_age_seconds{code="BudgetFull", instance="a"}
+        values: 21360+60x19 stale
+      - series: nodemend_queue_age_seconds{code="BudgetFull", instance="b"}
+        values: _x22 22680+60x17 0x9
+    alert_rule_test:
+      - {eval_time: 34m, alertname: NodemendQueueOld, exp_alerts: []}
+      - eval_time: 35m
+        alertname: NodemendQueueOld
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A run has been queued for more than 6 hours.
+              runbook: docs/runbook.md#nodemendqueueold
+      - {eval_time: 40m, alertname: NodemendQueueOld, exp_alerts: []}
+
+  - name: old runs that wait for a window, a pause or the breaker, and a young one
+    interval: 1m
+    input_series:
+      - series: nodemend_queue_age_seconds{code="OutsideWindow", instance="a"}
+        values: 90000+60x60
+      - series: nodemend_queue_age_seconds{code="Paused", instance="a"}
+        values: 90000+60x60
+      - series: nodemend_queue_age_seconds{code="BreakerOpen", instance="a"}
+        values: 90000+60x60
+      - series: nodemend_queue_age_seconds{code="GroupFull", instance="a"}
+        values: 0+60x60
+    alert_rule_test:
+      - {eval_time: 60m, alertname: NodemendQueueOld, exp_alerts: []}
+
+  - name: a pause lasts across a failover, then ends
+    interval: 1m
+    input_series:
+      - series: nodemend_paused{instance="a"}
+        values: 0x9 1x109 stale
+      - series: nodemend_paused{instance="b"}
+        values: _x122 1x137 0x9
+    alert_rule_test:
+      - {eval_time: 249m, alertname: NodemendPausedLong, exp_alerts: []}
+      - eval_time: 250m
+        alertname: NodemendPausedLong
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: nodemend has been paused for more than 4 hours.
+              runbook: docs/runbook.md#nodemendpausedlong
+      - {eval_time: 260m, alertname: NodemendPausedLong, exp_alerts: []}
+
+  - name: a backlog lasts across a failover, then drains
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_backlog{instance="a"}
+        values: 0x4 500x4 stale
+      - series: nodemend_intake_backlog{instance="b"}
+        values: _x12 500x7 3x20
+    alert_rule_test:
+      - {eval_time: 14m, alertname: NodemendIntakeBacklog, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodemendIntakeBacklog
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Requests and health events that wait for the controller: 500."
+              runbook: docs/runbook.md#nodemendintakebacklog
+      - {eval_time: 20m, alertname: NodemendIntakeBacklog, exp_alerts: []}
+      - {eval_time: 35m, alertname: NodemendIntakeBacklog, exp_alerts: []}
+
+  - name: the next leader drains what a failover left
+    interval: 1m
+    input_series:
+      - series: nodemend_intake_backlog{instance="a"}
+        values: 0x9 stale
+      - series: nodemend_intake_backlog{instance="b"}
+        values: _x12 500x1 0x20
+    alert_rule_test:
+      - {eval_time: 13m, alertname: NodemendIntakeBacklog, exp_alerts: []}
+      - {eval_time: 22m, alertname: NodemendIntakeBacklog, exp_alerts: []}
