@@ -1,14 +1,17 @@
-"""The manual names every setting and command, and its links lead somewhere."""
+"""The manual names every setting, command, reason code and alert, and its links lead somewhere."""
 
+import ast
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import pytest
+import yaml
 from pydantic import BaseModel
 from typer.main import get_command
 
+from nodemend import Fleet, PodPreview, Preview
 from nodemend._cli.main import app
 from nodemend.config.policy import Policy
 from nodemend.config.rules import EventMatch, LastingCondition, Rule
@@ -16,6 +19,14 @@ from nodemend.config.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNBOOK = ROOT / "docs/runbook.md"
+
+# Every capitalised word in a string of its own in these modules counts as a code, unless it is listed below or only
+# names an Event. So a new code fails the test however it reaches the run.
+GIVE_CODES = ("nodemend/_decisions/*.py", "nodemend/_client/session.py", "tasks/*.py", "workers/controller/*.py")
+KUBERNETES_WORDS = {"True", "False", "Unknown", "Ready", "Pending", "Succeeded", "Failed", "DaemonSet", "AlwaysAllow"}
+NOT_CODES = KUBERNETES_WORDS | {"DisruptionBudget", "PodDisruptionBudget", "Admitted", "RemediationCancelled"}
+COMPOSED_CODES = {"RebootRequested", "TerminateRequested"}
 
 
 def settings_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
@@ -36,6 +47,19 @@ def is_model(kind: Any) -> bool:
 def commands(group: Any, prefix: str = "") -> Iterator[str]:
     for name, command in group.commands.items():
         yield from commands(command, f"{prefix}{name} ") if hasattr(command, "commands") else [prefix + name]
+
+
+def codes_in(node: ast.AST) -> Iterator[str]:
+    children = list(ast.iter_child_nodes(node))
+    match node:
+        case ast.Constant(value=str(text)) if re.fullmatch(r"([A-Z][a-z]+)+", text):
+            yield text
+        case ast.Call(func=ast.Attribute(attr="notify") | ast.Name(id="Exemption"), args=[reason, *_]):
+            children.remove(reason)
+        case ast.keyword(arg="reason") | ast.JoinedStr():
+            return
+    for child in children:
+        yield from codes_in(child)
 
 
 def prose(page: Path) -> str:
@@ -68,6 +92,26 @@ def test_the_faults_page_names_every_key_of_a_rule() -> None:
 def test_the_cli_page_has_a_row_for_each_command_and_no_other() -> None:
     rows = re.findall(r"^\| `nodemend((?: [a-z]+)+)", prose(ROOT / "docs/cli.md"), re.MULTILINE)
     assert {row.strip() for row in rows} == set(commands(get_command(app)))
+
+
+def test_the_runbook_has_one_row_for_each_code_and_no_other() -> None:
+    files = [file for pattern in GIVE_CODES for file in ROOT.glob(pattern)]
+    codes = {code for file in files for code in codes_in(ast.parse(file.read_text()))} - NOT_CODES | COMPOSED_CODES
+    cells = re.findall(r"^\| (`[^|]+`) \| [^|]+ \| [^|]+ \|$", prose(RUNBOOK), re.MULTILINE)
+    assert sorted(re.findall(r"\w+", " ".join(cells))) == sorted(codes)
+
+
+def test_the_runbook_has_a_heading_for_each_alert_and_no_other() -> None:
+    groups = yaml.safe_load((ROOT / "deploy/monitoring/alerts.yaml").read_text())["groups"]
+    alerts = [rule["alert"] for group in groups for rule in group["rules"] if "alert" in rule]
+    headings = re.findall(r"^### (.+)", prose(RUNBOOK).partition("\n## Alerts\n")[2], re.MULTILINE)
+    assert sorted(headings) == sorted(alerts)
+
+
+def test_the_cli_page_names_every_field_of_the_fleet_and_of_a_preview() -> None:
+    fields = {"fleet.": Fleet.__struct_fields__, "": Preview.__struct_fields__, "pods[].": PodPreview.__struct_fields__}
+    keys = {prefix + name for prefix, names in fields.items() for name in names} - {"pods"}
+    assert keys <= set(re.findall(r"`([^`]+)`", prose(ROOT / "docs/cli.md")))
 
 
 def test_the_readme_links_to_every_page() -> None:
