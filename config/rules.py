@@ -56,9 +56,8 @@ class EventMatch(Section):
 
     @model_validator(mode="after")
     def _no_blanks(self) -> Self:
-        given = self.model_dump(by_alias=True, exclude_unset=True) | {
-            f"metadata.{k}": v for k, v in self.metadata.items()
-        }
+        given = {self.__class__.model_fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
+        given |= {f"metadata.{k}": v for k, v in self.metadata.items()}
         for key, value in given.items():
             if value in (None, [], {}):
                 raise ValueError(f"{key} has no value, and so would match every event; give one or leave the key out")

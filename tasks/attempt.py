@@ -12,7 +12,7 @@ import structlog
 from nodemend._decisions import progress
 from nodemend._decisions.interruptions import interruption
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import STAGES, UnreadableError
+from nodemend._decisions.record import STAGES, VERSION, UnreadableError
 from nodemend._decisions.verdicts import Interest, LetGo, Memo, Send, Sent, Verdict, Wait
 from nodemend._kube.api import ApiError, ConflictError
 from nodemend._store import metrics, schedule
@@ -53,6 +53,9 @@ class Attempt:
     def run(self) -> tuple[Result, bool]:
         """The task's result, and whether the chain goes on. Raises only if Redis is away, and then the lease lapses."""
         runtime, ticket = self._runtime, self._ticket
+        if ticket.version > VERSION:  # its lease lapses, and a newer worker gets the next one
+            log.warning(text := f"{self._name}: this message has format {ticket.version}, from a newer nodemend")
+            return Result(ticket, WAITING, text), False
         claimed = schedule.renew(runtime.redis, self._name, ticket.token, runtime.lease)
         if claimed is None:
             return Result(ticket, STOPPED, ticket.farewell or f"{self._name}: this message is out of date"), False

@@ -48,7 +48,7 @@ class Step:
         old, new = self.node, self.cluster.node(self.node.name)
         if new is None or _essence(new) != _essence(old):
             raise MovedOnError
-        self.change.node = new
+        self.change = Change(new, self.now)  # nothing is drafted yet; a draft of the old Node would undo what is new
 
     def commit(self) -> Node:
         """Write the draft, if it differs from the Node, and then its Events."""

@@ -42,12 +42,16 @@ def cluster(sandbox):
 
 
 @pytest.fixture
-def stopped(_engine, cluster):
+def stopped(_engine, cluster, request):
     """An engine that is not running, on an empty Redis: for tests that start the processes themselves."""
     _engine.clear()
     yield _engine
-    _engine.stop()
     print(_engine.log.read_text())
+    try:
+        if not request.node.get_closest_marker("breaks_promises"):
+            _engine.assert_promises(cluster)
+    finally:
+        _engine.stop()
 
 
 @pytest.fixture
@@ -59,8 +63,10 @@ def engine(_engine, cluster, request):
         _engine.start(wanted)
     _engine.tampered = False
     _engine.log.write_text("")
+    _engine.client.accepted.clear()
     yield _engine
     print(log := _engine.log.read_text())
+    _engine.assert_promises(cluster)
     cluster.clear()
     if not _engine.tampered and all(child.exit_code is None for child in _engine.children):
         until(lambda: not _engine.client.runs(), _engine.client.runs)

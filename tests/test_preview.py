@@ -64,7 +64,7 @@ def test_a_preview_uses_up_a_budgets_disruptions_as_the_api_server_does(engine, 
 
     [preview] = engine.client.preview([node.name], "drain")
 
-    assert [(pod.name[-1], pod.fate) for pod in preview.pods] == [("b", "block"), ("a", "evict")]
+    assert [(pod.name[-1], pod.fate) for pod in preview.pods] == [("b", "wait"), ("a", "evict")]
     assert (preview.labels, preview.provider) == ({}, None)
 
 

@@ -93,7 +93,9 @@ def test_metrics_add_up_across_workers_and_have_no_label_that_names_a_node(engin
     until(lambda: engine.metrics().get(("nodemend_api_requests_total", "PATCH", "nodes", "200")) == patches)
     metrics = engine.metrics()
 
-    durations = {key[1:]: value for key, value in metrics.items() if key[0] == "nodemend_stage_duration_seconds_count"}
+    durations = {
+        key[1:]: value for key, value in metrics.items() if key[0] == "nodemend_stage_duration_seconds_count" and value
+    }
     assert durations == {
         **{("done", stage): 13 for stage in ("drain", "detach_volumes")},
         **{("done", stage): 12 for stage in ("remediate", "verify", "restore")},

@@ -42,7 +42,7 @@ def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> 
             _show(_looks(client, look, over), screens.progress)
     except KeyboardInterrupt:
         how = f"--batch {batch}" if batch else " ".join(run.node for run in runs if run.under_way)
-        display.warn(f"no longer waiting; the work goes on (`nodemend cancel {how}` ends it)")
+        display.warn(f"no longer waiting; the work goes on. To end it:\n  nodemend cancel {how}")
         raise
     return runs
 

@@ -19,9 +19,7 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
     if problem := display.absent(engine):
         display.warn(problem)
     if batch:
-        display.aside(
-            f"batch {batch}: {count(len(runs), 'node')}. `nodemend cancel --batch {batch}` cancels what is left."
-        )
+        display.aside(f"batch {batch}: {count(len(runs), 'node')}; `nodemend cancel --batch {batch}` ends it")
     if wait and runs:
         runs = following.wait(client, runs, output, batch)
     elif engine.controller:

@@ -81,7 +81,7 @@ def progress(runs: Sequence[Run]) -> RenderableType:
 def node(name: str, run: Run | None, faults: Sequence[Fault]) -> RenderableType:
     facts = _facts()
     facts.add_row("Node", name)
-    for label, value in _run_facts(run) if run else [("Run", "none on record")]:
+    for label, value in _run_facts(run) if run else [("Run", "none on record under this name")]:
         facts.add_row(label, value if isinstance(value, Text) else safe(value))
     lines = [
         f"{fault.what} ({fault.action}, for {age(fault.since)}{', dismissed' * fault.dismissed})" for fault in faults
@@ -121,13 +121,13 @@ def events(heard: Sequence[HeardEvent]) -> RenderableType:
 
 def previews(found: Sequence[Preview]) -> RenderableType:
     parts: list[RenderableType] = []
+    said = ""
     for preview in found:
+        why, said = "likewise" if preview.why == said and preview.verdict == "queued" else preview.why, preview.why
         facts = _facts()
         for label, value in _preview_facts(preview):
             facts.add_row(label, Text(safe(value), "yellow" if label in ("block", "lost", "problem") else ""))
-        heading = (
-            Text(preview.node, "bold") + f": {preview.action} " + state(preview.verdict) + safe(f": {preview.why}")
-        )
+        heading = Text(preview.node, "bold") + f": {preview.action} " + state(preview.verdict) + safe(f": {why}")
         parts += [heading, Padding(facts, (0, 0, 0, 2), expand=False)] if facts.rows else [heading]
     numbers = Counter(preview.verdict for preview in found)
     blocked = sum(any(pod.fate == "block" for pod in preview.pods) for preview in found)
@@ -139,13 +139,17 @@ def previews(found: Sequence[Preview]) -> RenderableType:
 def findings(found: Iterable[tuple[str, str, str, str | None]]) -> RenderableType:
     made = _table("RESULT", "CHECK", "WHAT")
     for level, check, message, fix in found:
-        made.add_row(state(level), check, Text(safe(message)) + Text(f"\n{fix}" if fix else "", "bold"))
+        made.add_row(state(level), check, Text(safe(message)) + Text(f"\nFix: {fix}" if fix else "", "bold"))
     return made
 
 
 def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
     if limits.dry_run:
-        yield "Dry run", "on: nothing is changed, and `nodemend history` shows what would have been", True
+        yield (
+            "Dry run",
+            "on: nothing is changed and earlier runs stand still; `nodemend history` shows what would be done",
+            True,
+        )
     used = f"{len(limits.places)} of {count(limits.max_concurrent, 'place')} in use"
     used += ": a budget of 0 admits nothing" if not limits.max_concurrent else ""
     if gone := [name for name, how in limits.places.items() if how == "terminated"]:
@@ -162,7 +166,9 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
 def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
     yield "Run", f"{run.id}: {run.action}" + (f", in batch {run.batch}" if run.batch else "")
     yield "Trigger", f"{run.requested_by}, {age(run.created)} ago" + (f": {run.reason}" if run.reason else "")
-    yield "State", state(run.state) + (f" in {run.stage}" if run.stage and run.state in ("running", "failed") else "")
+    since = next((entry.at for entry in run.timeline if (entry.state, entry.stage) == (run.state, run.stage)), None)
+    stage = f" in {run.stage}" if run.stage and run.state in ("running", "failed") else ""
+    yield "State", state(run.state) + stage + (f" for {age(since)}" if since and not run.ended else "")
     yield "Why", f"{run.code}: {_why(run.node, run.message)}"
     if run.deadline:
         now = datetime.now(UTC).timestamp()
@@ -193,7 +199,7 @@ def _rows(runs: Sequence[Run]) -> list[_Row]:
     """The most urgent first. Queued runs that wait for the same thing share a row."""
     groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: _urgency(run.state)):
-        why = _why(run.node, run.message).removeprefix("queued: ")
+        why = _why(run.node, run.message)
         groups[run.action, run.state, why, "" if run.state == "queued" else run.id].append(run)
     return [
         (same[0].node + (f" +{len(same) - 1}" if same[1:] else ""), action, name, age(same[0].created), why)
@@ -218,7 +224,7 @@ def _fitted(runs: Sequence[Run], other_lines: int | None) -> RenderableType:
 def _runs_table(rows: Sequence[_Row], *, brief: bool = False) -> Table:
     made = _table("NODE", "ACTION", "STATE", "AGE", "WHY")
     for name, action, how, since, why in rows:
-        cause = Text(why.split("\n")[:2][-1].strip(), no_wrap=True, overflow="ellipsis")
+        cause = Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis")
         made.add_row(name, safe(action), state(how), since, cause if brief else why)
     return made
 
@@ -232,7 +238,7 @@ def _urgency(name: str) -> int:
 
 
 def _why(name: str, message: str) -> str:
-    return safe(message.removeprefix(f"{name}: "))
+    return safe(message.removeprefix(f"{name}: ").removeprefix("queued: ").replace("\n  ", "\n- "))
 
 
 def _facts() -> Table:

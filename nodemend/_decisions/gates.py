@@ -55,7 +55,8 @@ def records(node: Node) -> Iterator[tuple[str, GateRecord | None]]:
                 yield key.removeprefix(PREFIX), None if error.newer else GateRecord()
 
 
-def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> None:
+def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> list[str]:
+    """Returns the annotations that it leaves alone because they have a newer format."""
     node, stored = change.node, dict(records(change.node))
     configured = {gate.name: gate for gate in gates}
     guarding = {name: gate for name, gate in configured.items() if managed and matches(gate.nodes, node.labels)}
@@ -72,6 +73,7 @@ def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> None:
     for name, gate in guarding.items():
         if record := stored.get(name, GateRecord()):
             _guard(change, gate, record)
+    return [PREFIX + name for name, record in stored.items() if record is None]
 
 
 def without(taints: Iterable[Taint], ours: GateTaint) -> list[Taint]:

@@ -25,7 +25,8 @@ from nodemend._decisions.record import Ask, Memory, Plan, UnreadableError
 from nodemend._decisions.scope import Exclusion
 from nodemend._errors import RefusedError
 from nodemend._messages import Command, Input, Reply, Request, Sightings
-from nodemend._text import suggestion
+from nodemend._sightings import digest
+from nodemend._text import some, suggestion
 from nodemend.config.problems import explain
 
 _APPLIED_KEPT = 32
@@ -53,7 +54,9 @@ def plan(name: str, node: Node | None, inputs: Sequence[Input], context: Context
     if not excluded:
         triggers.trigger(change, settings)
     revoking.revoke(change, settings)
-    gates.keep(change, settings.gates, managed=not excluded)
+    if newer := gates.keep(change, settings.gates, managed=not excluded):
+        why = Exclusion("NewerRecord", f"{some(newer)} comes from a newer nodemend, so that gate is left alone")
+        planned.skip(Request(id=digest(node.uid, "gates"), node=name, action="gate", at=context.now), why, episode="")
     return planned
 
 

@@ -46,10 +46,11 @@ def _evictions(pods: Pods, budgets: Sequence[DisruptionBudget]) -> Iterator[tupl
             used[selecting[0].uid] += 1
         if not selecting or (len(selecting) == 1 and used[selecting[0].uid] <= selecting[0].status.disruptions_allowed):
             yield pod, "evict", "after the others" if pod in pods.later else ""
+        elif len(selecting) == 1 and (allowed := selecting[0].status.disruptions_allowed):
+            pace = f"PodDisruptionBudget {selecting[0].full_name} allows {count(allowed, 'eviction')} at a time"
+            yield pod, "wait", f"{pace}, so it goes once others are healthy elsewhere"
         else:
-            allowed = count(selecting[0].status.disruptions_allowed, "eviction")
-            why = f"PodDisruptionBudget {selecting[0].full_name} allows {allowed} until their replacements are healthy"
-            yield pod, "block", drain.explain_refusal(pod, selecting, why).removeprefix("eviction refused: ")
+            yield pod, "block", drain.explain_refusal(pod, selecting, "")
 
 
 def _pod(pod: Pod, fate: str, why: str) -> PodPreview:

@@ -35,11 +35,10 @@ def queue(change: Change, plan: Plan) -> None:
     if old:
         change.run.cordon, change.run.seated = old.cordon, old.seated
     if old and old.signal:  # whatever calls the new run off must not return the node to service
-        asked = {
-            kind: one for kind, one in old.demands.items() if kind == "person" and one.wants in ("cordon", "drain")
-        }
-        unverified = Demand(wants="cordon", reason=f"run {old.id} signalled, and did not release it", by=old.by)
-        change.run.demands = asked | {"unverified": unverified} | change.run.demands
+        reason = f"run {old.id} signalled, and did not release it"
+        change.run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
+        if (asked := old.demands.get("person")) and asked.wants in ("cordon", "drain"):
+            change.run.demands.setdefault("person", asked)
     say(change, "Queued", f"{plan.action} waits to be admitted")
 
 

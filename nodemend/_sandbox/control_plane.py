@@ -18,7 +18,16 @@ _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],
+    "omitManagedFields": True,
     "rules": [
+        {
+            "level": "RequestResponse",
+            "verbs": ["create", "update", "patch", "delete"],
+            "resources": [
+                {"resources": ["nodes", "nodes/*", "pods", "pods/*", "persistentvolumeclaims"]},
+                {"group": "storage.k8s.io", "resources": ["volumeattachments"]},
+            ],
+        },
         {"level": "None", "users": ["system", "system:apiserver"]},
         {"level": "Request", "verbs": ["create", "update", "patch", "delete"]},
         {"level": "Metadata"},

@@ -187,12 +187,12 @@ class Cluster:
         return sorted(place["node"] for place in places.values())
 
     def audit(self, user="nodemend"):
-        """The user's requests since this test began, in the order in which they ended."""
+        """The user's requests, or with None everyone's, since this test began, in the order in which they ended."""
         with self.sandbox.control_plane.audit_log.open("rb") as log:
             log.seek(self._audit_from)
             *lines, _unfinished = log.read().split(b"\n")
         entries = (json.loads(line) for line in lines if line.startswith(b'{"kind":"Event"'))
-        return [entry for entry in entries if entry["user"].get("username") == user]
+        return [entry for entry in entries if user in (None, entry["user"].get("username"))]
 
     def writes(self, resource, name=None, verb=None, subresource=None):
         """nodemend's writes that succeeded."""

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import urllib3
@@ -11,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodemend import Client
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
-from nodemend._store import connection
+from nodemend._store import board, connection
+from tests.harness import checker
 from tests.harness.cluster import LEDGER
 from tests.harness.waiting import until
 
@@ -45,13 +47,30 @@ def cli(*arguments, env, stdin=None):
     return subprocess.run([*NODEMEND, *map(str, arguments)], env=env, input=stdin, capture_output=True, text=True)
 
 
+class RecordingClient(Client):
+    """Keeps the record of accepted requests. A test adds to `lost` those that it made Redis lose on their way."""
+
+    def __init__(self, url):
+        super().__init__(url)
+        self.accepted, self.lost = [], set()
+
+    def submit(self, *arguments, **keywords):
+        self.accepted.append(run := super().submit(*arguments, **keywords))
+        return run
+
+    def submit_batch(self, *arguments, **keywords):
+        self.accepted += (batch := super().submit_batch(*arguments, **keywords)).runs
+        return batch
+
+
 class Engine:
     """Starting one costs seconds, so tests with the same settings share it unless one has tampered with it."""
 
     def __init__(self, sandbox):
         self.sandbox, self.env = sandbox, sandbox.environment()
-        self.client, self.redis = Client(sandbox.redis_url), connection.connect(sandbox.redis_url)
+        self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
+        self.budgets, self.gate_taints = [], set()
         self.children, self.settings, self.tampered = [], None, False
 
     def start(self, settings=None, env=None):
@@ -67,7 +86,29 @@ class Engine:
 
     def configure(self, settings):
         self.settings, self.port = settings, free_port()
-        self.config.write_text(json.dumps(merged(DEFAULTS | {"http": {"port": self.port}}, settings)))
+        whole = merged(DEFAULTS | {"http": {"port": self.port}}, settings)
+        self.config.write_text(json.dumps(whole))
+        limits = whole["budget"]["max_concurrent"]
+        self.budgets.append((time.time(), limits if isinstance(limits, list) else [limits]))
+        self.gate_taints |= {gate["taint"]["key"] for gate in whole.get("gates", [])}
+
+    def broken_promises(self, cluster):
+        """What the independent checker makes of this test so far."""
+        runs = self.client.accepted
+        statuses = board.find_all(self.redis, [run.id for run in runs])
+        declined = {
+            run.id for run, s in zip(runs, statuses, strict=True) if s and (s.ended or s.code == "NodeUpdateFailing")
+        }
+        working = self.client.engine().controller and self.client.engine().workers
+        accepted = {run.id: run.node for run in runs}
+        facts = checker.Facts(
+            self.budgets, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
+        )
+        return checker.check(cluster.audit(user=None), facts)
+
+    def assert_promises(self, cluster):
+        """Events, and the audit log itself, trail the writes a little."""
+        until(lambda: not self.broken_promises(cluster), lambda: "\n".join(map(str, self.broken_promises(cluster))), 10)
 
     def spawn(self, *arguments, env=None):
         self.tampered = True
@@ -93,6 +134,7 @@ class Engine:
         self.stop()
         self.settings = None
         self.redis.flushall()
+        self.client.accepted.clear()
         self.log.write_text("")
         with suppress(NotFoundError):
             self.sandbox.control_plane.api.request("DELETE", LEDGER)

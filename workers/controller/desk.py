@@ -113,6 +113,6 @@ def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | No
     action = (run.next or run).action
     if run.state != "queued":
         why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
-        return Preview(node=name, action=action, verdict="joined", code=run.code, why=why)
+        return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
     code, why = hold or ("Admitted", "it would start now")
     return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)

@@ -1,5 +1,7 @@
 """Posts the state of the limits, for `status` and the metrics."""
 
+from datetime import UTC
+
 import structlog
 
 from nodemend._reports import Fleet
@@ -30,7 +32,7 @@ class FleetReporter:
             max_unhealthy=situation.allowed(budget.max_unhealthy),
             breaker_open=situation.breaker_open,
             paused=ledger.paused,
-            window_opens=situation.window_opens,
+            window_opens=situation.window_opens and situation.window_opens.astimezone(UTC),
             dry_run=situation.settings.dry_run,
             problem=f"the budget's ledger is out of reach: {self._places.trouble}" if self._places.trouble else None,
         )

@@ -73,6 +73,7 @@ class Inbox:
     def _set_aside(self, entry_id: str, content: str, error: Exception) -> None:
         log.warning("setting aside an input that cannot be used", entry=entry_id, error=repr(error)[:500])
         intake.set_aside(self._redis, entry_id, content, repr(error))
+        self._done[entry_id] = None
 
     def done(self, node: str, entry_ids: Iterable[str]) -> None:
         for entry_id in entry_ids:

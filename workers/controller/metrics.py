@@ -19,6 +19,7 @@ _QUEUE_CODES = ("BudgetFull", "GroupFull", "ControlPlaneBusy", "BreakerOpen", "P
 _EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
     (): [()],
     ("stage",): [(stage,) for stage in STAGES],
+    ("stage", "result"): list(product(STAGES, ("done", "timeout", "failed"))),
     ("status",): [(status,) for status in ("400", "401", "403", "413", "429")],
     ("action", "outcome"): list(product(ACTIONS, ("succeeded", "failed", "cancelled", "skipped", "held", "parked"))),
 }
@@ -93,6 +94,8 @@ def _counter(metric: metrics.Metric, series: Series) -> Metric:
 def _histogram(metric: metrics.Metric, series: Series) -> Metric:
     family = HistogramMetricFamily(metric.name, metric.help, labels=metric.labels)
     bounds = [*map(str, metric.buckets), "+Inf"]
+    for labels in _EXPECTED.get(metric.labels, ()):
+        series.setdefault(labels, {"sum": 0})
     for labels, parts in series.items():
         counts = accumulate(parts.get(bound, 0) for bound in bounds)
         family.add_metric(labels, list(zip(bounds, counts, strict=True)), parts["sum"])

@@ -135,7 +135,11 @@ class Places:
         return True
 
     def _fail(self, error: Exception) -> None:
-        advice = "; delete it, and it is rebuilt from the Nodes" if isinstance(error, UnreadableError) else ""
+        advice = (
+            "; delete it, and it is rebuilt from the Nodes, without a pause or the places of terminated nodes"
+            if isinstance(error, UnreadableError)
+            else ""
+        )
         if self.trouble != (trouble := f"{error}{advice}"):
             log.warning("cannot use the ledger", error=trouble)
         self.trouble = trouble

@@ -1,0 +1,337 @@
+"""Checks promises 1 to 7 against the API server's audit log. It imports nothing from the engine.
+
+The log has each write to a node, pod or volume by anyone, with the object that resulted. A write took effect at some
+moment between its `began` and its `ended`; where that leaves the order open, the engine gets the benefit of the doubt.
+"""
+
+import json
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import pairwise
+from urllib.parse import unquote
+
+ENGINE = "nodemend"
+RUN, FAULTS, MEMORY = "nodemend.io/run", "nodemend.io/faults", "nodemend.io/memory"
+FINALIZERS = {"nodemend.io/drain-protection", "nodemend.io/volume-protection", "nodemend.io/remediation"}
+POD_EXCUSES = {"DrainTimeout", "PodStuck", "KubeletUnreachable"}
+VOLUME_EXCUSES = POD_EXCUSES | {"VolumeDetachTimeout"}
+OVERDUE_SECONDS = 30
+NEVER = math.inf
+
+
+@dataclass(frozen=True)
+class Broken:
+    promise: int
+    what: str
+    writes: tuple = ()
+
+    def __str__(self):
+        return "\n    ".join([f"promise {self.promise}: {self.what}", *map(str, self.writes)])
+
+
+@dataclass
+class Facts:
+    """What the log cannot show."""
+
+    budgets: list = field(default_factory=list)  # (since when, limits such as 3 or "10%"), oldest first
+    accepted: dict = field(default_factory=dict)  # request id -> node name
+    answered: set = field(default_factory=set)  # the ids of those that the engine declined, or Redis lost in time
+    gate_taints: set = field(default_factory=set)
+    now: float = 0  # 0 if the engine is not running, and so cannot end a stage
+
+
+class Entry:
+    def __init__(self, raw):
+        target = raw.get("objectRef", {})
+        self.verb, self.uri, self.user = raw["verb"], unquote(raw["requestURI"]), raw["user"].get("username")
+        self.resource, self.subresource = target.get("resource"), target.get("subresource")
+        self.name, self.namespace = target.get("name"), target.get("namespace")
+        self.began = datetime.fromisoformat(raw["requestReceivedTimestamp"]).timestamp()
+        self.ended = datetime.fromisoformat(raw["stageTimestamp"]).timestamp()
+        self.request, self.result = raw.get("requestObject") or {}, raw.get("responseObject") or {}
+        self.meta = self.result.get("metadata", {})
+
+    def __str__(self):
+        return f"{self.began:.3f} {self.user} {self.verb} {self.uri} {json.dumps(self.request)[:300]}"
+
+    @property
+    def removed(self):
+        """Whether the object was gone after this write."""
+        if self.verb == "delete" and self.result.get("kind") == "Status":
+            return True
+        if self.resource == "pods":
+            return self.verb == "delete" and not self.meta.get("deletionGracePeriodSeconds")
+        return not self.meta.get("finalizers") and (self.verb == "delete" or "deletionTimestamp" in self.meta)
+
+    @property
+    def cordoned(self):
+        return self.result["spec"].get("unschedulable", False)
+
+    def part(self, name):
+        return self.meta.get(name) or {}
+
+    def record(self, key=RUN):
+        try:
+            found = json.loads(self.part("annotations").get(key, "{}"))
+        except ValueError:
+            return {}
+        return found if isinstance(found, dict) else {}
+
+
+def check(raw_entries, facts):
+    log = _Log([Entry(raw) for raw in raw_entries if raw.get("responseStatus", {}).get("code", 500) < 300])
+    checks = (_in_use, _one_signal, _budget, _stages_end, _own_changes, _one_node, _nothing_lost)
+    return [broken for one in checks for broken in one(log, facts)]
+
+
+@dataclass
+class _Stay:
+    """A pod's or a volume's time on a node."""
+
+    name: str
+    node: str = ""
+    came: float = NEVER
+    went: float = NEVER
+    stays: bool = False
+    claims: tuple = ()
+    entry: Entry = None
+
+
+class _Log:
+    def __init__(self, entries):
+        self.entries = sorted(entries, key=lambda entry: entry.began)
+        self.nodes = defaultdict(list)  # UID -> its versions, in order
+        self.node_gone, self.pods, self.volumes, self.claims = {}, {}, {}, {}
+        self.warnings, self.consistent_reads = defaultdict(set), defaultdict(list)
+        self._named = {}
+        for entry in self.entries:
+            if entry.verb in ("create", "update", "patch", "delete"):
+                getattr(self, f"_{entry.resource}", lambda _: None)(entry)
+            elif (
+                entry.user == ENGINE
+                and "fieldSelector=spec.nodeName=" in entry.uri
+                and "resourceVersion" not in entry.uri
+            ):
+                self.consistent_reads[entry.uri.partition("spec.nodeName=")[2].partition("&")[0]].append(entry)
+        for versions in self.nodes.values():  # the write that removes a Node shows the version before it
+            versions.sort(key=lambda entry: (int(entry.meta["resourceVersion"]), entry.removed, entry.ended))
+        self.pods_on, self.volumes_on = defaultdict(list), defaultdict(list)
+        for stays, index in ((self.pods, self.pods_on), (self.volumes, self.volumes_on)):
+            for stay in stays.values():
+                index[stay.node].append(stay)
+
+    def writes(self):
+        """Each of the engine's writes to a Node, with the version before it."""
+        for versions in self.nodes.values():
+            yield from ((old, new) for old, new in pairwise(versions) if new.user == ENGINE)
+
+    def signals(self):
+        for old, new in self.writes():
+            key = new.record().get("label", {}).get("annotations", {}).get("signal")
+            if key in new.part("annotations") and new.part("annotations")[key] != old.part("annotations").get(key):
+                yield old, new, new.record(key)
+
+    def _nodes(self, entry):
+        if entry.result.get("kind") == "Node":
+            self.nodes[entry.meta["uid"]].append(entry)
+        if entry.removed:
+            self.node_gone[entry.meta.get("uid") or entry.result["details"]["uid"]] = entry.began
+
+    def _pods(self, entry):
+        if entry.result.get("kind") == "Pod":
+            name = f"{entry.namespace}/{entry.meta['name']}"
+            pod = self._named[name] = self.pods.setdefault(entry.meta["uid"], _Stay(name, entry=entry))
+            spec, owners = entry.result["spec"], entry.meta.get("ownerReferences", [])
+            pod.stays = "DaemonSet" in [o["kind"] for o in owners] or "kubernetes.io/config.mirror" in entry.part(
+                "annotations"
+            )
+            claims = (volume.get("persistentVolumeClaim", {}).get("claimName") for volume in spec.get("volumes", []))
+            pod.claims = tuple(f"{entry.namespace}/{claim}" for claim in claims)
+            if spec.get("nodeName"):
+                pod.node, pod.came = spec["nodeName"], min(pod.came, entry.ended)
+            if entry.removed or entry.result["status"].get("phase") in ("Succeeded", "Failed"):
+                pod.went = min(pod.went, entry.began)
+        elif pod := self._named.get(f"{entry.namespace}/{entry.name}"):
+            if entry.subresource == "binding":
+                pod.node, pod.came = entry.request["target"]["name"], entry.ended
+            elif entry.subresource == "eviction" and pod.entry.result["spec"].get("terminationGracePeriodSeconds") == 0:
+                pod.went = min(pod.went, entry.began)
+
+    def _volumeattachments(self, entry):
+        uid = entry.meta.get("uid") or entry.result.get("details", {}).get("uid")
+        if entry.verb == "create":
+            spec = entry.result["spec"]
+            self.volumes[uid] = _Stay(
+                spec["source"]["persistentVolumeName"], spec["nodeName"], entry.ended, entry=entry
+            )
+        elif entry.removed and uid in self.volumes:
+            self.volumes[uid].went = entry.began
+
+    def _persistentvolumeclaims(self, entry):
+        if volume := entry.result.get("spec", {}).get("volumeName"):
+            self.claims[f"{entry.namespace}/{entry.meta['name']}"] = volume
+
+    def _events(self, entry):
+        if entry.user == ENGINE and entry.request.get("type") == "Warning":
+            self.warnings[entry.request["metadata"]["labels"][RUN]].add(entry.request["reason"])
+
+
+def _in_use(log, _):
+    for old, new, signal in log.signals():
+        node, excuses = new.name, log.warnings[signal["runId"]]
+        cordoned_since = max(
+            (v.began for v in log.nodes[new.meta["uid"]] if not v.cordoned and v.ended < new.began), default=0
+        )
+        reads = [read for read in log.consistent_reads[node] if cordoned_since < read.began < new.began]
+        if not (old.cordoned and new.cordoned):
+            yield Broken(1, f"{node} was signalled while it was not cordoned", (old, new))
+        if not reads:
+            yield Broken(1, f"{node} was signalled with no consistent read of its pods since its cordon", (new,))
+            continue
+        present = [pod for pod in log.pods_on[node] if pod.came < reads[-1].began and pod.went > new.ended]
+        for pod in present:
+            if not pod.stays and not excuses & POD_EXCUSES:
+                yield Broken(1, f"{node} was signalled with the pod {pod.name} on it, and no Warning", (pod.entry, new))
+        kept = {log.claims.get(claim) for pod in present for claim in pod.claims}
+        for volume in log.volumes_on[node]:
+            attached = volume.came < reads[-1].began and volume.went > new.ended
+            if attached and volume.name not in kept and not excuses & VOLUME_EXCUSES:
+                yield Broken(
+                    1, f"{node} was signalled with {volume.name} attached, and no Warning", (volume.entry, new)
+                )
+
+
+def _one_signal(log, _):
+    served = {}
+    for _old, new, signal in log.signals():
+        run = new.record()
+        askers = {f"request {one}" for one in (signal["runId"], *run.get("requests", []))}
+        if "person" not in run.get("demands", {}):
+            faults = [
+                f for f in new.record(FAULTS).get("open", []) if f["action"] == signal["action"] and not f["dismissed"]
+            ]
+            fresh = {f"fault {fault['key']} of {fault['since']}" for fault in faults}
+            unserved = {fault for fault in fresh if (new.meta["uid"], fault) not in served}
+            askers |= unserved or fresh
+        for asker in askers:
+            if (first := served.setdefault((new.meta["uid"], asker), new)) is not new:
+                yield Broken(2, f"{new.name} was signalled twice for {asker}", (first, new))
+
+
+def _budget(log, facts):
+    """A node is out from the engine's write that starts its run, until the run ends or is parked."""
+    spans = []
+    for uid, versions in log.nodes.items():
+        start = None
+        for old, new in pairwise(versions):
+            was, state = old.record().get("state"), new.record().get("state")
+            if start and state in (None, "parked"):
+                spans.append((start, new.began))
+                start = None
+            elif (
+                not start and new.user == ENGINE and was in (None, "queued", "parked") and state in ("running", "held")
+            ):
+                start = new
+        if start:
+            spans.append((start, log.node_gone.get(uid, NEVER)))
+    for start, _ in spans:
+        out = [other for other, until in spans if other.ended <= start.ended < until]
+        nodes = sum(
+            versions[0].began <= start.ended < log.node_gone.get(uid, NEVER) for uid, versions in log.nodes.items()
+        )
+        limits = [limits for since, limits in facts.budgets if since <= start.began][-1:]
+        allowed = [
+            math.ceil(float(n[:-1]) * nodes / 100) if str(n).endswith("%") else int(n) for one in limits for n in one
+        ]
+        if allowed and len(out) > min(allowed):
+            yield Broken(3, f"{len(out)} nodes were out at once, and the budget is {min(allowed)}", tuple(out))
+
+
+def _stages_end(log, facts):
+    for _, new in log.writes():
+        run, ours = new.record(), FINALIZERS & set(new.part("finalizers"))
+        if run.get("state") == "running" and not run.get("deadline"):
+            yield Broken(4, f"{new.name} has a stage without a deadline", (new,))
+        if ours and run.get("state") != "running" and not new.record(MEMORY).get("protected") and new.verb == "patch":
+            yield Broken(4, f"{new.name} has {min(ours)} with no running run and no protection", (new,))
+    for uid, versions in log.nodes.items():
+        run = versions[-1].record()
+        late = run.get("state") == "running" and facts.now > run.get("deadline", NEVER) + OVERDUE_SECONDS
+        if late and uid not in log.node_gone:
+            yield Broken(4, f"{versions[-1].name} is still in {run['stage']}, long past its deadline", (versions[-1],))
+
+
+def _own_changes(log, facts):
+    for versions in log.nodes.values():
+        authors = {}  # who last put each thing on the Node
+        for old, new in pairwise([None, *versions]):
+            before, after = _things(old), _things(new)
+            for thing in before.keys() if new.user == ENGINE and new.verb == "patch" else ():
+                came_with_run = thing == ("cordon",) and RUN in authors[thing].request.get("metadata", {}).get(
+                    "annotations", {}
+                )
+                theirs = authors[thing].user != ENGINE and not came_with_run and not _ours(thing, old, new, facts)
+                if theirs and before[thing] != after.get(thing):
+                    yield Broken(5, f"the engine undid the {' '.join(thing)} of {new.name}", (authors[thing], new))
+            authors |= {thing: new for thing, value in after.items() if before.get(thing) != value}
+
+
+def _things(version):
+    if version is None:
+        return {}
+    found = {(kind[:-1], key): value for kind in ("labels", "annotations") for key, value in version.part(kind).items()}
+    found |= {("finalizer", name): True for name in version.part("finalizers")}
+    found |= {("taint", taint["key"], taint["effect"]): taint for taint in version.result["spec"].get("taints", [])}
+    return found | ({("cordon",): True} if version.cordoned else {})
+
+
+def _ours(thing, old, new, facts):
+    """Things of ours that someone else may have written: our records, the platform's answers, an adopted taint."""
+    kind, key = (*thing, "")[:2]
+    if kind == "taint":
+        return key in facts.gate_taints
+    if kind == "annotation":
+        answers = [
+            one for version in (old, new) for one in version.record().get("label", {}).get("annotations", {}).values()
+        ]
+        return key in answers or (key.startswith("nodemend.io/") and key != "nodemend.io/hold")
+    return key in FINALIZERS or key in ("nodemend.io/state", "nodemend.io/stage")
+
+
+def _one_node(log, _):
+    homes = {}
+    for _old, new in log.writes():
+        if run := new.record():
+            first = homes.setdefault(run.get("id"), new)
+            if run.get("nodeUid") != new.meta["uid"] or first.meta["uid"] != new.meta["uid"]:
+                yield Broken(6, f"run {run.get('id')} was written to a Node that is not its own", (first, new))
+    by_name = defaultdict(list)
+    for versions in log.nodes.values():
+        by_name[versions[0].meta["name"]].append(versions)
+    for entry in log.entries:
+        if entry.user == ENGINE and entry.resource == "pods" and entry.verb in ("create", "delete"):
+            pod = log.pods.get(entry.request.get("deleteOptions", entry.request).get("preconditions", {}).get("uid"))
+            hosts = [versions for versions in by_name[pod.node] if versions[0].began < pod.came] if pod else []
+            host = max(hosts, key=lambda versions: versions[0].began, default=[])
+            if not any(v.record().get("state") == "running" and v.began < entry.ended for v in host):
+                yield Broken(6, f"the pod {entry.name} was evicted from a Node that had no run", (entry,))
+
+
+def _nothing_lost(log, facts):
+    recorded = set()
+    for _, new in log.writes():
+        run = new.record()
+        recorded |= {*new.record(MEMORY).get("applied", {}), run.get("id"), *run.get("requests", [])}
+    for request, node in facts.accepted.items():
+        if facts.now and request not in recorded and request not in facts.answered:
+            yield Broken(7, f"request {request} for {node} was accepted, but neither reached its Node nor was declined")
+    for old, new in log.writes():
+        run, known = old.record(), json.dumps([new.record(), new.record(MEMORY).get("outcomes")])
+        if (
+            run.get("nodeUid") == old.meta["uid"]
+            and f'"{run.get("id")}"' not in known
+            and MEMORY in new.part("annotations")
+        ):
+            yield Broken(7, f"run {run['id']} left {new.name} without an outcome", (old, new))
