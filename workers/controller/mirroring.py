@@ -3,6 +3,7 @@
 import time
 
 from nodemend._decisions import gates
+from nodemend._decisions.record import FAULTS
 from nodemend._messages import OpenFault
 from nodemend._store import faults, metrics
 from nodemend._store.connection import Redis
@@ -22,7 +23,7 @@ class Mirror:
         self._stale |= faults.nodes(redis) | self._view.entries.keys()
 
     def node_changed(self, old: Entry | None, new: Entry | None) -> None:
-        if new and (old is None or old.node.annotations != new.node.annotations):
+        if new and (_mirrored(old) if old else {}) != _mirrored(new):
             self._stale.add(new.node.name)
         elif old and new is None:
             self._stale.add(old.node.name)
@@ -42,6 +43,10 @@ class Mirror:
             pipeline.execute()
         self._stale.clear()
         self._gone.clear()
+
+
+def _mirrored(entry: Entry) -> dict[str, str]:
+    return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(gates.PREFIX)}
 
 
 def _observe_holds(redis: Redis, entry: Entry) -> None:
