@@ -4,12 +4,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test lint alerts proto
+.PHONY: help demo install test chaos sweep soak bench lint alerts proto
 
 help:
 	@echo "make demo      Set everything up, then watch nodes being remediated on a local control plane"
 	@echo "make install   Install the command as $(BIN)/nodemend"
 	@echo "make test      Set everything up, then run the tests"
+	@echo "make chaos     Test against stale and doubled state, and test the checker of the promises"
+	@echo "make sweep     Fail the engine at every write"
+	@echo "make soak      1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
+	@echo "make bench     Measure the engine beside kubectl and the floor; CASES=... names some"
 	@echo "make lint      Check style, types and imports"
 	@echo "make alerts    Test the Prometheus alert rules; needs promtool"
 	@echo
@@ -23,6 +27,19 @@ install: $(VENV)/installed
 
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2
+
+# What does not fit into the ten minutes of `make test`.
+chaos: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 tests/chaos/test_checker.py tests/chaos/test_stale.py
+
+sweep: $(VENV)/installed-dev
+	$(BIN)/pytest -n 3 --dist worksteal tests/chaos/test_crash_points.py
+
+soak: $(VENV)/installed-dev
+	SOAK_RUNS=$(or $(RUNS),1000) SOAK_SEED=$(SEED) $(BIN)/pytest tests/chaos/test_soak.py
+
+bench: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks $(or $(CASES),--plot docs/benchmarks.png)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -57,6 +57,7 @@ class Settings(BaseSettings, Policy):
         None, description="Of the Lease and the ledger: the pod's own, else default."
     )
     lease: Duration = duration("15s", "How soon a dead leader's or worker's work is taken over.")
+    requests_per_second: float = Field(500, ge=1, description="The most that each process asks of the API server.")
     dry_run: bool = Field(False, description="Decide and report, but change no node or pod.")
     node_selector: Selector = Field("", description="The nodes that nodemend manages.")
     ignore_labels: Many[LabelMatch] = Field([], description="key=value or key; a node with any of them is left alone.")

@@ -1,6 +1,7 @@
 """Which faults a health event is about. Intake and the controller must agree on this, and keys are stored."""
 
 import hashlib
+from functools import lru_cache
 from itertools import product
 
 from nodemend._messages import HealthEvent
@@ -28,6 +29,7 @@ def identities(event: HealthEvent) -> list[Identity]:
     return [(agent, kind, check, entity, code) for entity, code in product(entities or [""], codes or [""])]
 
 
+@lru_cache(4096)
 def key_of(identity: Identity) -> str:
     return digest(*identity)
 

@@ -4,7 +4,6 @@ This is the one place where exceptions become outcomes.
 """
 
 import random
-import time
 from dataclasses import dataclass, field
 
 import structlog
@@ -12,10 +11,10 @@ import structlog
 from nodemend._decisions import progress
 from nodemend._decisions.interruptions import interruption
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import STAGES, VERSION, UnreadableError
+from nodemend._decisions.record import STAGES, Outcome, Run, UnreadableError
 from nodemend._decisions.verdicts import Interest, LetGo, Memo, Send, Sent, Verdict, Wait
 from nodemend._kube.api import ApiError, ConflictError
-from nodemend._store import metrics, schedule
+from nodemend._store import metrics, schedule, shared_time
 from nodemend._store.connection import Redis
 from nodemend._text import printable, shorten
 from nodemend.tasks.runtime import Runtime
@@ -47,15 +46,12 @@ class Attempt:
         self._name = ticket.node.name
         self._memo = Memo(run=ticket.run)
         self._attached: list[str] = []
-        self._took: float | None = None  # the stage's duration, if this attempt ended it
+        self._took: dict[str, float] = {}  # by stage: those that this attempt's write ended
         self.timed_out = ""  # the timeout's message, if it was applied
 
     def run(self) -> tuple[Result, bool]:
         """The task's result, and whether the chain goes on. Raises only if Redis is away, and then the lease lapses."""
         runtime, ticket = self._runtime, self._ticket
-        if ticket.version > VERSION:  # its lease lapses, and a newer worker gets the next one
-            log.warning(text := f"{self._name}: this message has format {ticket.version}, from a newer nodemend")
-            return Result(ticket, WAITING, text), False
         claimed = schedule.renew(runtime.redis, self._name, ticket.token, runtime.lease)
         if claimed is None:
             return Result(ticket, STOPPED, ticket.farewell or f"{self._name}: this message is out of date"), False
@@ -76,9 +72,9 @@ class Attempt:
 
     def _measure(self, redis: Redis, ending: Ending) -> None:
         """Only the worker whose conditional write ended a stage observes it, so several never count it twice."""
-        if self._took is not None:
-            result = "timeout" if self.timed_out else "failed" if ending.kind == FAILED else "done"
-            metrics.STAGE_DURATION.observe(redis, self._took, self._stage, result)
+        result = "timeout" if self.timed_out else "failed" if ending.kind == FAILED else "done"
+        for stage, seconds in self._took.items():
+            metrics.STAGE_DURATION.observe(redis, seconds, stage, result if stage == self._stage else "done")
         if self.timed_out:
             metrics.STAGE_TIMEOUTS.add(redis, self._stage)
         if ending.code:
@@ -103,7 +99,13 @@ class Attempt:
                 return self._retry(error)
         return self._retry(RuntimeError("the Node keeps changing"))
 
+    def _drop_unwritten(self) -> None:
+        """The record then names an earlier stage, from which the controller sends the chain again."""
+        self._memo.write_each |= self._ticket.unwritten is not None
+        self._ticket.unwritten, self._ticket.took = None, {}
+
     def _read_node(self) -> bool:
+        self._drop_unwritten()
         node = self._runtime.cluster.node(self._name)
         if node is None or node.uid != self._ticket.node.uid:
             return False
@@ -111,7 +113,7 @@ class Attempt:
         return True
 
     def _step(self, node: Node) -> Step:
-        return Step(self._runtime, node, self._memo, self._attached)
+        return Step(self._runtime, node, self._memo, self._attached, self._ticket.unwritten)
 
     def _look(self) -> Ending | None:
         """None asks for another look at once."""
@@ -130,15 +132,25 @@ class Attempt:
             verdict = _retrying(error)
         if overdue and isinstance(verdict, Wait):
             progress.time_out(step.change, verdict)
-            self._ticket.node = step.commit()
+            self._write(step)
             self.timed_out = step.change.notices[0].message
         else:
             progress.apply(step.change, verdict)
-            self._ticket.node = step.commit()
+            can_wait = progress.write_can_wait(step.change, verdict) and not (self._timing_out or self._memo.write_each)
+            self._pass_on(step) if can_wait else self._write(step)
         ending, before = self._ending(step, verdict), step.change.before
         if before and ending and ending.kind in (DONE, FAILED):
-            self._took = max(step.now - before.since, 0)
+            (self._ticket.took if self._ticket.unwritten else self._took)[self._stage] = max(step.now - before.since, 0)
         return ending
+
+    def _pass_on(self, step: Step) -> None:
+        self._ticket.node, self._ticket.unwritten = step.node, step.change.unwritten()
+
+    def _write(self, step: Step) -> None:
+        ticket = self._ticket
+        ticket.node = step.commit()
+        self._took |= ticket.took
+        ticket.unwritten, ticket.took = None, {}
 
     def _not_ours(self, step: Step) -> Ending | None:
         """Messages come twice and late, and the controller or a person may have moved the run meanwhile."""
@@ -154,10 +166,9 @@ class Attempt:
     def _ending(self, step: Step, verdict: Verdict) -> Ending | None:
         change, run = step.change, step.change.run
         if run is None or run.id != self._ticket.run:
-            outcome = change.memory.outcomes[-1]
-            return Ending(FAILED if outcome.state == "failed" else DONE, outcome.message, due_in=self._runtime.lease)
+            return self._over(change.memory.outcomes[-1])
         if run.state != "running" or run.stage is None:
-            return Ending(FAILED if run.state == "failed" else DONE, run.message, due_in=self._runtime.lease)
+            return self._over(run)
         if STAGES.index(run.stage) > STAGES.index(self._stage):
             return Ending(DONE, self.timed_out or f"{self._name}: {getattr(verdict, 'message', '')}", goes_on=True)
         if isinstance(verdict, LetGo) and not self._ticket.node.metadata.finalizers:
@@ -165,8 +176,12 @@ class Attempt:
         if isinstance(verdict, Send | Sent | LetGo):
             return None
         if isinstance(verdict, Wait) and not self.timed_out:
-            return self._waiting(step, verdict, min(verdict.recheck or float("inf"), run.deadline - time.time()))
+            return self._waiting(step, verdict, min(verdict.recheck or float("inf"), run.deadline - shared_time.now()))
         return Ending(WAITING, run.message)
+
+    def _over(self, end: Run | Outcome) -> Ending:
+        kind, text = (FAILED, f"{end.code}: {end.message}") if end.state == "failed" else (DONE, end.message)
+        return Ending(kind, text, due_in=self._runtime.lease)
 
     def _waiting(self, step: Step, wait: Wait, due_in: float) -> Ending:
         message = progress.describe(step.change, wait)
@@ -176,6 +191,7 @@ class Attempt:
         return Ending(WAITING, f"{wait.code}: {message}", False, max(due_in, 0), wait.code, message, wait.interest)
 
     def _retry(self, error: Exception) -> Ending:
+        self._drop_unwritten()
         step, wait = self._step(self._ticket.node), _retrying(error)
         if ending := self._not_ours(step):
             return ending
@@ -185,7 +201,7 @@ class Attempt:
         step.announce()
         backoff = min(_BACKOFF_FIRST * 2 ** min(self._memo.errors, 10), _BACKOFF_MOST) * random.uniform(0.5, 1)
         self._memo.errors += 1
-        left = step.run.deadline - time.time()
+        left = step.run.deadline - shared_time.now()
         return self._waiting(step, wait, min(backoff, left) if left > 0 else min(backoff, self._runtime.lease))
 
     def _stopped(self, why: str) -> Ending:

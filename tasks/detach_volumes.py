@@ -9,6 +9,7 @@ from nodemend.tasks.step import Step
 
 @stage
 def detach_volumes(step: Step) -> Verdict:
+    step.check_volumes()
     last_stage = step.run.action == "drain"  # otherwise `remediate` makes the consistent read
     pods = step.classify(step.list_pods(consistent=last_stage)) if step.attached or last_stage else Pods()
     return emptiness(step, pods)

@@ -1,10 +1,12 @@
 """Evict the node's pods. Owns `nodemend.io/drain-protection`."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from nodemend._decisions import drain as decide
+from nodemend._decisions import volumes
 from nodemend._decisions.objects import Pod
 from nodemend._decisions.verdicts import Verdict
 from nodemend._kube.api import ApiError, NotFoundError
@@ -20,6 +22,7 @@ _CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long r
 def drain(step: Step) -> Verdict:
     listed = step.list_pods()
     step.memo.pods_seen, step.memo.returns = decide.note_arrivals(step.memo, listed)
+    step.memo.volumes_in_doubt |= volumes.may_be_unseen(listed, step.attached)
     pods = step.classify(listed)
     _tell_deadline(step, [pod for pod, _ in pods.waited_for])
     answers = _evict(step, pods.evict)
@@ -53,14 +56,15 @@ def _tell_deadline(step: Step, pods: list[Pod]) -> None:
 
 def _evict(step: Step, pods: list[Pod]) -> dict[str, str]:
     """The API server's answer, by UID, for each pod that it refused."""
-    answers, confirmed = {}, float("-inf")
-    for pod in pods:
+    answers: dict[str, str] = {}
+    confirmed = float("-inf")
+    for wave in decide.waves(pods):
         if time.monotonic() - confirmed > _CONFIRM_EVERY:
             step.confirm()
             confirmed = time.monotonic()
-        with suppress(NotFoundError):
-            if answer := _remove(step, pod):
-                answers[pod.uid] = answer
+        with ThreadPoolExecutor(len(wave)) as pool:
+            said = zip(wave, pool.map(partial(_remove, step), wave), strict=True)
+        answers |= {pod.uid: answer for pod, answer in said if answer}
     return answers
 
 
@@ -68,13 +72,14 @@ def _remove(step: Step, pod: Pod) -> str | None:
     try:
         step.cluster.evict(pod)
     except ApiError as error:
-        if error.status == 409 and "UID" in error.answer:  # its name has passed to another pod
+        if error.status == 404 or (error.status == 409 and "UID" in error.answer):  # gone, or its name has passed on
             return None
         if not _about_the_pod(error):
             raise
         if not step.run.forced:
             return error.answer
-        step.cluster.delete_pod(pod)
+        with suppress(NotFoundError):
+            step.cluster.delete_pod(pod)
     return None
 
 

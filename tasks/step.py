@@ -1,15 +1,14 @@
 """One look at a run: what a stage may read, and the only way in which it writes."""
 
-import time
 from collections.abc import Callable
 
 from nodemend._decisions import drain, record
-from nodemend._decisions.change import Change
+from nodemend._decisions.change import Change, Unwritten
 from nodemend._decisions.objects import Node, Pod
 from nodemend._decisions.record import Run
 from nodemend._decisions.verdicts import Memo, Verdict
 from nodemend._kube import events
-from nodemend._store import presence
+from nodemend._store import presence, shared_time
 from nodemend.tasks.runtime import Runtime
 
 
@@ -18,11 +17,13 @@ class MovedOnError(Exception):
 
 
 class Step:
-    def __init__(self, runtime: Runtime, node: Node, memo: Memo, attached: list[str]) -> None:
+    def __init__(
+        self, runtime: Runtime, node: Node, memo: Memo, attached: list[str], begun: Unwritten | None = None
+    ) -> None:
         self.cluster = runtime.cluster
         self.memo = memo
         self.attached = attached  # the node's volumes, from the controller's watch
-        self.change = Change(node, time.time())
+        self.change = Change(node, shared_time.now(), begun)
         self._redis = runtime.redis
 
     @property
@@ -42,6 +43,12 @@ class Step:
 
     def classify(self, pods: list[Pod]) -> drain.Pods:
         return drain.classify(pods, self.node, self.run, self.memo.returns, self.now)
+
+    def check_volumes(self) -> None:
+        """In doubt, read the attachments themselves, until the watch has shown them all."""
+        if self.memo.volumes_in_doubt:
+            watched, self.attached = self.attached, self.cluster.attached(self.node.name)
+            self.memo.volumes_in_doubt = not set(self.attached) <= set(watched)
 
     def confirm(self) -> None:
         """Read the Node before an effect that no condition on the Node can guard, such as an eviction."""

@@ -3,9 +3,15 @@
 from typing import Any, Self
 
 import msgspec
+import structlog
+from celery.exceptions import Ignore
 from celery.worker.request import Request
 
+from nodemend._decisions.change import Unwritten
 from nodemend._decisions.objects import Node
+from nodemend._decisions.record import VERSION, Versioned
+
+log = structlog.get_logger()
 
 # Celery hands a Request only the repr of a task's result, so the repr's first word says which event to send.
 WAITING, FAILED, STOPPED, DONE = "waiting", "failed", "stopped", "done"
@@ -14,15 +20,22 @@ WAITING, FAILED, STOPPED, DONE = "waiting", "failed", "stopped", "done"
 class Ticket(msgspec.Struct, kw_only=True):
     """The argument of every task. A stored format."""
 
-    version: int = 1
+    version: int = VERSION
     run: str
     token: str  # of the lease under which the chain was sent
     node: Node  # as last seen: every write is conditional on it, so a stale one costs only a second look
+    unwritten: Unwritten | None = None  # what the stages before have left to this one's write
+    took: dict[str, float] = {}  # and how long each of them took
     farewell: str = ""  # instead of a step: why the stage's row in Flower is over
 
     @classmethod
     def of(cls, argument: object) -> Self:
-        return msgspec.convert(argument.__json__() if isinstance(argument, Result) else argument, cls)
+        """A newer format ends the task. The run's lease then lapses, and a newer worker may get the next message."""
+        given = argument.__json__() if isinstance(argument, Result) else argument
+        if (version := msgspec.convert(given, Versioned).version) > VERSION:
+            log.warning(f"dropping a message of format {version}, from a newer nodemend")
+            raise Ignore
+        return msgspec.convert(given, cls)
 
 
 class Result:

@@ -23,7 +23,7 @@ def _no_settings_of_the_user(monkeypatch):
 
 @pytest.fixture(scope="session")
 def sandbox():
-    with sandboxes.running() as running:
+    with sandboxes.running(audit_objects=True) as running:
         yield running
 
 

@@ -59,6 +59,22 @@ def test_never_more_nodes_are_out_than_the_budget_and_they_go_in_order(engine, c
 
 
 @ONE
+def test_a_long_line_starts_in_the_order_of_its_batch(engine, cluster):
+    """Longer than the front that admission looks at between its looks at the whole line."""
+    names = [cluster.node().name for _ in range(130)]
+    engine.client.pause()
+    batch = engine.client.submit_batch(names, "reboot")
+    engine.await_intake()
+
+    engine.client.resume()
+    batch.runs[7].wait(45)
+
+    cordons = [w for w in cluster.writes("nodes", verb="patch") if w["requestObject"]["spec"].get("unschedulable")]
+    assert [write["objectRef"]["name"] for write in cordons][:8] == names[:8]
+    engine.tampered = True
+
+
+@ONE
 def test_a_record_without_a_place_is_only_a_request(engine, cluster):
     first, forger = cluster.node(pods_stop_in=None), cluster.node()
     first.pod()

@@ -66,6 +66,20 @@ def test_a_pod_is_stuck_only_well_past_the_end_of_its_grace_period(past_grace, s
     assert (pods.stuck, pods.stopping) == (([pod], []) if stuck else ([], [pod]))
 
 
+def test_pods_are_evicted_ten_at_once_but_one_owners_one_by_one():
+    owned = {"ownerReferences": [{"kind": "ReplicaSet", "name": "web", "controller": True}]}
+    pods = [a_pod(f"shop/web-{n}", **owned) for n in range(3)] + [a_pod(f"shop/bare-{n}") for n in range(11)]
+
+    waves = list(drain.waves(pods))
+
+    assert [(len(wave), sum(bool(pod.controller) for pod in wave)) for wave in waves] == [
+        (10, 1),
+        (2, 0),
+        (1, 1),
+        (1, 1),
+    ]
+
+
 def test_a_flap_between_two_looks_restarts_the_stable_time():
     since, transition = verify.streak(a_node(became_ready=1), [], Memo(), NOON)
     memo = Memo(healthy_since=since, ready_transition=transition)

@@ -25,7 +25,8 @@ RUNBOOK = ROOT / "docs/runbook.md"
 # names an Event. So a new code fails the test however it reaches the run.
 GIVE_CODES = ("nodemend/_decisions/*.py", "nodemend/_client/session.py", "tasks/*.py", "workers/controller/*.py")
 KUBERNETES_WORDS = {"True", "False", "Unknown", "Ready", "Pending", "Succeeded", "Failed", "DaemonSet", "AlwaysAllow"}
-NOT_CODES = KUBERNETES_WORDS | {"DisruptionBudget", "PodDisruptionBudget", "Admitted", "RemediationCancelled"}
+NOT_CODES = KUBERNETES_WORDS | {"DisruptionBudget", "PodDisruptionBudget", "RemediationCancelled"}
+NOT_CODES |= {"Admitted", "Joined"}  # a preview's
 COMPOSED_CODES = {"RebootRequested", "TerminateRequested"}
 
 

@@ -126,7 +126,7 @@ def test_an_absent_ready_condition_is_not_a_dead_kubelet(engine, cluster):
 
 
 def test_a_pod_that_keeps_coming_back_is_reported_and_the_run_ends(engine, cluster):
-    node = cluster.node()
+    node = cluster.node(pods_stop_in=1)  # so that each pod's successor is there before it has gone
     here = {"kubernetes.io/hostname": node.name}
     cluster.objects.add_workload("Deployment", cluster.namespace, "sticky", nodeSelector=here, tolerations=TOLERANT)
     cluster.running(1)

@@ -21,6 +21,7 @@ def start(stopped):
             "NODEMEND_HTTP__PORT": str(stopped.port),
             "NODEMEND_DRAIN__SETTLE": "0s",
             "NODEMEND_BUDGET__MAX_CONCURRENT": "1000",
+            "NODEMEND_BUDGET__MAX_UNHEALTHY": "100%",
         }
         stopped.worker, stopped.controller = stopped.spawn("worker", env=env), stopped.spawn("controller", env=env)
         stopped.await_ready()

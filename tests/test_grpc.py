@@ -148,7 +148,8 @@ def test_a_bad_batch_is_refused_whole(served, cluster, grpcurl, address):
     said = grpcurl(address, [xid(node.name), xid("Not a name")], *AUTHORIZED)
     assert said.startswith("InvalidArgument: event 1: nodeName")
     assert "at most 5000 events" in grpcurl(address, [{"nodeName": node.name}] * 5001, *AUTHORIZED)
-    assert grpcurl(address, [xid(node.name, message="x" * (4 << 20))], *AUTHORIZED).startswith("ResourceExhausted")
+    said = grpcurl(address, [xid(node.name, message="x" * (4 << 20))], *AUTHORIZED)
+    assert said.startswith("InvalidArgument: larger than 4 MiB")
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         with pytest.raises(grpc.RpcError) as refused:
             channel.unary_unary(f"/{METHOD}")(b"\xff\xff", metadata=[("authorization", f"Bearer {TOKEN}")])

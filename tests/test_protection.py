@@ -73,6 +73,16 @@ def test_the_finalizers_of_a_failed_deletion_stay_until_retry_or_release(engine,
     assert len(node.signals()) == (2 if way_out == "retry" else 1)
 
 
+@pytest.mark.settings(protect_selector="pool=h100", budget={"max_concurrent": 0})
+def test_cancelling_a_deletion_that_has_no_place_parks_it(engine, cluster):
+    node = protected(cluster)
+    node.delete()
+    engine.reaches(node, code="BudgetFull")
+
+    assert engine.client.cancel(node.name).state == "parked"
+    assert (node.finalizers, cluster.places()) == (FINALIZERS, [])
+
+
 def test_neither_cancel_nor_uncordon_lets_an_undrained_node_go(engine, cluster):
     node = protected(cluster)
     pod = node.guarded_pod()

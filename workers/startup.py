@@ -1,5 +1,6 @@
 """Connecting a controller or worker to its cluster and its Redis."""
 
+import gc
 import threading
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ import structlog
 from nodemend._errors import UnavailableError
 from nodemend._kube.api import Api
 from nodemend._kube.cluster import Cluster
-from nodemend._store import connection, discovery, presence
+from nodemend._kube.pace import Pace
+from nodemend._store import connection, discovery, presence, shared_time
 from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import use_redis
@@ -32,7 +34,7 @@ def redis_url(settings: Settings, cluster: str | None) -> str:
 def connect(settings: Settings, context: str | None, stop: threading.Event) -> Connections | None:
     """Keeps trying until both answer; None if stopped first. Raises if Redis serves another cluster."""
     cluster, said = Cluster(Api.connect(context)), ""
-    cluster.api.dry_run = settings.dry_run
+    cluster.api.dry_run, cluster.api.pace = settings.dry_run, Pace(settings.requests_per_second)
     while not stop.is_set():
         try:
             identity = cluster.identity()
@@ -40,12 +42,14 @@ def connect(settings: Settings, context: str | None, stop: threading.Event) -> C
             redis = connection.connect(url)
             with connection.reaching(url):
                 presence.stamp(redis, identity)
+                shared_time.follow(redis)
         except UnavailableError as error:
             if said != (said := str(error)):
                 log.warning(f"{said}; trying again")
             stop.wait(_RETRY_SECONDS)
         else:
             use_redis(url)
+            gc.freeze()  # the imports' objects stay for good, so no collection need look at them
             return Connections(cluster, identity, redis)
     return None
 

@@ -14,7 +14,7 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._errors import WrongClusterError
-from nodemend._store import metrics, presence
+from nodemend._store import metrics, presence, shared_time
 from nodemend.config.settings import Settings
 from nodemend.tasks import chain, probe, runtime  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
@@ -71,6 +71,7 @@ class _Upkeep:
         while not self.stop.is_set():
             try:
                 presence.require_cluster(redis, self._connections.identity)
+                shared_time.follow(redis)
                 runtime.current().renew_leases()
                 metrics.count_requests(redis, self._connections.cluster.api.take_counts())
                 tasks = consumer.task_consumer

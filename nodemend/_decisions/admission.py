@@ -58,6 +58,7 @@ class Admission:
     places: dict[str, Place]
     admitted: list[str] = field(default_factory=list)  # node names
     held: dict[str, Hold] = field(default_factory=dict)  # by node name
+    order: list[str] = field(default_factory=list)  # every waiting node, the first in line first
     quarantine: list[str] = field(default_factory=list)  # held nodes to cordon meanwhile
 
 
@@ -79,6 +80,7 @@ def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, situation: Situat
     room = situation.allowed(situation.settings.budget.max_quarantined) - situation.quarantined
     full: dict[str, _Group] = {}
     for node, run in sorted(waiting, key=lambda pair: (not pair[1].seated, pair[1].planned, pair[1].created)):
+        result.order.append(node.name)
         if stop := _stop_for(run, stops):
             result.held[node.name] = stop
         elif node.uid not in ledger.places and (group := seats.full(node)):

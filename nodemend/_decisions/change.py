@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from nodemend._decisions import record
-from nodemend._decisions.objects import Node
+from nodemend._decisions.objects import Meta, Node
 from nodemend._decisions.record import FINALIZERS, Faults, Memory, Notice, Run
 from nodemend._text import rfc3339, shorten
 
@@ -14,21 +14,31 @@ NOTE_BYTES = 1024  # the API server's limit for an Event
 _NOTICES_KEPT = 3
 
 
+class Unwritten(msgspec.Struct):
+    """A draft on its way to the next stage, whose write will include it. Part of a task's argument."""
+
+    records: dict[str, str]
+    labels: dict[str, str | None]
+    annotations: dict[str, str | None]
+    notices: list[str]
+
+
 class Change:
     """Transitions edit `run`, `faults` and `memory`; the labels, annotations and finalizers follow from them."""
 
-    def __init__(self, node: Node, now: float) -> None:
+    def __init__(self, node: Node, now: float, begun: Unwritten | None = None) -> None:
         self.node = node
         self.now = now
-        self.run = record.read_run(node)
-        self.memory = record.read_memory(node)
+        source = Node(metadata=Meta(uid=node.uid, annotations=begun.records)) if begun else node
+        self.run = record.read_run(source)
+        self.memory = record.read_memory(source)
         self.before = self.run.model_copy() if self.run else None  # shallow: for its id, state and stage
-        self.faults = {fault.key: fault for fault in record.read_faults(node)}
+        self.faults = {fault.key: fault for fault in record.read_faults(source)}
         self.taints = list(node.spec.taints)
         self.cordoned = node.cordoned
-        self.labels: dict[str, str | None] = {}
-        self.annotations: dict[str, str | None] = {}
-        self.notices: list[Notice] = []
+        self.labels = dict(begun.labels) if begun else {}
+        self.annotations = dict(begun.annotations) if begun else {}
+        self.notices = [Notice.model_validate_json(text) for text in begun.notices] if begun else []
 
     @property
     def live(self) -> Run:
@@ -43,8 +53,9 @@ class Change:
 
     def notify(self, reason: str, text: str, *, warning: bool = False, cause: str = "", durable: bool = False) -> None:
         """Write an Event after the PATCH. A durable one is also stored by it, for the controller to make sure of."""
-        note = shorten(text, NOTE_BYTES)
-        notice = Notice(run=self.live.id, reason=reason, message=note, warning=warning, cause=cause, at=self.now)
+        run, note = self.live, shorten(text, NOTE_BYTES)
+        code = run.code if text == run.message and run.code != reason else ""
+        notice = Notice(run=run.id, reason=reason, message=note, warning=warning, cause=cause, code=code, at=self.now)
         self.notices.append(notice)
         if durable:
             recent = [kept for kept in self.memory.notices if kept.run == notice.run or kept.at == self.now]
@@ -58,6 +69,11 @@ class Change:
             record.FAULTS: Faults(node_uid=uid, open=list(self.faults.values())).encode() if self.faults else None,
             record.MEMORY: None if self.memory == Memory(node_uid=uid) else self.memory.encode(),
         }
+
+    def unwritten(self) -> Unwritten:
+        """For a draft that leaves the cordon and the taints as they are."""
+        records = {key: text for key, text in self.stored().items() if text}
+        return Unwritten(records, self.labels, self.annotations, [notice.encode() for notice in self.notices])
 
     def patch(self) -> dict[str, Any] | None:
         """A JSON merge patch that holds only for this version of this Node; None if nothing changes."""

@@ -27,7 +27,9 @@ def _cancel(change: Change, run: Run, command: Command) -> None:
     if command.batch and (run.batch != command.batch or run.state != "queued" or not run.planned or run.deletion):
         raise RefusedError(f"{change.node.name}: its run has started, or more than the batch asks for it")
     dismiss_faults(change)
-    if change.deletion_held:
+    if change.deletion_held and not run.seated:  # a held node would be out of service beyond the budget
+        transitions.park(change, f", since {command.by} cancelled it and the Node's deletion is pending")
+    elif change.deletion_held:
         transitions.cordon(change)
         transitions.hold(change, "CancelledDeletion", f"cancelled by {command.by}, but the Node's deletion is pending")
     elif run.signal:

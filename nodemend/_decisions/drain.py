@@ -1,9 +1,10 @@
 """Draining in three steps: classify the pods, (the task) act on them, report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import zip_longest
 
 from nodemend._decisions.objects import DisruptionBudget, Node, Pod
 from nodemend._decisions.record import Run
@@ -18,6 +19,7 @@ _MARKS = ("nodemend.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
 _SYSTEM_CRITICAL = 2_000_000_000
 _RETURNS_ALLOWED = 2
 _CAUSES_SHOWN = 6
+_WAVE = 10
 # A webhook that stops refusing, or a pod that is bound late, wakes nothing.
 _RECHECK_REFUSED = 15.0
 _RECHECK = 60.0
@@ -68,6 +70,16 @@ def note_arrivals(memo: Memo, pods: Sequence[Pod]) -> tuple[set[str], dict[str, 
         return present, {}
     owners = {_owner(pod) for pod in pods if pod.uid not in memo.pods_seen and not why_it_stays(pod)}
     return present, memo.returns | {owner: memo.returns.get(owner, 0) + 1 for owner in owners}
+
+
+def waves(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
+    """Pods to evict at once. One owner's go one by one, since evictions that race for a budget are retried slowly."""
+    by_owner = defaultdict(list)
+    for pod in pods:
+        by_owner[_owner(pod) if pod.controller else pod.uid].append(pod)
+    for row in zip_longest(*by_owner.values()):
+        others = [pod for pod in row if pod]
+        yield from (others[start : start + _WAVE] for start in range(0, len(others), _WAVE))
 
 
 def explain_refusal(pod: Pod, budgets: Iterable[DisruptionBudget], answer: str) -> str:

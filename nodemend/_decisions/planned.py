@@ -60,6 +60,6 @@ class Planned:
         outcome = Outcome.model_construct(
             **asked, created=request.at, state="skipped", code=excluded.code, message=message, ended=self.now
         )
-        cause = f"{excluded.code} {episode}"
-        notice = Notice(run=request.id, reason="RemediationSkipped", message=message, cause=cause, at=self.now)
+        said = {"message": message, "code": excluded.code, "cause": f"{excluded.code} {episode}"}
+        notice = Notice(run=request.id, reason="RemediationSkipped", at=self.now, **said)
         self.skips[request.id] = Skip(outcome, notice, episode is not None)

@@ -42,6 +42,13 @@ def apply(change: Change, verdict: Verdict) -> None:
             run.finalizers = []
 
 
+def write_can_wait(change: Change, verdict: Verdict) -> bool:
+    """A stage in which nothing waits needs no write of its own. `remediate` starts only from a written record."""
+    run, before = change.run, change.before
+    goes_on = run is not None and before is not None and (run.id, run.state) == (before.id, "running")
+    return isinstance(verdict, Done) and goes_on and change.live.stage != "remediate"
+
+
 def describe(change: Change, wait: Wait) -> str:
     """The one sentence for this wait that the CLI, Flower, the Event and the log all show."""
     run = change.live

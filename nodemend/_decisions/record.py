@@ -1,9 +1,10 @@
 """What nodemend keeps on a Node: the live run, the open faults, and a short memory. All are stored formats."""
 
-from typing import Any, Literal, Self, TypeVar
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import msgspec
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from nodemend._decisions.objects import Node
@@ -43,6 +44,12 @@ def _time() -> Any:
     return Field(0, ge=0, le=1e11)
 
 
+def _shared(model: type[BaseModel]) -> BeforeValidator:
+    """Most runs have the same policy and label keys, and checking those is most of the cost of reading a record."""
+    read = lru_cache(64)(model.model_validate_json)
+    return BeforeValidator(lambda given: read(msgspec.json.encode(given)) if isinstance(given, dict) else given)
+
+
 class Notice(Stored):
     """An Event to write. Its run, reason and cause name it, so that a repeat adds none."""
 
@@ -51,6 +58,7 @@ class Notice(Stored):
     message: str
     warning: bool = False
     cause: str = ""
+    code: str = ""  # the run's, where that says more than the reason
     at: float = _time()
 
 
@@ -90,8 +98,8 @@ class Demand(Stored):
 class Plan(Ask):
     """A request with the settings that it started with."""
 
-    policy: Policy
-    label: Contract
+    policy: Annotated[Policy, _shared(Policy)]
+    label: Annotated[Contract, _shared(Contract)]
     gates: dict[str, list[ConditionMatch]] = {}  # those that selected the node
     ignore_labels: list[str] = []
     # The strongest of a person's requests; of faults whose recovery calls nothing off; and a cordon for a node whose
@@ -202,7 +210,7 @@ class UnreadableError(Exception):
         self.newer = newer
 
 
-class _Versioned(msgspec.Struct):
+class Versioned(msgspec.Struct):
     version: int = VERSION
 
 
@@ -211,7 +219,7 @@ S = TypeVar("S", bound=Stored)
 
 def decode(model: type[S], text: str, what: str) -> S:
     try:
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > VERSION:
+        if (version := msgspec.json.decode(text, type=Versioned).version) > VERSION:
             raise UnreadableError(f"{what} has format {version}, from a newer nodemend", newer=True)
         return model.model_validate_json(text)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -75,13 +75,15 @@ Verdict = Done | Wait | Fail | Back | Send | Sent | LetGo
 
 
 class Memo(Struct, omit_defaults=True):
-    """What a run's steps note for each other in Redis. Losing it costs time, never safety."""
+    """What a run's steps note for each other in Redis. Losing it alone costs time, never safety."""
 
     run: str = ""
     node_version: int = 0  # a snapshot of the Node older than this is stale
     errors: int = 0  # in a row
+    write_each: bool = False  # a write that stood for several stages failed, so each now makes its own
     announced: set[str] = set()
     pods_seen: set[str] | None = None
     returns: dict[str, int] = {}  # by owner: how many times new pods turned up
+    volumes_in_doubt: bool = False  # its pods had more claims than the controller's watch had attachments
     healthy_since: float | None = None
     ready_transition: str = ""

@@ -1,6 +1,6 @@
 """Which volumes must leave the node before the signal."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from nodemend._decisions.drain import Pods
 from nodemend._decisions.objects import Node, Pod
@@ -15,6 +15,11 @@ def keepers(pods: Pods, run: Run) -> list[Pod]:
     """The pods whose volumes stay attached. Kubernetes detaches those of a finished pod."""
     left = pods.remaining if "drain" in run.left_behind else []
     return [pod for pod in (*pods.staying, *pods.stuck, *left) if not pod.finished]
+
+
+def may_be_unseen(pods: Iterable[Pod], attached: Collection[str]) -> bool:
+    """Either some volumes need no attachment, or the watch that `attached` comes from lags."""
+    return len({(pod.metadata.namespace, claim) for pod in pods for claim in pod.claims}) > len(attached)
 
 
 def decide(node: Node, run: Run, pods: Pods, attached: Collection[str], kept: Collection[str]) -> Done | Wait | Back:

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,12 +17,16 @@ import yaml
 from kubernetes import client, config
 
 from nodemend._errors import InvalidInputError, UnavailableError
+from nodemend._kube.pace import Pace
 from nodemend._text import printable, shorten
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 3
 _READ_SECONDS = 10
+_CREDENTIALS_SECONDS = 1
+_TURN_SECONDS = 5  # a request that would wait longer fails, and its run backs off without occupying a thread
+_LONGEST_RETRY_AFTER = 60
 _RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/[^/]+/([^/]+))?")
 _DRY_RUN_WRITES = ("leases", "selfsubjectaccessreviews")
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -67,12 +72,14 @@ class NotFoundError(ApiError):
 class Api:
     def __init__(self, configuration: Any, namespace: str = "default") -> None:
         configuration.retries = False  # a repeated write has to be decided anew
-        configuration.connection_pool_maxsize = 64
+        configuration.connection_pool_maxsize = 128
         self.own_namespace = namespace
         self.dry_run = False
+        self.pace = Pace()
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._counting = threading.Lock()
         self._configuration = configuration
+        self._last_credentials = float("-inf"), dict[str, str]()
         self._pool: urllib3.PoolManager = client.rest.RESTClientObject(configuration).pool_manager
         self._address = urlsplit(configuration.host).netloc.rpartition("@")[2]
 
@@ -133,6 +140,8 @@ class Api:
         resource, status = "/".join(filter(None, found.groups())) if found else "", 0
         if self.dry_run and method != "GET" and resource not in _DRY_RUN_WRITES:
             raise ApiError(f"{method} {path} was not sent", Failure(403, "dry_run is on"))
+        if resource != "leases" and not self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
+            raise ApiError(f"{method} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
         try:
             response = self._send(method, path, body, query, stream_for)
             status = response.status
@@ -155,9 +164,7 @@ class Api:
     ) -> urllib3.BaseHTTPResponse:
         headers = {"User-Agent": "nodemend", "Accept": "application/json"}
         headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers |= {
-            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values() if auth["value"]
-        }
+        headers |= self._credentials()
         with self._reaching():
             response = self._pool.urlopen(
                 method,
@@ -169,8 +176,23 @@ class Api:
                 redirect=False,
             )
             if response.status >= 300:
-                raise _refusal(f"{method} {path} got {response.status}", response)
+                error = _refusal(f"{method} {path} got {response.status}", response)
+                self._heed(response.headers.get("Retry-After", ""), error)
+                raise error
         return response
+
+    def _credentials(self) -> dict[str, str]:
+        """The client rereads its configuration at each call, and renews a token minutes before it expires."""
+        read_at, headers = self._last_credentials
+        if time.monotonic() - read_at > _CREDENTIALS_SECONDS:
+            headers = {one["key"]: one["value"] for one in self._configuration.auth_settings().values() if one["value"]}
+            self._last_credentials = time.monotonic(), headers
+        return headers
+
+    def _heed(self, retry_after: str, error: ApiError) -> None:
+        """A PodDisruptionBudget's refusal has the header too, but is about one pod, and a watch tells when it opens."""
+        if retry_after.isdecimal() and "DisruptionBudget" not in error.causes:
+            self.pace.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from nodemend._decisions.objects import Claim, DisruptionBudget, Node, Object, Pod
+from nodemend._decisions.objects import Attachment, Claim, DisruptionBudget, Node, Object, Pod
 from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError
-from nodemend._kube.watch import list_page
+from nodemend._kube.watch import list_all, list_page
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
@@ -73,6 +73,10 @@ class Cluster:
     def budgets(self, namespace: str) -> list[DisruptionBudget]:
         path = f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets"
         return list_page(self.api, path, DisruptionBudget).items
+
+    def attached(self, node: str) -> list[str]:
+        """Costly: the API server cannot select VolumeAttachments by node."""
+        return [one.volume for one in list_all(self.api, ATTACHMENTS, Attachment).items if one.spec.node_name == node]
 
     def volumes(self, pod: Pod) -> list[str]:
         """The names of the pod's PersistentVolumes."""

@@ -26,7 +26,7 @@ def emit(api: Api, node: str, uid: str, notice: Notice) -> bool:
         "eventTime": datetime.fromtimestamp(notice.at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "type": "Warning" if notice.warning else "Normal",
         "reason": notice.reason,
-        "note": shorten(notice.message, NOTE_BYTES),
+        "note": shorten(f"{notice.code}: {notice.message}" if notice.code else notice.message, NOTE_BYTES),
         "action": "Remediate",
         "regarding": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid},
         "reportingController": "nodemend",
@@ -37,7 +37,7 @@ def emit(api: Api, node: str, uid: str, notice: Notice) -> bool:
     except ConflictError:
         return True
     except ApiError as error:
-        log.warning(notice.message, code=notice.reason, run=notice.run, event_not_written=str(error))
+        log.warning(notice.message, code=notice.code or notice.reason, run=notice.run, event_not_written=str(error))
         return False
-    (log.warning if notice.warning else log.info)(notice.message, code=notice.reason, run=notice.run)
+    (log.warning if notice.warning else log.info)(notice.message, code=notice.code or notice.reason, run=notice.run)
     return True

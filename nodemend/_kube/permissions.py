@@ -21,6 +21,7 @@ def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
             ("list patch delete", "pods", {}),
             ("create", "pods/eviction", {}),
             ("list", "poddisruptionbudgets.policy", {}),
+            ("list", "volumeattachments.storage.k8s.io", {}),
         ]
     watched = ("pods", "poddisruptionbudgets.policy", "volumeattachments.storage.k8s.io")
     owned = {"configmaps": ledger.NAME, "leases.coordination.k8s.io": lease.NAME}

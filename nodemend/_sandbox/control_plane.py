@@ -11,32 +11,38 @@ from nodemend._programs.child import Child, free_port
 
 _USERS = ("admin", "nodemend", "system", "machines")
 _CONTROLLERS = (
-    "daemonset,deployment,replicaset,statefulset,job,disruption,garbagecollector,namespace,nodelifecycle,podgc,"
+    "daemonset,deployment,replicaset,statefulset,job,disruption,garbagecollector,namespace,podgc,"
     "attachdetach,persistentvolume-binder,taint-eviction-controller,ephemeral-volume,pvc-protection,pv-protection"
 )
-_AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["RequestReceived"],
-    "omitManagedFields": True,
-    "rules": [
-        {
-            "level": "RequestResponse",
-            "verbs": ["create", "update", "patch", "delete"],
-            "resources": [
-                {"resources": ["nodes", "nodes/*", "pods", "pods/*", "persistentvolumeclaims"]},
-                {"group": "storage.k8s.io", "resources": ["volumeattachments"]},
-            ],
-        },
-        {"level": "None", "users": ["system", "system:apiserver"]},
-        {"level": "Request", "verbs": ["create", "update", "patch", "delete"]},
-        {"level": "Metadata"},
+_WRITES = ["create", "update", "patch", "delete"]
+_AUDIT_REQUESTS = [
+    {"level": "None", "users": ["system", "system:apiserver", "admin", "machines"]},
+    {"level": "Request", "verbs": _WRITES},
+    {"level": "Metadata"},
+]
+_AUDIT_OBJECTS = {
+    "level": "RequestResponse",
+    "verbs": _WRITES,
+    "resources": [
+        {"resources": ["nodes", "nodes/*", "pods", "pods/*", "persistentvolumeclaims"]},
+        {"group": "storage.k8s.io", "resources": ["volumeattachments"]},
     ],
 }
 
 
 class ControlPlane:
-    def __init__(self, folder: Path, programs: Path, stack: ExitStack) -> None:
+    """With `audit_objects`, the audit log also has the result of anyone's write to a node, pod or volume."""
+
+    def __init__(
+        self,
+        folder: Path,
+        programs: Path,
+        stack: ExitStack,
+        *,
+        audit_objects: bool = False,
+        node_lifecycle: bool = True,
+    ) -> None:
+        self.node_lifecycle, self._audit_rules = node_lifecycle, [_AUDIT_OBJECTS] * audit_objects + _AUDIT_REQUESTS
         self.folder, self._programs, self._stack = folder, programs, stack
         self.port = free_port()
         self.audit_log = folder / "audit.log"
@@ -73,7 +79,6 @@ class ControlPlane:
         tokens = {user: secrets.token_hex(16) for user in _USERS}
         rows = (f"{token},{user},{user},system:masters\n" for user, token in tokens.items())
         (self.folder / "tokens.csv").write_text("".join(rows))
-        (self.folder / "audit.json").write_text(json.dumps(_AUDIT_POLICY))
         for user, token in tokens.items():
             self.write_kubeconfig(user, token)
         request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 365 -subj /CN=sandbox"
@@ -101,6 +106,9 @@ class ControlPlane:
         return url
 
     def _start_api_server(self, etcd: str) -> Child:
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": self._audit_rules}
+        omitted = {"omitStages": ["RequestReceived"], "omitManagedFields": True}
+        (self.folder / "audit.json").write_text(json.dumps(policy | omitted))
         return self._start(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
@@ -129,7 +137,7 @@ class ControlPlane:
         self._start(
             "kube-controller-manager",
             *common,
-            f"--controllers={_CONTROLLERS}",
+            f"--controllers={_CONTROLLERS}{',nodelifecycle' * self.node_lifecycle}",
             "--node-monitor-period=1s",
             # Simulated kubelets send no heartbeats; a dead one has its Ready condition set to Unknown at once.
             "--node-monitor-grace-period=8760h",

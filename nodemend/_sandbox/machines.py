@@ -1,6 +1,7 @@
 """What a control plane lacks: kubelets, a volume attacher, and a platform that keeps the label contract."""
 
 import json
+import random
 import threading
 import time
 import uuid
@@ -26,7 +27,9 @@ _ATTACHER = "sandbox.nodemend.io/attacher"
 class Machine:
     """How one node behaves. The delays are in seconds, and None means never."""
 
+    pods_start: bool = True
     pods_stop_in: float | None = 0
+    pods_stop_spread: float = 0  # each takes up to this much longer
     volumes_detach_in: float | None = 0
     platform_acts_in: float | None = 0
     acknowledges: bool = False
@@ -38,7 +41,7 @@ class Machines:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._machines: dict[str, Machine] = defaultdict(Machine)
-        self._objects: dict[str, tuple[str, Callable[[], None]]] = {}  # by UID: its node, and how to look at it again
+        self._objects: dict[str, dict[str, Callable[[], None]]] = defaultdict(dict)  # node -> UID -> look again
         self._begun: set[tuple[str, str]] = set()
         self._lock, self._stop, self._pool = threading.RLock(), threading.Event(), ThreadPoolExecutor(4)
         self._watch(NODES, Node, lambda node: node.name, self._platform)
@@ -53,9 +56,8 @@ class Machines:
         """Change some of a Machine's fields. What it had left undone, it now does."""
         with self._lock:
             self._machines[node] = Machine(**vars(self._machines[node]) | behaviour)
-            for name, look in list(self._objects.values()):
-                if name == node:
-                    look()
+            for look in list(self._objects.get(node, {}).values()):
+                look()
 
     def reset(self) -> None:
         for node in list(self._machines):
@@ -87,9 +89,10 @@ class Machines:
     def _watch(self, path: str, kind: Any, node_of: Callable[[Any], str], look: Callable[[Any], None]) -> None:
         def changed(found: Object, gone: bool = False) -> None:
             with self._lock:
-                self._objects.pop(found.uid, None)
+                for node in ("", node_of(found)):  # a pod has no node at first
+                    self._objects[node].pop(found.uid, None)
                 if not gone:
-                    self._objects[found.uid] = node_of(found), partial(look, found)
+                    self._objects[node_of(found)][found.uid] = partial(look, found)
                     look(found)
 
         def listed(objects: list[Object], _: int) -> None:
@@ -121,11 +124,13 @@ class Machines:
 
     def _kubelet(self, pod: Pod) -> None:
         path = f"/api/v1/namespaces/{pod.metadata.namespace}/pods/{pod.name}"
+        machine = self._machines[pod.spec.node_name]
         if pod.spec.node_name and pod.deleting:
             stopped = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-            delay = self._machines[pod.spec.node_name].pods_stop_in
+            delay = machine.pods_stop_in
+            delay = None if delay is None else delay + random.uniform(0, machine.pods_stop_spread)
             self._once((pod.uid, "stop"), delay, partial(self._api.request, "DELETE", path, stopped))
-        elif pod.spec.node_name and pod.status.phase == "Pending":
+        elif pod.spec.node_name and pod.status.phase == "Pending" and machine.pods_start:
             status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
             running = {"metadata": {"uid": pod.uid}, "status": status}
             self._once((pod.uid, "run"), 0, partial(self._api.request, "PATCH", f"{path}/status", running))

@@ -1,7 +1,6 @@
 """A small cluster with workloads and an engine, for `nodemend demo` and `nodemend sandbox`."""
 
 import json
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,8 +66,7 @@ def engine(sandbox: Sandbox, **settings: Any) -> Iterator[tuple[Child, str]]:
     flower = free_port(5555)
     file = sandbox.folder / "nodemend.yaml"
     file.write_text(json.dumps(_SETTINGS | settings | {"flower": {"port": flower}, "http": {"port": free_port()}}))
-    command = [sys.executable, "-m", "nodemend", "up", "--config", str(file)]
-    with Child("nodemend up", command, env=sandbox.environment(), log=sandbox.folder / "nodemend.log") as up:
+    with sandbox.nodemend("up", "--config", str(file)) as up:
         yield up, f"http://127.0.0.1:{flower}/tasks"
 
 

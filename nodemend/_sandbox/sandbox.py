@@ -1,6 +1,7 @@
 """Starts and stops the whole sandbox."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ from nodemend._store import connection
 
 
 class Sandbox:
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, **options: bool) -> None:
         self.programs = installer.install(installer.CONTROL_PLANE)
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodemend-")))
         port = free_port()
@@ -24,7 +25,7 @@ class Sandbox:
         command: list[str | Path] = [self.programs / "redis-server", "--bind", "127.0.0.1", "--port", str(port)]
         command += ["--save", "", "--dir", self.folder]
         self.redis = stack.enter_context(Child("redis", command, log=self.folder / "redis.log", grace=0))
-        self.control_plane = ControlPlane(self.folder, self.programs, stack)
+        self.control_plane = ControlPlane(self.folder, self.programs, stack, **options)
         self.redis.wait_until(connection.connect(self.redis_url).ping)
         self.objects = Objects(self.control_plane.api)
         self.machines = Machines(Api.connect(kubeconfig=self.control_plane.kubeconfig("machines")))
@@ -36,8 +37,14 @@ class Sandbox:
         ours = {"KUBECONFIG": str(self.control_plane.kubeconfig("nodemend")), "NODEMEND_REDIS_URL": self.redis_url}
         return inherited | ours | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 
+    def nodemend(self, *arguments: str) -> Child:
+        """Start one of nodemend's commands against this sandbox."""
+        command = [sys.executable, "-m", "nodemend", *arguments]
+        return Child(f"nodemend {arguments[0]}", command, env=self.environment(), log=self.folder / "nodemend.log")
+
 
 @contextmanager
-def running() -> Iterator[Sandbox]:
+def running(**options: bool) -> Iterator[Sandbox]:
+    """The options are ControlPlane's."""
     with ExitStack() as stack:
-        yield Sandbox(stack)
+        yield Sandbox(stack, **options)

@@ -29,9 +29,10 @@ def add(redis: Redis, given: Input) -> None:
 
 
 def decode(entry_id: str, fields: dict[str, str]) -> Input:
-    """The entry's id is its time of acceptance. Raises msgspec.DecodeError."""
+    """The entry's id is its time of acceptance, and its order within a millisecond. Raises msgspec.DecodeError."""
     given: Input = msgspec.json.decode(fields.get("input", ""), type=Input)
-    given.at = given.at or int(entry_id.partition("-")[0]) / 1000
+    millisecond, place = map(int, entry_id.split("-"))
+    given.at = given.at or millisecond / 1000 + min(place, 999) / 1e6
     return given
 
 

@@ -14,7 +14,7 @@ from nodemend._store.intake import BACKLOG, STREAM
 
 NODE_BACKLOG_BYTES = 4 << 20  # so that one node's flood leaves room for the others
 BACKLOG_BYTES = 64 << 20
-_ENTRY_EVENTS = 250  # the controller takes one node's events in such portions, between its other work
+_ENTRY_EVENTS = 100  # the controller takes one node's events in such portions, between its other work
 
 _PUBLISH = """
 local stream, backlog = KEYS[1], KEYS[2]

@@ -15,6 +15,8 @@ REPORTS = PREFIX + "reports"
 _DUE = PREFIX + "due"
 _STEP = PREFIX + "step:"  # a hash per node: token, woken, memo, volumes
 _REPORTS_KEPT = 20_000
+_BACKLOG = 128  # messages: without workers the queue must not grow by every lapsed lease
+_BACKLOG_PAUSE = 0.05
 
 _OURS = LUA_NOW + "local due, step, node = KEYS[1], KEYS[2], ARGV[1]\n"
 _LEASED = _OURS + "if redis.call('HGET', step, 'token') ~= ARGV[2] then return nil end\n"
@@ -47,7 +49,9 @@ _LOOK = (
     LUA_NOW
     + """
 local next = redis.call('ZRANGE', KEYS[1], '(' .. now, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-return {redis.call('ZRANGE', KEYS[1], 0, now, 'BYSCORE', 'LIMIT', 0, ARGV[1]), tostring((next or now + 60) - now)}
+local room = math.max(ARGV[1] - redis.call('LLEN', KEYS[2]), 0)
+local nodes = redis.call('ZRANGE', KEYS[1], 0, now, 'BYSCORE', 'LIMIT', 0, room)
+return {nodes, tostring(#nodes == room and ARGV[2] or (next or now + 60) - now)}
 """
 )
 
@@ -68,9 +72,9 @@ def wake(redis: Redis, node: str) -> None:
     redis.eval(_WAKE, 2, _DUE, _STEP + node, node)
 
 
-def due(redis: Redis, most: int) -> tuple[list[str], float]:
-    """The nodes whose runs are due, and the seconds until the next one is."""
-    nodes, seconds = redis.eval(_LOOK, 1, _DUE, most)
+def due(redis: Redis, queue: str) -> tuple[list[str], float]:
+    """The nodes whose runs are due, as far as the Celery queue has room, and the seconds until there may be more."""
+    nodes, seconds = redis.eval(_LOOK, 2, _DUE, queue, _BACKLOG, _BACKLOG_PAUSE)
     return nodes, float(seconds)
 
 

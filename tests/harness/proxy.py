@@ -16,7 +16,7 @@ class Proxy:
 
     def __init__(self, sandbox):
         plane, port = sandbox.control_plane, free_port()
-        self.refuse = lambda request: None
+        self.refuse, self.refusal_headers = lambda request: None, {}
         self._upstream, self._tls = (
             f"https://127.0.0.1:{plane.port}",
             ssl.create_default_context(cafile=plane.certificate),
@@ -58,7 +58,8 @@ class Proxy:
     async def _handle(self, request):
         body = await request.read()
         if status := self.refuse(request):
-            return web.json_response({"kind": "Status", "code": status, "message": "injected"}, status=status)
+            refusal = {"kind": "Status", "code": status, "message": "injected"}
+            return web.json_response(refusal, status=status, headers=self.refusal_headers)
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
         async with self._session.request(
             request.method, self._upstream + request.path_qs, data=body, headers=headers

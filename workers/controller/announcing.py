@@ -1,6 +1,5 @@
 """The controller's Events, and those that a crashed writer left unwritten."""
 
-import time
 from concurrent.futures import Executor
 from contextlib import suppress
 
@@ -10,7 +9,7 @@ from redis import RedisError
 from nodemend._decisions import planning
 from nodemend._decisions.record import Notice
 from nodemend._kube import events
-from nodemend._store import presence
+from nodemend._store import presence, shared_time
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.view import Entry
 from nodemend.workers.startup import Connections
@@ -34,21 +33,23 @@ class Announcer:
 
     def emit(self, node: str, uid: str, notice: Notice) -> None:
         if self._dry_run:
-            log.info(notice.message, code=notice.reason, run=notice.run)
+            log.info(notice.message, code=notice.code or notice.reason, run=notice.run)
         elif events.emit(self._api, node, uid, notice):
             with suppress(RedisError):
                 presence.note_announced(self._redis, events.event_name(node, notice))
 
     def owe(self, node: str, uid: str, notice: Notice) -> None:
         """Make sure of this Event once its writer has had a lease's time."""
-        if not self._dry_run and time.time() - notice.at < presence.EVENT_SECONDS:
+        if not self._dry_run and shared_time.now() - notice.at < presence.EVENT_SECONDS:
             self._owed[events.event_name(node, notice)] = node, uid, notice
 
     def node_changed(self, old: Entry | None, new: Entry) -> None:
         if new.error and new.managed and not (old and old.error):
             code, why = planning.unreadable(new.node.name, new.error)
             message = f"{new.node.name}: {why}"
-            notice = Notice(run=new.node.uid, reason=code, message=message, warning=True, cause=why, at=time.time())
+            notice = Notice(
+                run=new.node.uid, reason=code, message=message, warning=True, cause=why, at=shared_time.now()
+            )
             self.announce(new.node.name, new.node.uid, notice)
         known = old.memory.notices if old and old.memory else []
         for notice in new.memory.notices if new.memory else ():
@@ -57,7 +58,7 @@ class Announcer:
 
     def settle(self) -> None:
         for name, (node, uid, notice) in list(self._owed.items()):
-            age = time.time() - notice.at
+            age = shared_time.now() - notice.at
             if age > presence.EVENT_SECONDS or presence.announced(self._redis, name):
                 del self._owed[name]
             elif age > self._lease:

@@ -1,6 +1,5 @@
 """Tells clients what became of their inputs, and only then takes those off the stream."""
 
-import time
 from collections import Counter, OrderedDict
 
 from nodemend._decisions import health
@@ -8,7 +7,7 @@ from nodemend._decisions.planned import Skip
 from nodemend._kube.api import ApiError
 from nodemend._messages import Command, Input, Reply, Request, Status
 from nodemend._sightings import part, summary
-from nodemend._store import board, faults, intake, metrics
+from nodemend._store import board, faults, intake, metrics, shared_time
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.announcing import Announcer
 from nodemend.workers.controller.inbox import Inbox
@@ -49,7 +48,7 @@ class Answerer:
             elif isinstance(given, Command) and error.definite:
                 drops = requests if given.verb == "cancel" and not has_run else {}
                 for status in drops.values():
-                    status.state, status.code, status.ended = "cancelled", "Cancelled", time.time()
+                    status.state, status.code, status.ended = "cancelled", "Cancelled", shared_time.now()
                     status.message = f"{name}: cancelled by {given.by}"
                     board.post(self._redis, status)
                 intake.answer(self._redis, given.id, Reply() if drops else Reply(refusal=why))

@@ -1,10 +1,9 @@
 """Ends the runs of Nodes that no longer exist, which have no record left to say how."""
 
-import time
-
 from nodemend._decisions import reactions
 from nodemend._decisions.record import Ask, Notice
 from nodemend._kube.cluster import Cluster
+from nodemend._store import shared_time
 from nodemend.workers.controller.announcing import Announcer
 from nodemend.workers.controller.places import Places
 from nodemend.workers.controller.reporting import Reporter
@@ -34,9 +33,9 @@ class Departures:
             known = any(self._reporter.live[id_].node_uid == uid for id_ in self._reporter.runs_of(place.node))
             terminated = self._close_rest(place.node, uid) if known else place.action == "terminate"
             if not known:
-                ask = Ask.model_validate({"id": place.run, "action": place.action, "created": time.time()})
+                ask = Ask.model_validate({"id": place.run, "action": place.action, "created": shared_time.now()})
                 self._end(place.node, uid, ask, terminated=terminated)
-            self._places.departed(uid, time.time() if terminated else None)
+            self._places.departed(uid, shared_time.now() if terminated else None)
         for status in list(self._reporter.live.values()) if on_board else ():
             entry = self._view.entries.get(status.node)
             if entry is None or entry.node.uid != status.node_uid:
@@ -52,9 +51,10 @@ class Departures:
         return terminated
 
     def _end(self, name: str, uid: str, ask: Ask, *, terminated: bool) -> None:
-        outcome = reactions.node_gone(name, ask, terminated=terminated, now=time.time())
+        outcome = reactions.node_gone(name, ask, terminated=terminated, now=shared_time.now())
         reason = "RemediationSucceeded" if terminated else "RemediationCancelled"
-        notice = Notice(run=ask.id, reason=reason, message=outcome.message, at=outcome.ended)
+        code = "" if terminated else outcome.code
+        notice = Notice(run=ask.id, reason=reason, message=outcome.message, code=code, at=outcome.ended)
         self._announcer.emit(name, uid, notice)  # before the ledger forgets the run, so that a crash cannot lose it
         self._announcer.owe(name, uid, notice)
         self._reporter.end(name, uid, outcome)

@@ -1,6 +1,5 @@
 """Answers what is asked of the whole fleet: pause and resume, selectors, previews, permissions."""
 
-import time
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
 from nodemend._messages import FLEET, Command, Input, Query, Reply, Request
 from nodemend._reports import Preview
-from nodemend._store import intake
+from nodemend._store import intake, shared_time
 from nodemend._store.connection import Redis
 from nodemend._text import clock
 from nodemend.config.selectors import matches
@@ -70,7 +69,7 @@ class Desk:
 
     def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, Change | None, list[str]]]:
         """The same planning and admission as for real requests, on drafts that are then thrown away."""
-        reconciler, plans, now = self.reconciler, {}, time.time()
+        reconciler, plans, now = self.reconciler, {}, shared_time.now()
         for number, name in enumerate(names):
             entry, context = reconciler.view.entries.get(name), reconciler.planner.context(name)
             asked = replace(request, node=name, at=now - context.skew + number / 1e6)

@@ -1,11 +1,10 @@
 """Leases the runs that are due, and sends their chains."""
 
 import secrets
-import time
 from collections.abc import Container, Iterable
 
 from nodemend._decisions import progress
-from nodemend._store import schedule
+from nodemend._store import schedule, shared_time
 from nodemend._store.connection import Redis
 from nodemend.tasks import chain
 from nodemend.tasks.app import QUEUE
@@ -13,9 +12,6 @@ from nodemend.tasks.ticket import Ticket
 from nodemend.workers.controller.planner import Settled
 from nodemend.workers.controller.view import Entry, View
 from nodemend.workers.controller.waking import Waking
-
-_BACKLOG = 128  # messages: without workers the queue must not grow by every lapsed lease
-_BACKLOG_PAUSE = 0.02
 
 
 class Dispatcher:
@@ -43,23 +39,24 @@ class Dispatcher:
                 and old.stage
                 and not (new and new.state == "running" and new.id == old.id)
             ):
-                text = new.message if new and new.id == old.id else change.memory.outcomes[-1].message
+                end = new if new and new.id == old.id else change.memory.outcomes[-1]
+                text = f"{end.code}: {end.message}"
                 chain.send(Ticket(run=old.id, token="", node=change.node, farewell=text), old.action, old.stage)
 
     def turn(self, seated: Container[str]) -> float:
         """Returns the seconds until there is more to do. A run whose node's UID is not `seated` takes no step."""
         while self.stopped:
             self._drop(self.stopped.pop())
-        self._wake()
-        room = _BACKLOG - self._redis.llen(QUEUE)
-        names, pause = schedule.due(self._redis, max(room, 0))
+        if self._waking.due or self._waking.volumes_changed:
+            self._wake()
+        names, pause = schedule.due(self._redis, QUEUE)
         for name in names:
             entry = self._view.entries.get(name)
             if entry and entry.running and entry.node.uid in seated:
                 self._send(entry)
             else:
                 self._drop(name)
-        return _BACKLOG_PAUSE if len(names) >= room else pause
+        return pause
 
     def _drop(self, name: str) -> None:
         self._waking.drains.pop(name, None)
@@ -84,4 +81,4 @@ class Dispatcher:
         self._waking.step_sent(name, run)
         schedule.lease(self._redis, name, token, self._lease, self._waking.volumes(name))
         ticket = Ticket(run=run.id, token=token, node=entry.node)
-        chain.send(ticket, run.action, run.stage, overdue=progress.overdue(run, time.time()))
+        chain.send(ticket, run.action, run.stage, overdue=progress.overdue(run, shared_time.now()))

@@ -1,5 +1,6 @@
 """Posts the state of the limits, for `status` and the metrics."""
 
+import time
 from datetime import UTC
 
 import structlog
@@ -7,7 +8,7 @@ import structlog
 from nodemend._reports import Fleet
 from nodemend._store import board
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.places import Places
+from nodemend.workers.controller.places import LOOK_SECONDS, Places
 from nodemend.workers.controller.view import View
 
 log = structlog.get_logger()
@@ -18,8 +19,12 @@ class FleetReporter:
         self.posted: Fleet | None = None
         self._redis, self._view, self._places = redis, view, places
         self._breaker_open = False
+        self._saw, self._looked_at = places.version, 0.0
 
     def post(self) -> None:
+        if self.posted and self._saw == self._places.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
+            return
+        self._saw, self._looked_at = self._places.version, time.monotonic()
         situation, ledger = self._view.situation({}), self._places.ledger
         budget = situation.settings.budget
         fleet = Fleet(

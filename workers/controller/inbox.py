@@ -17,7 +17,7 @@ from nodemend.config.names import node_name
 log = structlog.get_logger()
 
 _DONE_KEPT = 10_000
-_EVENTS_A_TURN = 250  # of one node, so that its flood does not hold up the others
+_EVENTS_A_TURN = 100  # of one node, so that its flood does not hold up the others
 Entries = list[tuple[str, dict[str, str]]]
 
 

@@ -19,7 +19,7 @@ from nodemend._kube import cluster as paths
 from nodemend._kube.api import ApiError
 from nodemend._kube.ledger import LedgerFile
 from nodemend._kube.watch import Watch
-from nodemend._store import metrics, presence
+from nodemend._store import metrics, presence, shared_time
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.announcing import Announcer
@@ -131,20 +131,21 @@ class Leader:
         if resync := (time.monotonic() - self._resynced_at > _RESYNC_SECONDS or not self._resynced_at):
             self._resync()
         self._spread_changes()
-        self._departures.find_missed(on_board=resync)
+        if resync or self._places.needs_a_look(waited_for=False):
+            self._departures.find_missed(on_board=resync)
         self._desk.serve()
         self._report(*self._reconciler.turn())
         acting = not (self._places.trouble or self._settings.dry_run)
         pause = self._dispatcher.turn(self._places.ledger.places) if acting else _IDLE_SECONDS
-        now, rechecks = time.time(), self._planner.recheck_at
+        now, rechecks = shared_time.now(), self._planner.recheck_at
         self._work.mark([name for name, at in rechecks.items() if at <= now])
         return 0 if self._work.batch() else min(pause, min(rechecks.values(), default=now + pause) - now)
 
-    def _report(self, settled: list[Settled], admission: Admission) -> None:
-        newly_held = self._reporter.held(admission.held)
+    def _report(self, settled: list[Settled], admission: Admission | None) -> None:
+        newly_held, admitted = (self._reporter.held(admission.held), admission.admitted) if admission else ([], [])
         self._spread_changes()
-        self._dispatcher.follow_up(settled, admission.admitted)
-        for name in (*newly_held, *admission.admitted):
+        self._dispatcher.follow_up(settled, admitted)
+        for name in (*newly_held, *admitted):
             self._show(name)
         self._mirror.flush(self._redis)
         self._fleet.post()
@@ -160,6 +161,7 @@ class Leader:
             if presence.lead(self._redis, self._name, self._beat, self._settings.lease) != last or last is None:
                 presence.stamp(self._redis, self._connections.identity)
                 self._resynced_at = 0
+            shared_time.follow(self._redis)
             self._announcer.settle()
             metrics.count_requests(self._redis, self._connections.cluster.api.take_counts())
 

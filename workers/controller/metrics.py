@@ -1,6 +1,5 @@
 """`/metrics`. Only the leader shows the values in Redis, so that a sum over controllers is right."""
 
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate, product
@@ -11,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from nodemend._decisions.record import STAGES
 from nodemend._messages import ACTIONS
-from nodemend._store import board, intake, metrics, presence
+from nodemend._store import board, intake, metrics, presence, shared_time
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.health import Health
 
@@ -47,7 +46,7 @@ class Metrics(Collector):
 
 
 def _gauges(redis: Redis) -> Iterator[Metric]:
-    live, now = board.live(redis), time.time()
+    live, now = board.live(redis), shared_time.now()
     runs = GaugeMetricFamily("nodemend_runs", "Runs that have not ended.", labels=["state"])
     for state in ("queued", "running", "held", "failed", "parked"):
         runs.add_metric([state], sum(status.state == state for status in live))

@@ -1,11 +1,9 @@
 """Copies to Redis what Nodes record besides runs: their open faults, and how long their gates held them."""
 
-import time
-
 from nodemend._decisions import gates
 from nodemend._decisions.record import FAULTS
 from nodemend._messages import OpenFault
-from nodemend._store import faults, metrics
+from nodemend._store import faults, metrics, shared_time
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.view import Entry, View
 
@@ -57,7 +55,7 @@ def _observe_holds(redis: Redis, entry: Entry) -> None:
             or not (record.completed_at and record.taint_origin)
         ):
             continue
-        if time.time() - record.completed_at.timestamp() < _HOLD_IS_NEWS_FOR:
+        if shared_time.now() - record.completed_at.timestamp() < _HOLD_IS_NEWS_FOR:
             once = f"{entry.node.uid}:{name}"
             metrics.GATE_HOLD.observe(
                 redis, seconds, name, record.taint_origin, once=once, within=2 * _HOLD_IS_NEWS_FOR

@@ -13,22 +13,36 @@ from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run, UnreadableError
 from nodemend._kube.api import ApiError
 from nodemend._kube.ledger import LedgerFile
+from nodemend._store import shared_time
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.view import View
 
 log = structlog.get_logger()
+
+LOOK_SECONDS = 0.5
 
 
 class Places:
     def __init__(self, file: LedgerFile, view: View, settings: Settings, leader: str) -> None:
         self.ledger = Ledger()  # as last read or written
         self.trouble = "it has not been read yet"
+        self._writes = 0
         self._unfenced: set[str] = set()
         self._file, self._view, self._settings = file, view, settings
         self._leader = leader
+        self._looked_at, self._saw = float("-inf"), self.version
         self._fresh: set[str] = set()  # UIDs whose places the last turn created, so that one PATCH alone can use them
         self._void: dict[str, Place] = {}
         self._departed: dict[str, float | None] = {}  # by UID: when our signal removed the node, if it did
+
+    @property
+    def version(self) -> tuple[int, int, str]:
+        """Changes when the limits may say something else, time aside."""
+        return self._view.revision, self._writes, self.trouble
+
+    def needs_a_look(self, *, waited_for: bool) -> bool:
+        """A look costs as much as there are places and queued runs, so places that nobody awaits go in batches."""
+        return (waited_for and self._saw != self.version) or time.monotonic() - self._looked_at > LOOK_SECONDS
 
     def load(self) -> bool:
         """Read the ledger if ours is in doubt, and say so.
@@ -86,10 +100,12 @@ class Places:
 
     def admit(self, waiting: Mapping[str, tuple[Node, Run]], situation: Situation) -> Admission:
         """One write frees and reserves. If it fails, nothing is admitted."""
+        self._looked_at, self._saw = time.monotonic(), self.version
         if not self.trouble:
             freed = self._freed()
             result = admission.admit(waiting.values(), freed, replace(situation, leader=self._leader))
             if self._write(freed.model_copy(update={"places": result.places})):
+                self._saw = self.version
                 self._fresh = result.places.keys() - freed.places.keys()
                 self._departed.clear()
                 self._void.clear()
@@ -101,7 +117,7 @@ class Places:
         places = {uid: kept for uid, place in self.ledger.places.items() if (kept := self._kept(uid, place))}
         ready = (entry.node for entry in self._view.entries.values() if entry.managed and entry.node.ready == "True")
         timeout = self._settings.budget.replacement_timeout
-        return ledger.replaced(self.ledger.model_copy(update={"places": places}), ready, timeout, time.time())
+        return ledger.replaced(self.ledger.model_copy(update={"places": places}), ready, timeout, shared_time.now())
 
     def _kept(self, uid: str, place: Place) -> Place | None:
         if uid in self._departed:
@@ -125,19 +141,20 @@ class Places:
         return entry is not None and entry.node.uid == uid
 
     def _write(self, wanted: Ledger) -> bool:
+        changed = wanted != self.ledger
         try:
-            if wanted != self.ledger and not self._settings.dry_run:
+            if changed and not self._settings.dry_run:
                 self._file.write(wanted)
         except ApiError as error:
             self._fail(error)
             return False
-        self.ledger = wanted
+        self.ledger, self._writes = wanted, self._writes + changed
         return True
 
     def _fail(self, error: Exception) -> None:
         advice = (
             "; delete it, and it is rebuilt from the Nodes, without a pause or the places of terminated nodes"
-            if isinstance(error, UnreadableError)
+            if isinstance(error, UnreadableError) and not error.newer
             else ""
         )
         if self.trouble != (trouble := f"{error}{advice}"):

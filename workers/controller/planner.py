@@ -1,6 +1,5 @@
 """Gathers what a node's plan needs, and keeps one bad node or input from stopping the controller."""
 
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +11,7 @@ from nodemend._decisions.objects import Node
 from nodemend._decisions.planned import Context, Planned
 from nodemend._decisions.scope import Exclusion
 from nodemend._messages import Input, Request, Sightings
-from nodemend._store import faults
+from nodemend._store import faults, shared_time
 from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.inbox import Inbox
@@ -40,7 +39,7 @@ class Planner:
 
     def context(self, name: str, last_seen: dict[str, float] | None = None) -> Context:
         since = self._matching_since.get(name, {})
-        return Context(self._settings, providers._installed(), time.time(), self.skew, last_seen or {}, since)
+        return Context(self._settings, providers._installed(), shared_time.now(), self.skew, last_seen or {}, since)
 
     def plan(self, name: str, node: Node | None) -> Settled:
         inputs = self._inbox.next_for(name)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -23,6 +24,7 @@ log = structlog.get_logger()
 
 
 def run(settings: Settings, context: str | None) -> None:
+    sys.setswitchinterval(0.001)  # or, in a flood of events, each of the leader's requests waits 5 ms for the GIL
     stop, health = signals.stop_event(), Health(settings.lease)
     door = Door(settings.http)
     with ExitStack() as stack:

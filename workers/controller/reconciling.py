@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodemend._decisions import transitions
@@ -14,6 +14,7 @@ from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import Cluster
 from nodemend._messages import Command, Reply, Sightings
 from nodemend.workers.controller.inbox import Inbox
+from nodemend.workers.controller.line import Line
 from nodemend.workers.controller.places import Places
 from nodemend.workers.controller.planner import Planner, Settled
 from nodemend.workers.controller.view import View
@@ -32,12 +33,20 @@ class Reconciler:
     planner: Planner
     work: Worklist
     pool: Executor
+    line: Line = field(default_factory=Line, kw_only=True)
 
-    def turn(self) -> tuple[list[Settled], Admission]:
-        """Returns the plans that are on their Nodes, or needed no write."""
+    def turn(self) -> tuple[list[Settled], Admission | None]:
+        """Returns the plans that are on their Nodes, or needed no write, and the admission if there was one."""
         batch = self._plan_batch()
         drafts = {name: item.planned.change for name, item in batch.items() if item.planned.change}
-        admission = self.places.admit(self.waiting(drafts), self.view.situation(drafts))
+        claims = any(
+            self._claims(change.node, change.run) or self.work.retrying(name) for name, change in drafts.items()
+        )
+        if not (claims or self.places.needs_a_look(waited_for=bool(self.line.held))):
+            return self._write(list(batch.values())), None
+        front = None if claims else self.line.front()
+        admission = self.places.admit(self.waiting(drafts, front), self.view.situation(drafts))
+        self.line.note(admission.held, admission.order, front)
 
         def edit(names: list[str], apply: Callable[[Change], None]) -> None:
             for name in filter(self.work.ready, names):
@@ -52,21 +61,29 @@ class Reconciler:
             lambda c: transitions.queued(c, *admission.held[c.node.name][::2]),
         )
         settled = self._write(list(batch.values()))
-        for name, error in self.work.failing.items():
-            admission.held[name] = Hold("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
+        admission.held = self.line.held | {
+            name: Hold("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
+            for name, error in self.work.failing.items()
+        }
         return settled, admission
 
-    def waiting(self, drafts: Mapping[str, Change]) -> dict[str, tuple[Node, Run]]:
-        """Queued runs, and those that claim a place which the ledger lacks: such a record is only a request."""
-        found, places = {}, self.places.ledger.places
-        for name in list(self.work.may_wait):
+    def waiting(self, drafts: Mapping[str, Change], among: list[str] | None = None) -> dict[str, tuple[Node, Run]]:
+        found = {}
+        self.work.may_wait.update(drafts)
+        for name in among or list(self.work.may_wait):
             entry = self.view.entries.get(name)
             run = drafts[name].run if name in drafts else entry.run if entry else None
-            if not (entry and run) or run.state == "parked" or (run.state != "queued" and entry.node.uid in places):
+            if not (entry and run and self._claims(entry.node, run)):
                 self.work.may_wait.discard(name)
             elif name in drafts or not self.work.retrying(name) or run.seated:
                 found[name] = entry.node, run
         return found
+
+    def _claims(self, node: Node, run: Run | None) -> bool:
+        """A queued run waits for a place, and so does one that the ledger lacks: such a record is only a request."""
+        if run is None or run.state == "parked":
+            return False
+        return run.state == "queued" or node.uid not in self.places.ledger.places
 
     def _plan_batch(self) -> dict[str, Settled]:
         names = self.work.batch()

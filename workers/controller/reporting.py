@@ -1,6 +1,5 @@
 """Keeps the board in Redis in line with the records on the Nodes."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -10,7 +9,7 @@ from nodemend._decisions import planning
 from nodemend._decisions.admission import Hold
 from nodemend._decisions.record import Ask, Outcome, Run
 from nodemend._messages import ACTIONS, UNDER_WAY, Moment, Status
-from nodemend._store import board, metrics
+from nodemend._store import board, metrics, shared_time
 from nodemend._store.connection import Redis
 from nodemend._store.schedule import Report
 from nodemend.workers.controller.view import Entry
@@ -26,7 +25,7 @@ class Reporter:
         self._holds: dict[str, Hold] = {}
         self._ended: set[str] = set()  # on the board already; reset at each resync
         self._unsent: dict[str, tuple[Status, bool]] = {}
-        self._began = time.time()
+        self._began = shared_time.now()
         self._outcomes: Counter[tuple[str, str]] = Counter()
         self._arrived: dict[str, str] = {}  # Nodes seen for the first time: name -> UID
         self._limits: dict[str, str] = {}
@@ -54,7 +53,8 @@ class Reporter:
 
     def held(self, holds: Mapping[str, Hold]) -> list[str]:
         """Returns the nodes for which that is a change."""
-        new = [name for name, hold in holds.items() if name not in self._holds or self._holds[name][:2] != hold[:2]]
+        changed = (name for name, hold in holds.items() if hold is not self._holds.get(name))
+        new = [name for name in changed if name not in self._holds or self._holds[name][:2] != holds[name][:2]]
         new += self._holds.keys() - holds.keys()
         self._holds = dict(holds)
         self._limits = {hold.limit: hold.why for hold in holds.values() if hold.limit}
@@ -68,7 +68,9 @@ class Reporter:
             self.end(node.name, node.uid, outcome)
         if entry.error:
             if entry.managed and not any(self.live[id_].code != "Following" for id_ in self.runs_of(node.name)):
-                self._post(_status(node.name, node.uid, Ask(id=node.uid, action="cordon", created=time.time())), True)
+                self._post(
+                    _status(node.name, node.uid, Ask(id=node.uid, action="cordon", created=shared_time.now())), True
+                )
             code, why = planning.unreadable(node.name, entry.error)
             for run_id in self.runs_of(node.name):
                 failed = replace(self.live[run_id], state="failed", code=code, message=f"{node.name}: {why}")
@@ -96,7 +98,7 @@ class Reporter:
         self._post(replace(_status(name, uid, outcome), **fields), False)
 
     def close(self, status: Status) -> None:
-        self._post(replace(status, ended=time.time(), deadline=None, limit=""), False)
+        self._post(replace(status, ended=shared_time.now(), deadline=None, limit=""), False)
 
     def flush(self, redis: Redis) -> None:
         if self._limits and self._limits != self._limits_sent:
@@ -135,7 +137,7 @@ class Reporter:
                 timeline[:-1] if timeline[-1].code != status.code else timeline
             )  # limits take turns in a long roll
         if status.code and (not timeline or (timeline[-1].state, timeline[-1].stage, timeline[-1].code) != step):
-            timeline = [*timeline, Moment(status.ended or time.time(), *step, status.message)][-_TIMELINE_KEPT:]
+            timeline = [*timeline, Moment(status.ended or shared_time.now(), *step, status.message)][-_TIMELINE_KEPT:]
         status.timeline = timeline
         seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
         if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):

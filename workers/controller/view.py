@@ -1,6 +1,5 @@
 """The leader's picture of the cluster's Nodes. Only the leader's loop touches it."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ from nodemend._decisions.admission import Situation
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Fault, Memory, Run, UnreadableError
+from nodemend._store import shared_time
 from nodemend.config.settings import Settings
 
 
@@ -32,6 +32,7 @@ class View:
     def __init__(self, settings: Settings) -> None:
         self.entries: dict[str, Entry] = {}
         self.managed = 0
+        self.revision = 0  # grows with each change that can matter to the limits
         self.changes: list[tuple[Entry | None, Entry | None]] = []  # before and after, until the leader takes them
         self._settings = settings
         self._unhealthy: set[str] = set()
@@ -61,7 +62,9 @@ class View:
         for name, change in drafts.items():
             unhealthy += self._is_unhealthy(change) - (name in self._unhealthy)
             quarantined += scope.quarantined(change.run) - (name in self._quarantined)
-        return Situation(self._settings, time.time(), self.managed, unhealthy, quarantined, state_of=self._state_of)
+        return Situation(
+            self._settings, shared_time.now(), self.managed, unhealthy, quarantined, state_of=self._state_of
+        )
 
     def pretend(self, change: Change) -> None:
         """Count a draft that will not be written."""
@@ -80,7 +83,9 @@ class View:
         if new:
             self.entries[name] = new
         self.managed += bool(new and new.managed) - bool(old and old.managed)
-        _include(self._unhealthy, name, bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults)))
+        unhealthy = bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults))
+        self.revision += _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy)
+        _include(self._unhealthy, name, unhealthy)
         _include(self._quarantined, name, scope.quarantined(new.run if new else None))
         self.changes.append((old, new))
 
@@ -91,6 +96,10 @@ class View:
             return Entry(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
         except UnreadableError as error:
             return Entry(node, None, None, error.with_traceback(None), managed)
+
+
+def _standing(entry: Entry | None) -> object:
+    return entry and (entry.managed, entry.error is None, entry.run and (entry.run.state, entry.run.cordon))
 
 
 def _include(names: set[str], name: str, wanted: bool) -> None:

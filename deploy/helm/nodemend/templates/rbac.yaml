@@ -23,6 +23,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
 {{- range list "controller" "worker" }}
 ---
 apiVersion: v1

@@ -1,0 +1,1 @@
+"""`make bench`: the engine beside kubectl and the floor, on the sandbox."""

@@ -1,0 +1,39 @@
+"""Runs the cases that are named, or all of them, each on a sandbox of its own."""
+
+from argparse import ArgumentParser
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks import costs, figures, growth, races
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(races.one_node, races.storm, races.budget_opens, races.event_to_cordon),
+        *(costs.requests, costs.flood, costs.start_up),
+        *(growth.storms, growth.two_workers, growth.large_clusters, growth.admission),
+    )
+}
+
+
+def main() -> None:
+    parser = ArgumentParser(prog="make bench", description=__doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
+    parser.add_argument("--plot", type=Path, help="draw the cases that have baselines into this PNG file")
+    asked = parser.parse_args()
+    if unknown := set(asked.cases) - CASES.keys():
+        parser.error(f"no case is named {min(unknown)}; there are {', '.join(CASES)}")
+    print("Medians and ranges. Default settings, except drain.settle: 0s and an open budget.")
+    print("The control plane and Redis are real; kubelets and the platform are simulated, and answer at once.")
+    measured = []
+    for name in asked.cases or CASES:
+        with ExitStack() as stack:
+            for figure in CASES[name](stack):
+                print(f"\n{figure}", flush=True)
+                measured.append(figure)
+    if asked.plot:
+        figures.plot(measured, asked.plot)
+
+
+if __name__ == "__main__":
+    main()

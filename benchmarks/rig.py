@@ -1,0 +1,154 @@
+"""A sandbox with the engine's real processes, and the means to time them from outside."""
+
+import json
+import random
+import secrets
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import psutil
+
+from nodemend import Client
+from nodemend._decisions.objects import Node, Pod
+from nodemend._kube.cluster import NODES, PODS
+from nodemend._kube.watch import Watch, list_page
+from nodemend._programs.child import Child, free_port
+from nodemend._sandbox import sandbox
+from nodemend._store import connection
+
+NAMESPACE = "default"
+BASELINE_LABEL = "example.com/reboot"
+OPEN_BUDGET = {"max_concurrent": "100%", "max_unhealthy": "100%"}
+_PATIENCE = 900
+
+
+@dataclass(frozen=True)
+class Request:
+    """One entry of the audit log."""
+
+    verb: str
+    resource: str
+    name: str
+    uri: str
+    body: str
+    began: float
+    ended: float
+
+
+class Rig:
+    def __init__(self, stack: ExitStack, *, node_lifecycle: bool = True) -> None:
+        self.sandbox = stack.enter_context(sandbox.running(node_lifecycle=node_lifecycle))
+        self.api, self.objects = self.sandbox.control_plane.api, self.sandbox.objects
+        self.client, self.redis = Client(self.sandbox.redis_url), connection.connect(self.sandbox.redis_url)
+        self.pool = stack.enter_context(ThreadPoolExecutor(8))
+        self.nodes: dict[str, Node] = {}
+        self.processes: list[Child] = []  # the controller, then the workers
+        self.port = 0
+        self._changed, self._rebooting, stop = threading.Condition(), set[str](), threading.Event()
+        stack.callback(stop.set)
+        Watch(self.api, NODES, Node, lambda nodes, _: self._see_all(nodes), self._see).start(stop)
+
+    @contextmanager
+    def engine(self, workers: int = 1, **settings: Any) -> Iterator[None]:
+        """It runs only for its own turn, so that its watches cost the baselines nothing."""
+        self.redis.flushall()
+        self.port, config = free_port(), self.sandbox.folder / "engine.yaml"
+        defaults = {"drain": {"settle": "0s"}, "budget": OPEN_BUDGET, "http": {"port": self.port}}
+        config.write_text(json.dumps(defaults | settings))
+        parts = [["controller"], *(["worker", "--name", f"worker-{number}"] for number in range(workers))]
+        with ExitStack() as stack:
+            self.processes = [
+                stack.enter_context(self.sandbox.nodemend(*part, "--config", str(config))) for part in parts
+            ]
+            self.processes[0].wait_until(lambda: self.client.fleet() and len(self.client.engine().workers) == workers)
+            yield
+
+    def megabytes(self) -> list[float]:
+        """Each process's resident memory."""
+        return [psutil.Process(child.process.pid).memory_info().rss / 1e6 for child in self.processes]
+
+    def cpu_seconds(self) -> list[float]:
+        return [sum(psutil.Process(child.process.pid).cpu_times()[:2]) for child in self.processes]
+
+    def add_nodes(self, number: int, pods: int, **behaviour: Any) -> list[str]:
+        """Returns once the control plane has finished with the new nodes, and their pods run."""
+        prefix = secrets.token_hex(3)
+        names = [f"gpu-{prefix}-{index}" for index in range(number)]
+
+        def add(name: str) -> None:
+            self.objects.add_node(name)
+            for index in range(pods):
+                self.objects.add_pod(NAMESPACE, f"{name}-{index}", name, {"labels": {"app": name}})
+
+        for name in names:
+            self.sandbox.machines.set(name, **behaviour)
+        list(self.pool.map(add, names))
+        self.await_nodes(names, lambda node: not (node.spec.taints and self.sandbox.control_plane.node_lifecycle))
+        for name in random.sample(names, min(number, 20)) + names[-8:] if behaviour.get("pods_start", True) else ():
+            self.sandbox.control_plane.api_server.wait_until(partial(self._running, name, pods))
+        return names
+
+    def remove_nodes(self, names: Sequence[str]) -> None:
+        list(self.pool.map(lambda name: self.api.request("DELETE", f"{NODES}/{name}"), names))
+
+    def await_nodes(self, names: Sequence[str], condition: Callable[[Node], object]) -> None:
+        def holds(name: str) -> object:
+            return name in self.nodes and condition(self.nodes[name])
+
+        with self._changed:
+            for name in names:
+                if not self._changed.wait_for(partial(holds, name), _PATIENCE):
+                    raise TimeoutError(f"{name} is stuck: {self.nodes.get(name)}")
+
+    @contextmanager
+    def audit(self) -> Iterator[list[Request]]:
+        """The requests that the engine or a baseline makes meanwhile, watches and Lease renewals aside."""
+        found: list[Request] = []
+        with self.sandbox.control_plane.audit_log.open("rb") as log:
+            log.seek(0, 2)
+            yield found
+            self.api.request("GET", "/readyz")  # the log trails the replies a little
+            entries = [json.loads(line) for line in log if line.startswith(b'{"kind"') and line.endswith(b"\n")]
+        requests = (_request(entry) for entry in entries if entry["user"].get("username") == "nodemend")
+        found += (request for request in requests if request.verb != "watch" and request.resource != "leases")
+
+    def _running(self, node: str, pods: int) -> bool:
+        query = {"fieldSelector": f"spec.nodeName={node}", "resourceVersion": "0"}
+        return sum(pod.status.phase == "Running" for pod in list_page(self.api, PODS, Pod, **query).items) == pods
+
+    def _see_all(self, nodes: list[Node]) -> None:
+        for node in nodes:
+            self._see(node, False)
+
+    def _see(self, node: Node, gone: bool) -> None:
+        """Also the baselines' platform: it reboots at their bare label, as the sandbox's does at a signal."""
+        if BASELINE_LABEL in node.labels and node.uid not in self._rebooting:
+            self._rebooting.add(node.uid)
+            self.pool.submit(self.sandbox.machines.reboot, node.name)
+        with self._changed:
+            self.nodes[node.name] = node
+            if gone:
+                del self.nodes[node.name]
+            self._changed.notify_all()
+
+
+def _request(entry: dict[str, Any]) -> Request:
+    target = entry.get("objectRef", {})
+    began, ended = (
+        datetime.fromisoformat(entry[key]).timestamp() for key in ("requestReceivedTimestamp", "stageTimestamp")
+    )
+    body = json.dumps(entry.get("requestObject"))
+    return Request(
+        entry["verb"], target.get("resource", ""), target.get("name", ""), entry["requestURI"], body, began, ended
+    )
+
+
+def node_writes(requests: Sequence[Request], containing: str = "") -> list[float]:
+    """When each PATCH of a Node with this text was answered."""
+    return sorted(r.ended for r in requests if (r.verb, r.resource) == ("patch", "nodes") and containing in r.body)

@@ -1,0 +1,29 @@
+"""Spaces out one process's requests, by its own limit and by the API server's `Retry-After`."""
+
+import threading
+import time
+
+_BURST_SECONDS = 1  # this long's worth of requests may go at once
+
+
+class Pace:
+    def __init__(self, per_second: float = float("inf")) -> None:
+        self._gap = 1 / per_second
+        self._next = float("-inf")  # the earliest moment for the next request
+        self._lock = threading.Lock()
+
+    def take_turn(self, patience: float) -> bool:
+        """Wait for a turn. If that would take longer than `patience` seconds, take none."""
+        with self._lock:
+            now = time.monotonic()
+            turn = max(self._next, now - _BURST_SECONDS)
+            if turn - now > patience:
+                return False
+            self._next = turn + self._gap
+        if turn > now:
+            time.sleep(turn - now)
+        return True
+
+    def hold(self, seconds: float) -> None:
+        with self._lock:
+            self._next = max(self._next, time.monotonic() + seconds)

@@ -1,0 +1,201 @@
+"""The checker can fail: it objects to an engine that was broken on purpose. And promise 8, which it cannot see."""
+
+import ast
+import json
+import re
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import urllib3
+
+import nodemend
+from nodemend._programs.child import free_port
+from tests.harness import checker
+from tests.harness.waiting import until
+
+INTAKE = "nodemend:v1:intake"
+
+
+@pytest.fixture
+def sabotage(stopped, tmp_path, request):
+    """Starts the engine from a copy in which one piece of a decision is replaced."""
+    request.applymarker(pytest.mark.breaks_promises)
+
+    def start(module, right, wrong, **settings):
+        copy = shutil.copytree(Path(nodemend.__file__).parent, tmp_path / "nodemend")
+        path = copy / "_decisions" / f"{module}.py"
+        source = path.read_text()
+        assert source.count(right) == 1, f"{module}.py no longer has this exactly once: {right}"
+        path.write_text(source.replace(right, wrong))
+        stopped.start(settings, env={"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"})
+        return stopped
+
+    return start
+
+
+def assert_objects(engine, cluster, promise, words):
+    """The checker names this breach, and blames no other promise."""
+
+    def objects():
+        found = engine.broken_promises(cluster)
+        return {broken.promise for broken in found} == {promise} and any(words in broken.what for broken in found)
+
+    until(objects, lambda: "\n".join(map(str, engine.broken_promises(cluster))))
+
+
+def test_the_checker_imports_only_the_standard_library():
+    nodes = list(ast.walk(ast.parse(Path(checker.__file__).read_text())))
+    imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    imported += ["." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)]
+
+    assert imported
+    assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names - {"importlib"}
+
+
+def test_promise_1_a_signal_with_a_pod_left(sabotage, cluster):
+    engine = sabotage("drain", "if why_it_stays(pod):", "if True:")
+    node = cluster.node()
+    pod = node.pod()
+
+    engine.submit(node).wait(45)
+
+    assert_objects(engine, cluster, 1, f"signalled with the pod {pod.full_name} on it")
+
+
+def test_promise_1_a_signal_with_a_volume_left(sabotage, cluster):
+    engine = sabotage("volumes", "pending = set(attached) - set(kept)", "pending = set()")
+    node = cluster.node(volumes_detach_in=None)
+    node.pod_with_volume("data")
+
+    engine.submit(node).wait(45)
+
+    assert_objects(engine, cluster, 1, f"signalled with {cluster.namespace}-data attached")
+
+
+def test_promise_2_a_replayed_request_that_signals_again(sabotage, cluster):
+    engine = sabotage("planning", "if given.id in memory.applied:", "if False:")
+    node = cluster.node()
+    engine.controller.process.send_signal(signal.SIGSTOP)
+    run = engine.submit(node)
+    [(_, entry)] = engine.redis.xrange(INTAKE)
+    engine.controller.process.send_signal(signal.SIGCONT)
+    run.wait(45)
+
+    engine.redis.xadd(INTAKE, entry)
+
+    assert_objects(engine, cluster, 2, f"signalled twice for request {run.id}")
+
+
+def test_promise_3_one_node_more_than_the_budget(sabotage, cluster):
+    engine = sabotage("admission", ">= self._size(group)", "> self._size(group)", budget={"max_concurrent": 1})
+
+    for _ in range(2):
+        engine.submit(cluster.node(), "drain").wait(45)
+
+    assert_objects(engine, cluster, 3, "2 nodes were out at once, and the budget is 1")
+
+
+def test_promise_4_a_finalizer_that_outlives_its_run(sabotage, cluster):
+    engine = sabotage("transitions", "run.finalizers, run.deadline, run.since = [], 0,", "run.deadline, run.since = 0,")
+
+    engine.submit(cluster.node(), "drain").wait(45)
+
+    assert_objects(engine, cluster, 4, "has nodemend.io/remediation with no running run")
+
+
+def test_promise_5_undoing_a_cordon_that_was_there_first(sabotage, cluster):
+    engine = sabotage("transitions", 'if change.live.cordon == "ours":', "if True:")
+    node = cluster.node(spec={"unschedulable": True})
+
+    engine.submit(node).wait(45)
+
+    assert_objects(engine, cluster, 5, f"undid the cordon of {node.name}")
+
+
+def test_promise_6_a_replacement_that_inherits_a_run(sabotage, cluster):
+    engine = sabotage("record", "run if run and run.node_uid == node.uid else None", "run")
+    old = cluster.node()
+    run = engine.submit(old, "cordon").wait(45)
+    record = old.annotations[checker.RUN]
+    old.remove()
+    engine.reaches(old, code="NodeDeleted")
+
+    cluster.node(name=old.name, spec={"unschedulable": True}).annotate({checker.RUN: record})
+
+    assert_objects(engine, cluster, 6, f"run {run.id} was written to a Node that is not its own")
+
+
+def test_promise_7_a_request_that_is_accepted_and_dropped(sabotage, cluster):
+    engine = sabotage("planning", "_take(planned, change, given, context)", "pass")
+
+    run = engine.submit(cluster.node())
+    engine.await_intake()
+
+    assert_objects(engine, cluster, 7, f"request {run.id} for {run.node} was accepted")
+
+
+class Outputs:
+    """The four places in which a person reads why."""
+
+    def __init__(self, engine):
+        self._engine, self._port = engine, free_port()
+        engine.start({"flower": {"port": self._port}})
+        engine.spawn("flower").wait_until(lambda: self._flower("workers?status=1"))  # it hears events now
+
+    def _flower(self, path):
+        return urllib3.request("GET", f"http://127.0.0.1:{self._port}/api/{path}", retries=False).json()
+
+    def cli(self, node):
+        shown = json.loads(self._engine.cli("status", node.name, "-o", "json").stdout)["run"]
+        screen = " ".join(self._engine.cli("status", node.name).stdout.split())
+        assert (shown["code"] in screen, sentence(shown["message"].splitlines()[-1]) in screen) == (True, True), screen
+        return shown["code"], sentence(shown["message"])
+
+    def flower(self, run, stage, state):
+        def shown():
+            row = self._flower("tasks").get(f"{run.id}-{stage}", {})
+            return row.get("state") == state and sentence(row["exception"])
+
+        return until(shown, lambda: self._flower("tasks"))
+
+    def logged_codes(self, text):
+        """The codes of the log's entries that have this sentence."""
+        entries = map(sentence, re.split(r"(?m)^(?=\d{4}-\d\d-\d\dT)", self._engine.log.read_text()))
+        return {re.search(r" code=(\w+)", entry)[1] for entry in entries if text in entry}
+
+
+def sentence(text):
+    """Flower has one line for it, and each output says how long the wait had lasted when it was written."""
+    return re.sub(r" for \d+s;", ";", " ".join(re.sub(r"\n +", "; ", text).split()))
+
+
+def test_promise_8_every_output_gives_the_same_reason_for_a_wait(stopped, cluster):
+    outputs, node = Outputs(stopped), cluster.node()
+    pod = node.guarded_pod()
+    run = stopped.submit(node)
+    stopped.reaches(node, code="DrainBlocked")
+
+    code, text = outputs.cli(node)
+
+    assert (code, pod.full_name in text, "fails at" in text) == ("DrainBlocked", True, True)
+    assert outputs.flower(run, "drain", "RETRY") == f"{code}: {text}"
+    assert sentence(node.event(code)["note"]) == text
+    assert until(lambda: outputs.logged_codes(text)) == {code}
+
+
+def test_promise_8_every_output_gives_the_same_sentence_for_a_failure(stopped, cluster):
+    outputs, node = Outputs(stopped), cluster.node(platform_acts_in=None)
+    run = stopped.submit(node)
+    stopped.reaches(node, code="AwaitingPlatform")
+    node.annotate({"nodemend.io/error": f"{run.id}: the BMC does not answer"})
+    run.wait(45)
+
+    code, text = outputs.cli(node)
+
+    assert (code, "the BMC does not answer" in text, "stays cordoned" in text) == ("PlatformError", True, True)
+    assert outputs.flower(run, "remediate", "FAILURE") == f"{code}: {text}"
+    assert sentence(node.event("RemediationFailed")["note"]) == f"{code}: {text}"
+    assert until(lambda: outputs.logged_codes(text)) == {code}

@@ -1,0 +1,485 @@
+"""Hypothesis drives the decisions as a state machine: people, detectors and the platform act in any order."""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from itertools import count
+from types import SimpleNamespace
+
+import msgspec
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from nodemend import HealthEvent
+from nodemend._decisions import admission, planning, progress, record, scope, transitions
+from nodemend._decisions.interruptions import interruption
+from nodemend._decisions.ledger import Ledger
+from nodemend._decisions.objects import Node, Pod
+from nodemend._decisions.planned import Context
+from nodemend._decisions.verdicts import Memo, Wait
+from nodemend._kube.api import ApiError
+from nodemend._messages import ACTIONS, Command, Request, Sightings
+from nodemend._text import rfc3339
+from nodemend.config.settings import Settings
+from nodemend.tasks import chain  # noqa: F401 - registers each stage in WORK
+from nodemend.tasks.stage import WORK
+from nodemend.tasks.step import Step
+
+NOON = datetime(2027, 1, 4, 12, tzinfo=UTC).timestamp()
+NAMES = ("a", "b", "c")
+SIGNAL, IGNORE, GATE = "nodemend.io/signal", "example.com/ignore", "example.com/gate"
+SIGNAL_LABELS = {"nodemend.io/reboot", "nodemend.io/terminate"}
+FINALIZERS = set(record.FINALIZERS.values())
+CONFIGURED = {
+    "ignore_labels": [IGNORE],
+    "protect_selector": "protected",
+    "drain": {"settle": "0s"},
+    "repeats": {"limit": 1},
+    "rules": [
+        {
+            "name": "dead",
+            "condition": {"type": "Ready", "status": ["False", "Unknown"], "for": "5m"},
+            "action": "reboot",
+        },
+        {"name": "hung", "condition": {"type": "Hung"}, "action": "reboot"},
+        {"name": "retired", "condition": {"type": "Retired"}, "action": "terminate", "planned": True},
+        {"name": "waits", "event": {"checkName": "waits"}, "action": "reboot", "wait_for_recovery": True},
+        {"name": "binds", "event": {"checkName": "binds"}, "action": "reboot", "cancel_on_recovery": False},
+        {"name": "drains", "event": {"checkName": "drains"}, "action": "drain"},
+        {"name": "ends", "event": {"checkName": "ends"}, "action": "terminate"},
+    ],
+    "gates": [
+        {
+            "name": "gpu",
+            "conditions": [{"type": "Hung", "status": "False"}],
+            "taint": {"key": GATE},
+            "mode": "continuous",
+        }
+    ],
+}
+POLICIES = [
+    {},
+    {"drain": {"timeout": "1m", "on_timeout": "force"}},
+    {"drain": {"timeout": "1m", "on_timeout": "continue"}, "volumes": {"on_timeout": "continue"}},
+    {"remediate": {"provider": "delete"}, "verify": {"stable_for": "1m"}},
+]
+names = st.sampled_from(("a", "a", *NAMES))  # most of the trouble meets on one node
+
+
+def merge(target, patch):
+    """RFC 7386."""
+    if not isinstance(patch, dict):
+        return patch
+    old = target if isinstance(target, dict) else {}
+    return {
+        k: merge(old.get(k), patch[k]) if k in patch else old[k] for k in old | patch if patch.get(k, 0) is not None
+    }
+
+
+def at_least(action, wanted):
+    return ACTIONS.index(action) >= ACTIONS.index(wanted)
+
+
+class World:
+    """The model: nodes and pods as plain values. A pod is evicted at once unless it is `guarded`."""
+
+    def __init__(self):
+        self.nodes, self.bound, self.serial, self.now = {}, defaultdict(list), count(1), NOON
+
+    def node(self, name):
+        return self.nodes.get(name)
+
+    def patch(self, name, patch):
+        if name in self.nodes:
+            self.put(merge(msgspec.to_builtins(self.nodes[name]), msgspec.to_builtins(patch)))
+
+    def put(self, fields):
+        node = msgspec.convert(merge(fields, {"metadata": {"resourceVersion": str(next(self.serial))}}), Node)
+        self.nodes[node.name] = node
+        if node.deleting and not node.metadata.finalizers:
+            del self.nodes[node.name]
+
+    def delete_node(self, name, uid=None):
+        if not self.nodes[name].deleting:
+            self.patch(name, {"metadata": {"deletionTimestamp": rfc3339(self.now)}})
+
+    def pods(self, name, consistent=False):
+        return list(self.bound[name])
+
+    def evict(self, pod):
+        if "guarded" in pod.labels:
+            raise RefusalError
+        self.delete_pod(pod)
+
+    def delete_pod(self, pod):
+        self.bound[pod.spec.node_name].remove(pod)
+
+    def budgets(self, namespace):
+        return []
+
+    def volumes(self, pod):
+        return []
+
+
+class RefusalError(ApiError):
+    def __init__(self):
+        self.status, self.answer = 403, "guarded"
+
+
+class Fleet(RuleBasedStateMachine):
+    """Each rule is one thing that people, detectors or the platform do. After it the engine takes some turns.
+
+    The engine's writes go through `write`, which checks what only shows between two versions of a Node.
+    """
+
+    def __init__(self):
+        super().__init__()
+        self.world, self.ledger = World(), Ledger()
+        self.sent, self.accepted = [], {}
+        self.last_seen, self.matching_since, self.memos = defaultdict(dict), defaultdict(dict), defaultdict(Memo)
+        self.attached = defaultdict(list)
+        self.signalled = Counter()
+        self.their_cordons, self.ever_theirs, self.reported = set(), set(), defaultdict(set)  # by UID
+
+    @initialize(
+        budget=st.integers(1, 2), completion=st.sampled_from(["boot_id", "label_removed"]), protect=st.booleans()
+    )
+    def begin(self, budget, completion, protect):
+        limits = {"max_concurrent": budget, "max_unhealthy": 2}
+        self.budget, self.protect = budget, protect
+        self.settings = Settings.model_validate(CONFIGURED | {"budget": limits, "label": {"completion": completion}})
+        for name in NAMES:
+            self.create(name)
+        self.control()
+
+    def create(self, name):
+        labels = {"theirs": "yes"} | ({"protected": ""} if self.protect else {})
+        metadata = {"name": name, "uid": f"uid-{next(self.world.serial)}", "creationTimestamp": rfc3339(self.world.now)}
+        conditions = [{"type": "Ready", "status": "True"}, {"type": "Hung", "status": "False"}]
+        self.world.put(
+            {
+                "metadata": metadata | {"labels": labels, "annotations": {"theirs": "yes"}},
+                "spec": {"taints": [{"key": "theirs", "effect": "NoSchedule"}]},
+                "status": {"conditions": conditions, "nodeInfo": {"bootID": "first"}},
+            }
+        )
+
+    def runs(self):
+        return {name: run for name, node in self.world.nodes.items() if (run := record.read_run(node))}
+
+    # The engine
+
+    def plan(self, name, inputs=()):
+        known = {"last_seen": self.last_seen[name], "matching_since": self.matching_since[name]}
+        planned = planning.plan(
+            name, self.world.node(name), inputs, Context(self.settings, ("label", "delete"), self.world.now, **known)
+        )
+        self.last_seen[name], self.matching_since[name] = planned.last_seen, planned.matching_since
+        return planned
+
+    def control(self, *inputs):
+        """One turn of the controller."""
+        plans = {name: self.plan(name, [one for one in inputs if one.node == name]) for name in NAMES}
+        for one in inputs:
+            assert isinstance(one, Sightings) or one.id in plans[one.node].replies | plans[one.node].skips
+        drafts = {name: planned.change for name, planned in plans.items() if planned.change}
+        seated = {self.world.nodes[name].uid for name, run in self.runs().items() if run.seated}
+        self.ledger.places = {uid: place for uid, place in self.ledger.places.items() if uid in seated}
+        waiting = [
+            (c.node, c.run)
+            for c in drafts.values()
+            if c.run and c.run.state != "parked" and (c.run.state == "queued" or c.node.uid not in self.ledger.places)
+        ]
+        situation = admission.Situation(
+            self.settings,
+            self.world.now,
+            managed=len(drafts),
+            unhealthy=sum(scope.unhealthy(c.node, c.run, c.faults.values()) for c in drafts.values()),
+            quarantined=sum(scope.quarantined(c.run) for c in drafts.values()),
+        )
+        result = admission.admit(waiting, self.ledger, situation)
+        assert not (self.ledger.paused and (result.quarantine or result.places.keys() - self.ledger.places.keys()))
+        self.ledger.places = result.places
+        for name in result.admitted:
+            transitions.seat(drafts[name])
+        for name in result.quarantine:
+            transitions.quarantine(drafts[name])
+        for name, hold in result.held.items():
+            transitions.queued(drafts[name], hold.code, hold.why)
+        return [name for name, change in drafts.items() if self.write(change)]
+
+    def work(self, name):
+        """One look by a worker, or by the timeout task."""
+        run = self.runs().get(name)
+        if run is None or run.state != "running":
+            return
+        node = self.world.node(name)
+        step = Step(SimpleNamespace(cluster=self.world, redis=None), node, self.memos[run.id], self.attached[name])
+        step.change.now = self.world.now
+        if interruption(step.change):
+            return
+        verdict = WORK[run.stage](step)
+        if progress.overdue(step.run, step.now) and isinstance(verdict, Wait):
+            progress.time_out(step.change, verdict)
+        else:
+            progress.apply(step.change, verdict)
+        if self.world.node(name) is node:  # otherwise the write conflicts
+            self.write(step.change)
+
+    def write(self, change):
+        if not (patch := change.patch()):
+            return False
+        old = change.node
+        assert (patch["metadata"]["uid"], patch["metadata"]["resourceVersion"]) == (old.uid, str(old.version))
+        new = msgspec.convert(merge(msgspec.to_builtins(old), msgspec.to_builtins(patch)), Node)
+        assert (record.read_run(new), record.read_memory(new)) == (change.run, change.memory)
+        assert record.read_faults(new) == list(change.faults.values())
+        assert theirs(new) == theirs(old)
+        assert new.cordoned or old.uid not in self.their_cordons, "it lifted someone else's cordon"
+        assert not old.deleting or set(new.metadata.finalizers) <= set(old.metadata.finalizers)
+        if new.annotations.get(SIGNAL) not in (None, old.annotations.get(SIGNAL)):
+            self.check_signal(old, new, change.run)
+        self.world.patch(old.name, patch)
+        return True
+
+    def check_signal(self, old, new, run):
+        assert old.cordoned
+        assert new.cordoned
+        assert old.uid in self.ledger.places
+        assert not self.world.bound[old.name] or "drain" in run.left_behind
+        assert not self.attached[old.name] or "detach_volumes" in run.left_behind or old.ready == "Unknown"
+        assert not (old.deleting and run.action == "reboot")
+        asked = {run.id, *run.requests}
+        self.signalled.update((old.uid, one) for one in asked)
+        assert max(self.signalled.values()) == 1, "a second signal for one request"
+        by_person = [one for one in asked & self.accepted.keys() if self.accepted[one] in (run.action, "retry")]
+        by_fault = any(at_least(wanted, run.action) for wanted in self.faults_want(old))
+        assert by_person or (run.deletion and old.deleting) or (by_fault and IGNORE not in old.labels)
+
+    def faults_want(self, node):
+        """By what the detectors have said, not by the engine's records."""
+        wants = {"waits": "reboot", "binds": "reboot", "ends": "terminate"}
+        yield from (wants[check] for check in self.reported[node.uid] & wants.keys())
+        status = {condition.type: condition.status for condition in node.status.conditions}
+        if status["Ready"] != "True" or status["Hung"] != "False":
+            yield "reboot"
+        if status.get("Retired", "False") != "False":
+            yield "terminate"
+
+    def then(self, turns, *inputs):
+        """With no turns, a worker may see the change before the controller does."""
+        self.sent += inputs
+        if inputs:
+            self.control(*inputs)
+        for _ in range(turns):
+            self.control()
+            for name in NAMES:
+                self.work(name)
+        self.world.now += 1
+
+    def stamp(self):
+        return {"id": f"input-{next(self.world.serial)}", "at": self.world.now, "by": "root@host"}
+
+    # What happens to it
+
+    turns = st.sampled_from([0, 1, 3])
+
+    @rule(name=names, times=st.integers(1, 3))
+    def worker_is_first(self, name, times):
+        for _ in range(times):
+            self.work(name)
+
+    @rule(
+        name=names,
+        action=st.sampled_from(ACTIONS[::-1]),
+        policy=st.sampled_from(POLICIES),
+        force=st.booleans(),
+        turns=turns,
+    )
+    def request(self, name, action, policy, force, turns):
+        request = Request(node=name, action=action, policy=policy, force=force, **self.stamp())
+        if (node := self.world.node(name)) and (force or IGNORE not in node.labels):
+            self.accepted[request.id] = action
+        self.then(turns, request)
+
+    @rule(name=names, turns=turns)
+    def request_a_reboot(self, name, turns):
+        self.request(name, "reboot", {}, False, turns)
+
+    @precondition(lambda self: self.runs())
+    @rule(name=names, verb=st.sampled_from(["cancel", "retry", "park", "release"]), force=st.booleans(), turns=turns)
+    def command(self, name, verb, force, turns):
+        command = Command(node=name, verb=verb, force=force, **self.stamp())
+        self.accepted[command.id] = verb
+        self.then(turns, command)
+
+    @rule(name=names, check=st.sampled_from(["waits", "binds", "drains", "ends"]), healthy=st.booleans(), turns=turns)
+    def event(self, name, check, healthy, turns):
+        if node := self.world.node(name):
+            if not healthy:
+                self.reported[node.uid].add(check)
+            elif check != "binds":
+                self.reported[node.uid].discard(check)
+        event = HealthEvent(node_name=name, check_name=check, is_fatal=not healthy, is_healthy=healthy)
+        self.then(turns, Sightings(node=name, events=[event], **self.stamp()))
+
+    @precondition(lambda self: self.sent)
+    @rule(back=st.integers(1, 5), turns=turns)
+    def replay(self, back, turns):
+        again = self.sent[-min(back, len(self.sent))]
+        if node := self.world.node(again.node):
+            if isinstance(again, Request) and IGNORE not in node.labels:
+                self.accepted[again.id] = again.action  # one that was skipped the first time may count now
+            self.then(turns, again)
+
+    @rule(name=names, cordoned=st.booleans(), turns=turns)
+    def cordon(self, name, cordoned, turns):
+        if (node := self.world.node(name)) and node.cordoned != cordoned:
+            if cordoned and not getattr(self.runs().get(name), "cordon", None):
+                self.their_cordons.add(node.uid)
+            else:
+                self.their_cordons.discard(node.uid)
+            self.world.patch(name, {"spec": {"unschedulable": cordoned or None}})
+        self.then(turns)
+
+    @rule(
+        name=names,
+        kind=st.sampled_from(["Ready", "Hung", "Retired"]),
+        status=st.sampled_from(["True", "False", "Unknown"]),
+        turns=turns,
+    )
+    def condition(self, name, kind, status, turns):
+        if node := self.world.node(name):
+            changed = {"type": kind, "status": status, "lastTransitionTime": rfc3339(self.world.now)}
+            others = [condition for condition in node.status.conditions if condition.type != kind]
+            self.world.patch(name, {"status": {"conditions": [*others, changed]}})
+        self.then(turns)
+
+    @rule(
+        name=names,
+        mark=st.sampled_from([("labels", IGNORE), ("labels", "protected"), ("annotations", record.HOLD)]),
+        turns=turns,
+    )
+    def toggle(self, name, mark, turns):
+        if node := self.world.node(name):
+            part, key = mark
+            self.world.patch(name, {"metadata": {part: {key: None if key in getattr(node, part) else "yes"}}})
+        self.then(turns)
+
+    @rule(name=names)
+    def toggle_their_finalizer(self, name):
+        if node := self.world.node(name):
+            finalizers = [one for one in node.metadata.finalizers if one != "theirs"]
+            added = ["theirs"] * ("theirs" not in node.metadata.finalizers and not node.deleting)
+            self.world.patch(name, {"metadata": {"finalizers": added + finalizers}})
+
+    @rule(name=names, what=st.sampled_from(["pod", "guarded", "volume", "nothing"]), turns=turns)
+    def put_on(self, name, what, turns):
+        if what == "nothing":
+            self.world.bound[name], self.attached[name] = [], []
+        elif what == "volume":
+            self.attached[name] = ["data"]
+        else:
+            uid = f"pod-{next(self.world.serial)}"
+            pod = {"metadata": {"name": uid, "uid": uid, "labels": {what: ""}}, "spec": {"nodeName": name}}
+            self.world.bound[name].append(msgspec.convert(pod, Pod))
+        self.then(turns)
+
+    @precondition(lambda self: any(run.signal for run in self.runs().values()))
+    @rule(answer=st.sampled_from(["reboot", "reboot and unlabel", "ack", "error"]), turns=turns)
+    def platform(self, answer, turns):
+        name, run = next((name, run) for name, run in self.runs().items() if run.signal)
+        if answer.startswith("reboot"):
+            self.reboot(name, 0)
+        if answer.endswith("unlabel"):
+            self.world.patch(name, {"metadata": {"labels": dict.fromkeys(SIGNAL_LABELS)}})
+        if answer in ("ack", "error"):
+            text = run.id if answer == "ack" else f"{run.id}: no power"
+            self.world.patch(name, {"metadata": {"annotations": {f"nodemend.io/{answer}": text}}})
+        self.then(turns)
+
+    @rule(name=names, turns=turns)
+    def reboot(self, name, turns):
+        self.world.patch(name, {"status": {"nodeInfo": {"bootID": f"boot-{next(self.world.serial)}"}}})
+        self.then(turns)
+
+    @rule(name=names, turns=turns)
+    def delete_or_replace(self, name, turns):
+        (self.world.delete_node if self.world.node(name) else self.create)(name)
+        self.then(turns)
+
+    @rule(seconds=st.sampled_from([61, 301, 1801, 90_000]), turns=turns)
+    def time_passes(self, seconds, turns):
+        self.world.now += seconds
+        self.then(turns)
+
+    @rule(turns=turns)
+    def pause_or_resume(self, turns):
+        self.ledger.paused = None if self.ledger.paused else "paused"
+        self.then(turns)
+
+    @rule()
+    def redis_is_lost(self):
+        for lost in (self.last_seen, self.matching_since, self.memos, self.sent):
+            lost.clear()
+
+    @rule()
+    def the_controller_comes_to_rest(self):
+        """The second turn may hand on a place that the first one freed."""
+        self.control()
+        for name in self.world.nodes:
+            assert self.plan(name).change.patch() is None
+        self.control()
+        assert self.control() == []
+
+    # What always holds
+
+    @invariant()
+    def the_budget_holds(self):
+        out = [name for name, run in self.runs().items() if run.state in ("running", "held", "failed")]
+        assert len(out) <= self.budget
+        assert all(self.world.nodes[name].uid in self.ledger.places for name in out)
+
+    @invariant()
+    def marks_follow_the_record(self):
+        runs = self.runs()
+        for name, node in self.world.nodes.items():
+            run = runs.get(name)
+            running = run is not None and run.state == "running"
+            assert not running or run.deadline > 0
+            assert running or record.read_memory(node).protected or FINALIZERS.isdisjoint(node.metadata.finalizers)
+            assert (running and run.stage == "remediate") or not (SIGNAL_LABELS & node.labels.keys())
+            assert node.labels.get(record.STATE_LABEL) == (run and run.state)
+            assert run is None or (run.code and run.message)
+            assert run or not node.cordoned or node.uid in self.their_cordons or self.had_their_cordon(node)
+
+    def had_their_cordon(self, node):
+        """A cordon that was there first, was lifted in mid-run and was put back stays as it was found."""
+        return node.uid in self.ever_theirs
+
+    @invariant()
+    def note_their_cordons(self):
+        self.ever_theirs |= self.their_cordons
+
+    def teardown(self):
+        """Left alone, every stage ends. Only a fault that comes with the passing time can start another run."""
+        for _ in range(40):
+            if not any(run.state == "running" for run in self.runs().values()):
+                return
+            self.world.now += 3600
+            self.then(1)
+        raise AssertionError(f"still running: {self.runs()}")
+
+
+def theirs(node):
+    def foreign(keys):
+        return [key for key in keys if not key.startswith("nodemend.io/") or key == record.HOLD]
+
+    marks = [{key: part[key] for key in foreign(part)} for part in (node.labels, node.annotations)]
+    return marks, foreign(node.metadata.finalizers), [taint for taint in node.spec.taints if taint.key != GATE]
+
+
+TestFleet = Fleet.TestCase
+TestFleet.settings = settings(
+    stateful_step_count=40, suppress_health_check=list(HealthCheck), report_multiple_bugs=False
+)
