@@ -23,7 +23,7 @@ def test_a_queued_run_says_who_has_the_places_and_starts_when_one_is_free(engine
     first, second, run = one_held_and_one_queued(engine, cluster)
 
     assert f"budget.max_concurrent allows 1 node at a time, now {first.name}" in run.refresh().message
-    assert second.event("RemediationQueued")["note"] == run.refresh().message
+    assert second.event("RemediationQueued")["note"] == f"BudgetFull: {run.refresh().message}"
     assert (second.cordoned, second.finalizers, second.labels["nodemend.io/state"]) == (False, [], "queued")
     engine.client.release(first.name)
     assert run.wait(45).state == "succeeded"
@@ -166,7 +166,7 @@ def test_only_selected_nodes_are_managed_and_count_for_a_percentage(engine, clus
         engine.submit(node, "cordon")
 
     assert (skipped.state, skipped.code) == ("skipped", "NotManaged")
-    assert other[0].event("RemediationSkipped")["note"] == skipped.message
+    assert other[0].event("RemediationSkipped")["note"] == f"NotManaged: {skipped.message}"
     assert "allows 2 nodes" in engine.reaches(managed[2], code="BudgetFull").message
     assert cluster.writes("nodes", other[0].name) == []
 

@@ -107,11 +107,11 @@ def test_a_client_reads_the_released_keys(stopped):
 
 
 def test_the_engine_finishes_a_run_that_a_release_began(stopped, cluster):
-    node = cluster.node({"pool": "h100"}, spec={"unschedulable": True})
+    node = cluster.node({"pool": "h100"})
     node.condition("GPUDriverReady", "True")
     stored = sample("run") | {"nodeUid": node.uid, "deadline": time.time() + 600}
     stored["demands"].pop("unverified")
-    node.annotate({record.RUN: json.dumps(stored)})
+    node.patch(metadata={"annotations": {record.RUN: json.dumps(stored)}}, spec={"unschedulable": True})
 
     stopped.start()
 

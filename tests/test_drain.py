@@ -166,6 +166,7 @@ def test_a_delayed_task_evicts_nothing_from_a_new_node_of_the_same_name(engine, 
     run = engine.submit(old)
     engine.reaches(old, state="running")
     until(lambda: engine.redis.hget(f"nodemend:v1:step:{old.name}", "token"))
+    engine.catch_up(cluster)  # the message follows its lease
     engine.controller.process.send_signal(signal.SIGSTOP)  # so that the message keeps its lease
     old.remove()
     new = cluster.node(name=old.name, spec={"unschedulable": True})

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from nodemend import Entity, HealthEvent, OverloadedError, RefusedError
-from nodemend._store import faults
+from nodemend._store import faults, intake
 from tests.harness.engine import xid
 from tests.harness.waiting import until
 
@@ -138,6 +138,18 @@ def test_a_late_recovery_does_not_clear_a_newer_fault(engine, cluster):
     engine.publish(node, **HEALTHY, generatedTimestamp=between)
 
     assert (run.refresh().state, len(engine.client.faults(node.name))) == ("running", 1)
+
+
+def test_an_event_is_not_dated_before_it_was_sent(stopped):
+    """By so much as the rest of a millisecond: a recovery from that gap would clear the newer fault."""
+    sent = []
+    for _ in range(20):
+        sent.append(time.time())
+        stopped.client.publish(xid("gpu-7"))
+
+    accepted = [intake.decode(*entry).at for entry in stopped.redis.xrange(intake.STREAM)]
+
+    assert all(before <= at for before, at in zip(sent, accepted, strict=True))
 
 
 def test_a_recovery_clears_the_faults_that_it_matches_and_the_last_one_cancels_the_run(engine, cluster):
@@ -424,7 +436,7 @@ def test_maintenance_leaves_an_ignored_node_alone_and_says_so_once(engine, clust
     engine.catch_up(cluster)
 
     assert run.message == f"{node.name}: terminate skipped: it has the label {label}, which ignore_labels matches"
-    assert [event["note"] for event in node.events()] == [run.message]
+    assert [event["note"] for event in node.events()] == [f"Ignored: {run.message}"]
     assert engine.log.read_text().count(run.message) == 1
     assert label in " ".join(engine.cli("status", node.name).stdout.split())
     assert cluster.writes("nodes", node.name) == []

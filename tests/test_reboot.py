@@ -12,9 +12,7 @@ def test_a_node_is_drained_rebooted_and_returned(engine, cluster):
     run = engine.submit(node, reason="XID 79", params={"power": "cycle"}).wait(45)
 
     assert (run.state, run.message) == ("succeeded", f"{node.name}: rebooted, verified and back in service")
-    assert list(dict.fromkeys(entry.stage for entry in run.timeline)) == [
-        *("drain", "detach_volumes", "remediate", "verify", "restore")
-    ]
+    assert (run.timeline[0].stage, run.timeline[-1].stage) == ("drain", "restore")
     assert not any(pod.get() for pod in pods)
     assert (node.cordoned, node.marks) == (False, [])
     [signal] = node.signals()
@@ -40,7 +38,7 @@ def test_each_stage_removes_its_own_finalizer(engine, cluster):
     def on_the_node():
         return node.finalizers, node.labels["nodemend.io/state"], node.labels["nodemend.io/stage"]
 
-    engine.submit(node)
+    run = engine.submit(node)
     engine.reaches(node, code="PodsStopping")
     assert on_the_node() == (FINALIZERS, "running", "drain")
     node.behave(pods_stop_in=0)
@@ -54,6 +52,9 @@ def test_each_stage_removes_its_own_finalizer(engine, cluster):
     engine.reaches(node, code="NodeUnhealthy")
     assert on_the_node() == ([], "running", "verify")
     assert "nodemend.io/reboot" not in node.labels
+    cluster.machines.report(node.name, "True")
+    stages = list(dict.fromkeys(entry.stage for entry in run.wait(45).timeline))
+    assert stages == ["drain", "detach_volumes", "remediate", "verify", "restore"]
 
 
 def test_a_node_is_terminated(engine, cluster):

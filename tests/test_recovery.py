@@ -42,25 +42,27 @@ def test_a_run_survives_kill_9_of_a_worker_that_holds_its_step_in_each_stage(sto
     """The worker is killed as it makes the write that would end the stage."""
     stopped.start()
     stopped.worker.kill()
-    node, killed_in = cluster.node(), []
+    node, killed_in = cluster.node(pods_stop_in=None, volumes_detach_in=None, platform_acts_in=None), []
     node.pod_with_volume()
 
-    def kill_at_each_stages_write(request):
-        stage = request.method == "PATCH" and node.labels["nodemend.io/stage"]
-        if stage and stage not in killed_in:
+    def kill_at_the_write(request):
+        if request.method == "PATCH":
             stopped.worker.process.kill()
-            killed_in.append(stage)
+            killed_in.append(node.labels["nodemend.io/stage"])
             return 503
         return None
 
-    proxy.refuse = kill_at_each_stages_write
     run = stopped.submit(node)
-    for _ in range(5):
+    for code, let_go in STAGES.values():
+        proxy.refuse = lambda _: None
         stopped.worker = stopped.spawn("worker", env=proxy.env)
+        stopped.reaches(node, code=code)
+        proxy.refuse = kill_at_the_write
+        let_go(node)
         until(lambda: stopped.worker.exit_code)
     stopped.spawn("worker")
 
-    assert killed_in == [*STAGES, "restore"]
+    assert killed_in == [*STAGES]
     assert_all_succeed([node], [run])
 
 

@@ -29,10 +29,13 @@ def add(redis: Redis, given: Input) -> None:
 
 
 def decode(entry_id: str, fields: dict[str, str]) -> Input:
-    """The entry's id is its time of acceptance, and its order within a millisecond. Raises msgspec.DecodeError."""
+    """The entry's id is its time of acceptance, and its order within a millisecond. Raises msgspec.DecodeError.
+
+    Health events have the microsecond as well, since their time is compared with their publishers' stamps.
+    """
     given: Input = msgspec.json.decode(fields.get("input", ""), type=Input)
     millisecond, place = map(int, entry_id.split("-"))
-    given.at = given.at or millisecond / 1000 + min(place, 999) / 1e6
+    given.at = given.at or float(fields.get("at", 0)) or millisecond / 1000 + min(place, 999) / 1e6
     return given
 
 

@@ -24,8 +24,10 @@ if waiting('*') >= tonumber(ARGV[1]) then return '*' end
 for i = 3, #ARGV, 2 do
   if waiting(ARGV[i]) >= tonumber(ARGV[2]) then return ARGV[i] end
 end
+local now = redis.call('TIME')
+local at = string.format('%d.%06d', now[1], now[2])
 for i = 3, #ARGV, 2 do
-  redis.call('XADD', stream, '*', 'input', ARGV[i + 1], 'charged', ARGV[i])
+  redis.call('XADD', stream, '*', 'input', ARGV[i + 1], 'charged', ARGV[i], 'at', at)
   redis.call('HINCRBY', backlog, ARGV[i], #ARGV[i + 1])
   redis.call('HINCRBY', backlog, '*', #ARGV[i + 1])
 end

@@ -173,7 +173,7 @@ class Engine:
         """Returns once the controller has acted on every change to Nodes so far: for tests that it did nothing."""
         node = cluster.node()
         node.label({"nodemend.io/state": "stray"})
-        until(lambda: not node.marks)
+        until(lambda: "nodemend.io/state" not in node.labels)
 
     def get(self, path):
         return urllib3.request("GET", f"http://127.0.0.1:{self.port}{path}", retries=False)
