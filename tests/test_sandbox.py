@@ -16,7 +16,7 @@ import pytest
 import urllib3
 from platformdirs import user_cache_path
 
-from nodemend._programs import installer
+from nodemend._programs import child, installer
 from tests.harness.engine import NODEMEND, cli
 from tests.harness.waiting import until
 
@@ -86,7 +86,7 @@ class Terminal:
         """Whether the program, or the nodemend command of that name, has been started."""
         with suppress(psutil.Error):
             children = psutil.Process(self.process.pid).children(recursive=True)
-            return any(child.name() == program or program in child.cmdline() for child in children)
+            return any(one.name() == program or program in one.cmdline() for one in children)
 
     def kubeconfig_states(self):
         return [(file.read_bytes(), file.stat().st_mtime_ns) for file in self.kubeconfigs]
@@ -156,6 +156,19 @@ def test_ctrl_c_during_start_up_leaves_nothing(terminal, starting):
     terminal.wait_for(lambda: terminal.runs(starting))
 
     terminal.press_ctrl_c_and_find_nothing_left()
+
+
+def test_ctrl_c_while_a_program_is_being_started_leaves_no_process(monkeypatch):
+    monkeypatch.setattr(child, "_dying_with_us", lambda: lambda: os.kill(os.getppid(), signal.SIGINT))
+    before, handler = set(psutil.Process().children()), signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            child.Child("sleep", ["sleep", "60"])
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+    assert set(psutil.Process().children()) <= before
 
 
 def test_kill_9_leaves_no_process(terminal):

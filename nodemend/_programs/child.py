@@ -6,8 +6,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Self
 
@@ -34,6 +34,21 @@ def _dying_with_us() -> Callable[[], object] | None:
     return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts off the signals that end us: one that arrives inside Popen would lose the new process's id."""
+    caught: list[int] = []
+    ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handlers = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in ending}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])
+
+
 class Child:
     """It has a session of its own, so that Ctrl-C reaches only us, and we stop our children in order."""
 
@@ -51,16 +66,19 @@ class Child:
         self.start()
 
     def start(self) -> None:
-        with self.log.open("ab") if self.log else nullcontext() as output:
-            self.process = subprocess.Popen(
-                self._command,
-                env=self._env,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                preexec_fn=_dying_with_us(),
-            )
+        with ExitStack() as if_interrupted:
+            with _uninterrupted(), self.log.open("ab") if self.log else nullcontext() as output:
+                self.process = subprocess.Popen(
+                    self._command,
+                    env=self._env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                    preexec_fn=_dying_with_us(),
+                )
+                if_interrupted.callback(self.kill)
+            if_interrupted.pop_all()
 
     @property
     def exit_code(self) -> int | None:
