@@ -24,6 +24,7 @@ from nodemend.config.settings import Settings
 from nodemend.tasks import chain  # noqa: F401 - registers each stage in WORK
 from nodemend.tasks.stage import WORK
 from nodemend.tasks.step import Step
+from tests.harness.patches import merge
 
 NOON = datetime(2027, 1, 4, 12, tzinfo=UTC).timestamp()
 NAMES = ("a", "b", "c")
@@ -64,16 +65,6 @@ POLICIES = [
     {"remediate": {"provider": "delete"}, "verify": {"stable_for": "1m"}},
 ]
 names = st.sampled_from(("a", "a", *NAMES))  # most of the trouble meets on one node
-
-
-def merge(target, patch):
-    """RFC 7386."""
-    if not isinstance(patch, dict):
-        return patch
-    old = target if isinstance(target, dict) else {}
-    return {
-        k: merge(old.get(k), patch[k]) if k in patch else old[k] for k in old | patch if patch.get(k, 0) is not None
-    }
 
 
 def at_least(action, wanted):

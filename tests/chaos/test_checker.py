@@ -151,7 +151,8 @@ class Outputs:
     def cli(self, node):
         shown = json.loads(self._engine.cli("status", node.name, "-o", "json").stdout)["run"]
         screen = " ".join(self._engine.cli("status", node.name).stdout.split())
-        assert (shown["code"] in screen, sentence(shown["message"].splitlines()[-1]) in screen) == (True, True), screen
+        last_line = sentence(shown["message"].splitlines()[-1]).removeprefix(f"{node.name}: ")
+        assert (shown["code"] in screen, last_line in screen) == (True, True), screen
         return shown["code"], sentence(shown["message"])
 
     def flower(self, run, stage, state):

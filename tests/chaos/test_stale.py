@@ -7,7 +7,6 @@ import random
 import signal
 import threading
 import time
-from collections import Counter
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
@@ -432,16 +431,15 @@ def test_clocks_are_a_minute_apart(stopped, cluster, tmp_path, part, seconds):
 def test_a_node_is_replaced_under_its_name_at_each_write_of_a_worker(stopped, cluster, proxy):
     """Stages in which nothing waits share a write, so a plain reboot has three after its start."""
     start(stopped, worker=proxy.env)
-    old, new, writes = [cluster.node() for _ in range(3)], [], Counter()
+    old, new = [cluster.node() for _ in range(3)], []
+    moments = [("nodemend.io/stage", "drain"), ("nodemend.io/stage", "remediate"), ("nodemend.io/reboot", "requested")]
 
     def replace(request):
-        for earlier, node in enumerate(old):
-            if (request.method, request.path) == ("PATCH", node.path):
-                if writes[node] == earlier:
-                    node.remove()
-                    replacement = cluster.node(name=node.name)
-                    new.append((replacement, replacement.pod()))
-                writes[node] += 1
+        for node, moment in zip(old, moments, strict=True):
+            if (request.method, request.path) == ("PATCH", node.path) and moment in node.labels.items():
+                node.remove()
+                replacement = cluster.node(name=node.name)
+                new.append((replacement, replacement.pod()))
 
     proxy.refuse = replace
     runs = [stopped.submit(node) for node in old]
