@@ -68,9 +68,8 @@ class Lines:
                 if last is None or entry.at > last:
                     self._line(entry.at, entry.state, entry.message)
                     last, said = entry.at, entry.message
-            if (
-                run.timeline and run.state == "running" and run.message.partition("\n")[2] != said.partition("\n")[2]
-            ):  # the cause has changed
+            new_cause = run.message.partition("\n")[2] != said.partition("\n")[2]
+            if run.timeline and run.state == "running" and new_cause:
                 self._line(datetime.now(run.created.tzinfo), run.state, said := run.message)
             self._printed[run.id] = last, said
 

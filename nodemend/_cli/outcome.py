@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from typer import Exit
 
-from nodemend._cli import display, following, screens
+from nodemend._cli import display, following, tables
 from nodemend._cli.options import Format
 from nodemend._client import Client, Run
 from nodemend._text import count
@@ -28,7 +28,7 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
     if output is Format.json or not (wait or len(runs) > _LISTED):
         print_runs(runs, output)
     elif len(runs) > 1:
-        display.say(screens.tally(runs))
+        display.say(tables.tally(runs))
         print_runs([run for run in short if run.code != "Cancelled"], output)
     if short:
         raise Exit(1)

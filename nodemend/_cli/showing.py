@@ -9,6 +9,7 @@ import msgspec
 from typer import Argument, Exit, Option, Typer
 
 from nodemend._cli import display, following, options, screens
+from nodemend._cli.next_steps import next_step
 from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Set
 from nodemend._client import arguments
 from nodemend._errors import InvalidInputError
@@ -45,7 +46,7 @@ def status(
     elif node:
         run, faults = client.status(node), msgspec.to_builtins(client.faults(node))
         shown = {"node": node, "run": run and run.to_dict(), "faults": faults}
-        display.print_json(shown | {"next_step": run and screens.next_step(run)})
+        display.print_json(shown | {"next_step": run and next_step(run)})
     else:
         fleet, runs = client.fleet(), [run.to_dict() for run in client.runs()]
         display.print_json({"engine": asdict(engine), "fleet": fleet and fleet.to_dict(), "runs": runs})
@@ -73,9 +74,10 @@ def history(
     client = options.client(redis_url, config, context)
     if events and node:
         heard = [one for one in client.events(node) if (start or one.at) <= one.at <= (end or one.at)][:limit]
-        display.print_json(msgspec.to_builtins(heard)) if output is Format.json else display.out.print(
-            screens.events(heard)
-        )
+        if output is Format.json:
+            display.print_json(msgspec.to_builtins(heard))
+        else:
+            display.out.print(screens.events(heard))
         return
     runs = client.history(node, since=start, until=end, outcomes=outcomes, limit=limit + 1)
     if output is Format.json:

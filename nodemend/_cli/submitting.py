@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from nodemend._cli import display, options, outcome, screens
+from nodemend._cli import display, options, outcome, previews
 from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait, Yes
 from nodemend._client import Client, arguments
 from nodemend._errors import InvalidInputError
@@ -65,11 +65,11 @@ for _action, _summary in _SUBMITS.items():
 
 
 def _preview(client: Client, names: list[str], action: str, asked: dict[str, Any], output: Format) -> None:
-    previews = client.preview(names, action, **asked)
+    found = client.preview(names, action, **asked)
     if output is Format.json:
-        display.print_json([preview.to_dict() for preview in previews])
+        display.print_json([preview.to_dict() for preview in found])
     else:
-        display.out.print(screens.previews(previews))
+        display.out.print(previews.screen(found))
     raise Exit
 
 

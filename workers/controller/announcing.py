@@ -19,13 +19,8 @@ log = structlog.get_logger()
 
 class Announcer:
     def __init__(self, connections: Connections, pool: Executor, settings: Settings) -> None:
-        self._api, self._redis, self._pool, self._lease = (
-            connections.cluster.api,
-            connections.redis,
-            pool,
-            settings.lease,
-        )
-        self._dry_run = settings.dry_run
+        self._api, self._redis, self._pool = connections.cluster.api, connections.redis, pool
+        self._lease, self._dry_run = settings.lease, settings.dry_run
         self._owed: dict[str, tuple[str, str, Notice]] = {}
 
     def announce(self, node: str, uid: str, notice: Notice) -> None:

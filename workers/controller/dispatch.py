@@ -33,12 +33,8 @@ class Dispatcher:
                 continue
             self._waking.due.add(item.name)
             old, new = change.before, change.run
-            if (
-                old
-                and old.state == "running"
-                and old.stage
-                and not (new and new.state == "running" and new.id == old.id)
-            ):
+            goes_on = old and new and (new.id, new.state) == (old.id, "running")
+            if old and old.state == "running" and old.stage and not goes_on:
                 end = new if new and new.id == old.id else change.memory.outcomes[-1]
                 text = f"{end.code}: {end.message}"
                 chain.send(Ticket(run=old.id, token="", node=change.node, farewell=text), old.action, old.stage)

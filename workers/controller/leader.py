@@ -1,24 +1,16 @@
-"""One term of leadership. Watches and streams hand their news to a single loop, so the parts need no locks."""
+"""One term of leadership. The controller's parts, and the order in which one turn of its loop calls them."""
 
-import queue
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from typing import Any
 
 import structlog
 from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._decisions.admission import Admission
-from nodemend._decisions.objects import Attachment, DisruptionBudget, Node, Pod
-from nodemend._kube import cluster as paths
 from nodemend._kube.api import ApiError
 from nodemend._kube.ledger import LedgerFile
-from nodemend._kube.watch import Watch
 from nodemend._store import metrics, presence, shared_time
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
@@ -31,6 +23,7 @@ from nodemend.workers.controller.fleet import FleetReporter
 from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.inbox import Entries, Inbox
 from nodemend.workers.controller.mirroring import Mirror
+from nodemend.workers.controller.news import News
 from nodemend.workers.controller.places import Places
 from nodemend.workers.controller.planner import Planner, Settled
 from nodemend.workers.controller.reconciling import Reconciler
@@ -53,9 +46,8 @@ class Leader:
         self._settings, self._connections, self._name, self._health = settings, connections, name, health
         cluster, redis = connections.cluster, connections.redis
         self._redis = redis
-        self._news: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._news = News(cluster.api, 2 * settings.lease)
         self._writers, self._heralds, self._clerks = (ThreadPoolExecutor(size) for size in (8, 2, 2))
-        self._unsynced = {paths.NODES, paths.PODS, paths.ATTACHMENTS, paths.BUDGETS}
         self._beat: str | None = None  # None until Redis is known to be in line with the cluster
         self._beat_at = self._resynced_at = 0.0
 
@@ -72,59 +64,30 @@ class Leader:
         self._dispatcher = Dispatcher(redis, self._view, self._waking, settings.lease)
 
     def lead(self, leading: Callable[[], bool]) -> None:
-        over, pause, said = threading.Event(), 0.0, ""
-        self._listen(over)
+        news, pause, said = self._news, 0.0, ""
+        news.watch_cluster(self._view, self._waking)
+        self._inbox.start(news.over, news.later(self._inputs_came), news.later(self._step_parked))
         try:
             while leading():
-                self._health.last_turn, self._health.watching = time.monotonic(), not self._unsynced
+                self._health.last_turn, self._health.watching = time.monotonic(), not news.unsynced
                 try:
-                    self._hear(pause)
+                    news.hear(min(pause, _IDLE_SECONDS) if pause >= 0 else _IDLE_SECONDS)
                     pause, said = self._turn() if leading() else 0, ""
                 except (RedisError, KombuError, ApiError) as error:
                     if said != (said := str(error)):
                         log.warning("interrupted; will resync", error=said)
                     self._beat, pause = None, _IDLE_SECONDS
         finally:
-            over.set()
+            news.over.set()
             self._health.last_turn = None
             self._writers.shutdown()
             self._heralds.shutdown()
             self._clerks.shutdown(wait=False, cancel_futures=True)
 
-    def _listen(self, over: threading.Event) -> None:
-        def later(handle: Callable[..., None]) -> Callable[..., None]:
-            return lambda *news: self._news.put(partial(handle, *news))
-
-        def watch(path: str, kind: Any, on_list: Callable[..., None], on_event: Callable[..., None]) -> None:
-            def listed(objects: list[Any], version: int) -> None:
-                on_list(objects, version)
-                self._unsynced.discard(path)
-
-            broke, api = later(partial(self._unsynced.add, path)), self._connections.cluster.api
-            changes_only = path in (paths.PODS, paths.BUDGETS)
-            Watch(api, path, kind, later(listed), on_event, broke, 2 * self._settings.lease, changes_only).start(over)
-
-        def pod_changed(pod: Pod, gone: bool) -> None:
-            if pod.spec.node_name in waking.drains:
-                later(waking.pod_changed)(pod, gone)
-
-        waking = self._waking
-        watch(paths.NODES, Node, self._view.see_all, later(self._view.see))
-        watch(paths.PODS, Pod, waking.missed_some, pod_changed)
-        watch(paths.BUDGETS, DisruptionBudget, waking.missed_some, later(waking.budget_changed))
-        watch(paths.ATTACHMENTS, Attachment, waking.attachments_listed, later(waking.attachment_changed))
-        self._inbox.start(over, later(self._inputs_came), later(self._step_parked))
-
-    def _hear(self, pause: float) -> None:
-        with suppress(queue.Empty):
-            self._news.get(timeout=min(pause, _IDLE_SECONDS) if pause >= 0 else _IDLE_SECONDS)()
-        for _ in range(self._news.qsize()):
-            self._news.get_nowait()()
-
     def _turn(self) -> float:
         """Returns how long the loop may wait for news."""
         self._keep_beat()
-        if self._unsynced:
+        if self._news.unsynced:
             return _IDLE_SECONDS
         if self._places.load():
             self._work.mark([name for name, entry in self._view.entries.items() if entry.run])

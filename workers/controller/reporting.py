@@ -132,10 +132,8 @@ class Reporter:
         timeline = previous.timeline if previous else []
         step = (status.state, status.stage, status.code)
         still_queued = bool(timeline) and status.state == timeline[-1].state == "queued" and status.limit
-        if still_queued and len(timeline) > 1 and timeline[-2].state == "queued":
-            timeline = (
-                timeline[:-1] if timeline[-1].code != status.code else timeline
-            )  # limits take turns in a long roll
+        if still_queued and len(timeline) > 1 and timeline[-2].state == "queued" and timeline[-1].code != status.code:
+            timeline = timeline[:-1]  # limits take turns in a long roll
         if status.code and (not timeline or (timeline[-1].state, timeline[-1].stage, timeline[-1].code) != step):
             timeline = [*timeline, Moment(status.ended or shared_time.now(), *step, status.message)][-_TIMELINE_KEPT:]
         status.timeline = timeline

@@ -1,0 +1,46 @@
+"""What `--dry-run` shows."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from nodemend._cli.display import safe, state
+from nodemend._cli.tables import fact_table
+from nodemend._reports import PodPreview, Preview
+from nodemend._text import count
+
+
+def screen(found: Sequence[Preview]) -> RenderableType:
+    parts: list[RenderableType] = []
+    said = ""
+    for preview in found:
+        why, said = "likewise" if preview.why == said and preview.verdict == "queued" else preview.why, preview.why
+        facts = fact_table()
+        for label, value in _facts(preview):
+            facts.add_row(label, Text(safe(value), "yellow" if label in ("block", "lost", "problem") else ""))
+        heading = Text(preview.node, "bold") + f": {preview.action} " + state(preview.verdict) + safe(f": {why}")
+        parts += [heading, Padding(facts, (0, 0, 0, 2), expand=False)] if facts.rows else [heading]
+    numbers = Counter(preview.verdict for preview in found)
+    blocked = sum(any(pod.fate == "block" for pod in preview.pods) for preview in found)
+    total = ", ".join(f"{number} {verdict}" for verdict, number in numbers.items())
+    total += f"; a PodDisruptionBudget blocks {count(blocked, 'node')}" if blocked else ""
+    return Group(*parts, Text(), Text(f"{total}. Nothing was changed."))
+
+
+def _facts(preview: Preview) -> Iterator[tuple[str, str]]:
+    def line(pod: PodPreview) -> str:
+        return f"{pod.name}: {pod.why}" if pod.why else pod.name
+
+    yield from ((pod.fate, line(pod)) for pod in preview.pods)
+    yield from (("lost", f"{pod.name}: no controller will recreate it") for pod in preview.pods if not pod.recreated)
+    yield from (("lost", f"{pod.name}: emptyDir {', '.join(pod.empty_dirs)}") for pod in preview.pods if pod.empty_dirs)
+    yield from (("detach", volume) for volume in preview.volumes)
+    yield from (("keep", f"{volume}: its pod stays") for volume in preview.volumes_kept)
+    yield from (("label", f"{key}={value}") for key, value in preview.labels.items())
+    if preview.provider and not preview.labels and not preview.problem:
+        yield "signal", f"by the provider {preview.provider}"
+    if preview.problem:
+        yield "problem", preview.problem

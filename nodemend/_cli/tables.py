@@ -1,0 +1,78 @@
+"""The tables that screens are made of, and how runs are fitted into one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from nodemend._cli import display
+from nodemend._cli.display import age, safe, state
+from nodemend._client import Run
+from nodemend._text import count
+
+_URGENCY = ("failed", "running", "held", "parked", "queued")
+_Row = tuple[str, str, str, str, str]
+
+
+def tally(runs: Sequence[Run]) -> str:
+    numbers = Counter(run.state for run in runs)
+    return ", ".join(f"{numbers[name]} {name}" for name in sorted(numbers, key=_urgency)) or "none"
+
+
+def rows_of(runs: Sequence[Run]) -> list[_Row]:
+    """The most urgent first. Queued runs that wait for the same thing share a row."""
+    groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
+    for run in sorted(runs, key=lambda run: _urgency(run.state)):
+        why = sentence(run.node, run.message)
+        groups[run.action, run.state, why, "" if run.state == "queued" else run.id].append(run)
+    return [
+        (same[0].node + (f" +{len(same) - 1}" if same[1:] else ""), action, name, age(same[0].created), why)
+        for (action, name, why, _), same in groups.items()
+    ]
+
+
+def fitted(runs: Sequence[Run], other_lines: int | None) -> RenderableType:
+    """As many rows as leave room for `other_lines` on the screen; with None, every run."""
+    if other_lines is None:
+        return runs_table([row for run in sorted(runs, key=lambda run: _urgency(run.state)) for row in rows_of([run])])
+    rows, room = rows_of(runs), display.out.height - other_lines
+    if len(rows) <= room and height(whole := runs_table(rows)) <= room:
+        return whole
+    shown = rows[: max(room - 2, 1)]
+    hidden = f"{count(len(rows) - len(shown), 'more row')}. " if shown != rows else ""
+    return Group(runs_table(shown, brief=True), Text(f"{hidden}`status NODE` and `status --all` show the rest.", "dim"))
+
+
+def runs_table(rows: Sequence[_Row], *, brief: bool = False) -> Table:
+    made = table("NODE", "ACTION", "STATE", "AGE", "WHY")
+    for name, action, how, since, why in rows:
+        cause = Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis")
+        made.add_row(name, safe(action), state(how), since, cause if brief else why)
+    return made
+
+
+def height(shown: RenderableType) -> int:
+    return len(display.out.render_lines(shown, pad=False))
+
+
+def _urgency(name: str) -> int:
+    return _URGENCY.index(name) if name in _URGENCY else len(_URGENCY)
+
+
+def sentence(name: str, message: str) -> str:
+    return safe(message.removeprefix(f"{name}: ").removeprefix("queued: ").replace("\n  ", "\n- "))
+
+
+def fact_table() -> Table:
+    return table("", "", header=False)
+
+
+def table(*columns: str, header: bool = True) -> Table:
+    """The last column takes the room that is left, and wraps."""
+    made = Table(box=None, pad_edge=False, header_style="bold", show_header=header)
+    for column in columns[:-1]:
+        made.add_column(column, no_wrap=True, max_width=32)
+    made.add_column(columns[-1], overflow="fold")
+    return made
