@@ -10,9 +10,8 @@ from nodemend._decisions import volumes
 from nodemend._decisions.objects import Pod
 from nodemend._decisions.verdicts import Verdict
 from nodemend._kube.api import ApiError, NotFoundError
-from nodemend._kube.cluster import Cluster
 from nodemend._text import rfc3339
-from nodemend.tasks.stage import TIDY, stage
+from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 
 _CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of evictions
@@ -33,15 +32,6 @@ def drain(step: Step) -> Verdict:
         if pod.uid in answers
     }
     return decide.report(pods, refusals, step.run, step.now)
-
-
-def _untell_deadline(cluster: Cluster, node: str) -> None:
-    """A pod must not checkpoint and exit for a drain that was called off."""
-    with suppress(ApiError):
-        cluster.unannotate_pods(node, decide.DEADLINE_ANNOTATION)
-
-
-TIDY["drain"] = _untell_deadline
 
 
 def _tell_deadline(step: Step, pods: list[Pod]) -> None:

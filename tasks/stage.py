@@ -7,7 +7,6 @@ import structlog
 from celery import Task
 from redis import RedisError
 
-from nodemend._kube.cluster import Cluster
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
 from nodemend.tasks.attempt import Attempt
@@ -15,7 +14,6 @@ from nodemend.tasks.step import Work
 from nodemend.tasks.ticket import WAITING, Result, StageRequest, Ticket
 
 WORK: dict[str, Work] = {}
-TIDY: dict[str, Callable[[Cluster, str], None]] = {}  # what to do on a node when the controller ends the stage
 
 
 def task(name: str) -> Callable[[Callable[..., Result]], Any]:
@@ -40,8 +38,6 @@ def stage(work: Work) -> Any:
 
     def take_step(running: "Task[Any, Any]", argument: object) -> Result:
         ticket = Ticket.of(argument)
-        if ticket.farewell and name in TIDY:
-            TIDY[name](runtime.current().cluster, ticket.node.name)
         return perform(running, ticket, Attempt(runtime.current(), ticket, name, work))
 
     return task(name)(take_step)

@@ -22,7 +22,7 @@ from nodemend._reports import Fleet
 from nodemend._store import faults, metrics
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
-from nodemend.tasks import chain, probe, pulse  # noqa: F401  (importing them registers their tasks)
+from nodemend.tasks import chain, probe, pulse, tidy  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import app as celery
 from nodemend.tasks.ticket import Ticket
 from tests.harness.cluster import LEDGER

@@ -16,7 +16,7 @@ from redis import RedisError
 from nodemend._errors import WrongClusterError
 from nodemend._store import metrics, presence, shared_time
 from nodemend.config.settings import Settings
-from nodemend.tasks import chain, probe, runtime  # noqa: F401  (importing them registers their tasks)
+from nodemend.tasks import chain, probe, runtime, tidy  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
 from nodemend.tasks.pulse import pulse
 from nodemend.workers import signals, startup

@@ -17,6 +17,7 @@ class Place(Stored):
     since: float = 0  # when it was reserved; a Node created later is new
     by: str = ""  # the leader that reserved it
     node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
+    deleted: bool = False  # someone else began the Node's deletion, so no replacement is due
     terminated: float | None = None  # when our signal removed the node, for which a replacement is due
 
 
@@ -28,15 +29,18 @@ class Ledger(Stored):
     pause_changed: tuple[float, str] = (0, "")  # the time and id of the last `pause` or `resume`
 
 
-def grouping(node: Node, keys: Iterable[str]) -> dict[str, str]:
-    return {key: node.labels[key] for key in keys if key in node.labels}
+def describe(node: Node, run: Run, keys: Iterable[str]) -> dict[str, object]:
+    """The fields of a place that follow its run, so that they are known once the Node has gone."""
+    return {
+        "action": run.action,
+        "labels": {key: node.labels[key] for key in keys if key in node.labels},
+        "deleted": run.signal.while_deleting if run.signal else node.deleting,
+    }
 
 
 def place_for(node: Node, run: Run, keys: Iterable[str], leader: str, now: float) -> Place:
-    held = {"node": node.name, "run": run.id, "action": run.action, "control_plane": node.control_plane}
-    return Place.model_validate(
-        held | {"node_version": node.version, "labels": grouping(node, keys), "by": leader, "since": now}
-    )
+    held = {"node": node.name, "run": run.id, "control_plane": node.control_plane, "node_version": node.version}
+    return Place.model_validate(held | describe(node, run, keys) | {"by": leader, "since": now})
 
 
 def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float) -> Ledger:

@@ -1,4 +1,4 @@
-"""Whose Redis this is, who is alive on it, and which Events are known to exist."""
+"""Whose Redis this is, who is alive on it, and which Events and other errands are known to be done."""
 
 from nodemend._errors import WrongClusterError
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis

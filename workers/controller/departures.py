@@ -35,7 +35,7 @@ class Departures:
             if not known:
                 ask = Ask.model_validate({"id": place.run, "action": place.action, "created": shared_time.now()})
                 self._end(place.node, uid, ask, terminated=terminated)
-            self._places.departed(uid, shared_time.now() if terminated else None)
+            self._places.departed(uid, shared_time.now() if terminated and not place.deleted else None)
         for status in list(self._reporter.live.values()) if on_board else ():
             entry = self._view.entries.get(status.node)
             if entry is None or entry.node.uid != status.node_uid:

@@ -29,6 +29,7 @@ from nodemend.workers.controller.planner import Planner, Settled
 from nodemend.workers.controller.reconciling import Reconciler
 from nodemend.workers.controller.rehearsal import Rehearsal
 from nodemend.workers.controller.reporting import Reporter
+from nodemend.workers.controller.tidying import Tidier
 from nodemend.workers.controller.view import View
 from nodemend.workers.controller.waking import Waking
 from nodemend.workers.controller.worklist import Worklist
@@ -62,6 +63,7 @@ class Leader:
         self._answerer, self._mirror = Answerer(redis, self._inbox, self._reporter, self._announcer), Mirror(self._view)
         self._fleet = FleetReporter(redis, self._view, self._places)
         self._dispatcher = Dispatcher(redis, self._view, self._waking, settings.lease)
+        self._tidier = Tidier(redis, settings.lease)
 
     def lead(self, leading: Callable[[], bool]) -> None:
         news, pause, said = self._news, 0.0, ""
@@ -98,8 +100,10 @@ class Leader:
             self._departures.find_missed(on_board=resync)
         self._desk.serve()
         self._report(*self._reconciler.turn())
-        acting = not (self._places.trouble or self._settings.dry_run)
-        pause = self._dispatcher.turn(self._places.ledger.places) if acting else _IDLE_SECONDS
+        pause = _IDLE_SECONDS
+        if not (self._places.trouble or self._settings.dry_run):
+            pause = self._dispatcher.turn(self._places.ledger.places)
+            self._tidier.turn()
         now, rechecks = shared_time.now(), self._planner.recheck_at
         self._work.mark([name for name, at in rechecks.items() if at <= now])
         return 0 if self._work.batch() else min(pause, min(rechecks.values(), default=now + pause) - now)
@@ -152,6 +156,7 @@ class Leader:
             if new:
                 self._waking.node_changed(old, new)
                 self._announcer.node_changed(old, new)
+                self._tidier.node_changed(old, new)
                 self._reporter.show(new, first=old is None)
             elif old:
                 self._departures.seen(old)

@@ -77,7 +77,7 @@ class Places:
     def release_terminated(self, name: str) -> str | None:
         """Returns the id of the run that terminated a node of this name, if that still has a place."""
         for uid, place in self.ledger.places.items():
-            if place.node == name and place.terminated is not None:
+            if place.node == name and self._departed.get(uid, place.terminated) is not None:
                 self._departed[uid] = None
                 return place.run
         return None
@@ -127,8 +127,8 @@ class Places:
             return place
         entry = self._view.entries[place.node]
         if entry.run and entry.run.seated:
-            now = {"action": entry.run.action, "labels": ledger.grouping(entry.node, self._settings.budget.per_label)}
-            same = (place.action, place.labels) == tuple(now.values())
+            now = ledger.describe(entry.node, entry.run, self._settings.budget.per_label)
+            same = all(getattr(place, field) == value for field, value in now.items())
             return place if same else place.model_copy(update=now | {"run": entry.run.id})
         if self._void.get(uid) == place:
             return None

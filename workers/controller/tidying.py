@@ -1,0 +1,43 @@
+"""Has a worker take the deadline off the pods of a drain that was called off, even across a crash."""
+
+from nodemend._store import presence, shared_time
+from nodemend._store.connection import Redis
+from nodemend.tasks.app import QUEUE
+from nodemend.tasks.tidy import tidy
+from nodemend.workers.controller.view import Entry
+
+
+class Tidier:
+    def __init__(self, redis: Redis, lease: float) -> None:
+        self._redis, self._lease = redis, lease
+        self._ended: dict[str, float] = {}  # by node: when its drain did
+        self._sent: dict[str, float] = {}
+
+    def node_changed(self, old: Entry | None, new: Entry) -> None:
+        """A Node that is seen for the first time may have had a drain that the last leader did not tidy."""
+        was_draining = old is None or (old.running and old.run and old.run.stage == "drain")
+        if was_draining and not new.running and (ended := _called_off(new)):
+            self._ended[new.node.name] = ended
+            self._sent.pop(new.node.name, None)
+
+    def turn(self) -> None:
+        now = shared_time.now()
+        for name, ended in list(self._ended.items()):
+            if now - self._sent.get(name, 0) < self._lease:
+                continue
+            receipt = f"tidy {name} {ended}"
+            if now - ended > presence.EVENT_SECONDS or presence.announced(self._redis, receipt):
+                del self._ended[name]
+                self._sent.pop(name, None)
+                continue
+            if name not in self._sent or not self._redis.llen(QUEUE):  # without workers the queue must not grow
+                tidy.apply_async((name, receipt))
+            self._sent[name] = now
+
+
+def _called_off(entry: Entry) -> float | None:
+    """When the node's drain ended, unless it ended with no pod left."""
+    if (run := entry.run) and (run.seated or run.state == "parked"):
+        return None if run.code == "Drained" else run.since
+    outcomes = entry.memory.outcomes if entry.memory else []
+    return max((outcome.ended for outcome in outcomes if outcome.stage == "drain"), default=None)
