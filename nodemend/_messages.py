@@ -132,6 +132,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     reason: str = ""
     by: str = ""
     batch: str = ""
+    batches: list[str] = []  # all that ask for it, while it is queued
     deadline: float | None = None
     ended: float | None = None
     requests: list[str] = []

@@ -226,3 +226,4 @@ def test_a_budget_of_0_is_valid_and_status_says_that_it_admits_nothing(engine, c
 
     assert "admits nothing" in engine.reaches(node, code="BudgetFull").message
     assert "a budget of 0 admits nothing" in engine.cli("status").stdout
+    assert "Raise that limit" in engine.cli("status", node.name).stdout

@@ -147,3 +147,50 @@ def test_doctor_finds_a_dead_engine_its_finalizers_and_missing_permissions(stopp
     until(lambda: stopped.client.engine().workers)
     assert "a worker may not" in (said := complaints(findings(stopped), "permissions"))
     assert "create pods/eviction" in said
+
+
+def test_doctor_finds_budgets_that_overlap_or_cannot_count_their_pods(engine, cluster):
+    node = cluster.node()
+    node.pod("web", {"labels": {"app": "web"}})
+    bare = node.pod("bare", {"labels": {"app": "bare"}})
+    for name in ("web-1", "web-2"):
+        cluster.budget(name, "web", 0)
+    spec = {"maxUnavailable": 1, "selector": {"matchLabels": {"app": "bare"}}}
+    cluster.objects.create(cluster.budgets_path, {"metadata": {"name": "bare"}, "spec": spec})
+    until(lambda: cluster.objects.get(f"{cluster.budgets_path}/bare")["status"]["currentHealthy"])
+
+    said = complaints(findings(engine), "pdbs")
+
+    assert f"{cluster.namespace}/web-1 and {cluster.namespace}/web-2 select the same pods, such as web" in said
+    assert f"{bare.full_name} allows no eviction, since no controller owns its pods" in said
+    engine.submit(node)
+    assert "allows nothing, since no controller owns its pods" in engine.reaches(node, code="DrainBlocked").message
+
+
+def test_status_and_doctor_say_that_no_node_is_managed(engine):
+    until(lambda: not engine.client.fleet().managed)
+
+    assert "none is managed; check node_selector" in "".join(screen(engine, "status"))
+    assert complaints(findings(engine), "nodes") == "it manages no node"
+
+
+def test_status_keeps_long_names_whole_and_still_fits(engine, cluster):
+    nodes = [cluster.node(name=f"ip-10-0-0-{n}.{cluster.namespace}.eu-central-1.compute.internal") for n in range(12)]
+    engine.client.submit_batch([node.name for node in nodes], "cordon").wait(45)
+
+    lines = screen(engine, "status")
+
+    assert len(lines) < 24
+    assert len([node for node in nodes if any(line.startswith(f"{node.name}  cordon  held") for line in lines)]) > 5
+
+
+def test_history_dates_a_failure_by_when_it_failed_not_by_its_release(engine, cluster):
+    node = cluster.node(platform_acts_in=None)
+    failed = engine.submit(node, remediate={"timeout": "1s"}).wait(45)
+    before_the_release = datetime.now(UTC)
+
+    engine.client.release(node.name)
+
+    [listed] = engine.client.history(node.name, until=before_the_release)
+    assert listed.changed == failed.changed < before_the_release < listed.ended
+    assert engine.client.history(node.name, since=before_the_release) == []

@@ -1,5 +1,6 @@
 """Checks an installation. Each finding says how to fix it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from redis import RedisError
 
 from nodemend._client.session import Session, new_id
 from nodemend._decisions import record
-from nodemend._decisions.objects import DisruptionBudget, Node
+from nodemend._decisions.objects import DisruptionBudget, Node, Pod
 from nodemend._errors import NodemendError, WrongClusterError
 from nodemend._kube import permissions
 from nodemend._kube.api import Api
@@ -53,7 +54,7 @@ class Doctor:
             yield from _guarded("workers", lambda: self._workers(session), "The workers' logs say more.")
         if cluster := self._cluster:
             yield from _guarded("finalizers", lambda: self._finalizers(cluster), "Allow listing nodes.")
-            yield from _guarded("pdbs", lambda: _budgets(cluster), "Allow listing poddisruptionbudgets.")
+            yield from _guarded("pdbs", lambda: _budgets(cluster), "Allow listing poddisruptionbudgets and pods.")
 
     def _reach_cluster(self) -> Iterator[Finding]:
         cluster = Cluster(Api.connect(self._context))
@@ -79,6 +80,8 @@ class Doctor:
             yield _allowed("the controller", session.ask(Query(id=new_id(), about="permissions")).names)
             if (fleet := board.fleet(session.redis)) and fleet.problem:
                 yield Finding("leader", "error", fleet.problem, "Nothing is admitted until the ledger can be written.")
+            if fleet and not fleet.managed:
+                yield Finding("nodes", "warning", "it manages no node", "Check node_selector and ignore_labels.")
             return
         yield Finding(
             "leader", "error", "no controller leads", "Start `nodemend controller`; if one runs, read its log."
@@ -161,9 +164,29 @@ def _durability(redis: connection.Redis) -> Iterator[Finding]:
 
 def _budgets(cluster: Cluster) -> Iterator[Finding]:
     budgets = list_all(cluster.api, BUDGETS, DisruptionBudget).items
-    closed = [budget for budget in budgets if budget.never_opens]
-    for budget in closed:
-        message = f"{budget.full_name} allows no eviction even with every pod healthy, so it blocks each drain"
-        yield Finding("pdbs", "warning", message, "Add a replica, lower minAvailable, or raise maxUnavailable.")
-    if not closed:
-        yield Finding("pdbs", "ok", f"each of {count(len(budgets), 'PodDisruptionBudget')} can allow an eviction")
+    found = [Finding("pdbs", "warning", *words) for words in (*_closed(budgets), *_overlapping(cluster, budgets))]
+    fine = f"each of {count(len(budgets), 'PodDisruptionBudget')} can allow an eviction"
+    yield from found or [Finding("pdbs", "ok", fine)]
+
+
+def _closed(budgets: list[DisruptionBudget]) -> Iterator[tuple[str, str]]:
+    for budget in budgets:
+        if budget.uncountable:
+            message = f"{budget.full_name} allows no eviction, since no controller owns its pods"
+            yield message, "Use a number for minAvailable, or give the pods a controller."
+        elif budget.never_opens:
+            message = f"{budget.full_name} allows no eviction even with every pod healthy, so it blocks each drain"
+            yield message, "Add a replica, lower minAvailable, or raise maxUnavailable."
+
+
+def _overlapping(cluster: Cluster, budgets: list[DisruptionBudget]) -> Iterator[tuple[str, str]]:
+    by_namespace = defaultdict(list)
+    for budget in budgets:
+        by_namespace[budget.metadata.namespace].append(budget)
+    for namespace, near in by_namespace.items():
+        pods = list_all(cluster.api, f"/api/v1/namespaces/{namespace}/pods", Pod).items if near[1:] else []
+        shared = {tuple(one.full_name for one in near if one.selects(pod)): pod for pod in pods if not pod.finished}
+        for names, pod in shared.items():
+            if names[1:]:
+                message = f"{some(names)} select the same pods, such as {pod.name}, so Kubernetes cannot evict those"
+                yield message, "Narrow their selectors, or delete all but one."

@@ -29,6 +29,8 @@ _NEXT_STEPS = {
 
 
 def next_step(run: Run) -> str | None:
+    if run.code in ("BudgetFull", "GroupFull") and run.message.endswith("admits nothing"):
+        return "Raise that limit in the settings, and restart the controllers."
     step = _NEXT_STEPS.get(run.code) if not run.ended or run.state == "skipped" else None
     step = step or (None if run.ended else _NEXT_STEPS.get(run.state))
     return step and step.format(node=run.node, action=run.action)

@@ -96,6 +96,8 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
             "on: nothing is changed and earlier runs stand still; `nodemend history` shows what would be done",
             True,
         )
+    if not limits.managed:
+        yield "Nodes", "none is managed; check node_selector and ignore_labels", True
     used = f"{len(limits.places)} of {count(limits.max_concurrent, 'place')} in use"
     used += ": a budget of 0 admits nothing" if not limits.max_concurrent else ""
     if gone := [name for name, how in limits.places.items() if how == "terminated"]:

@@ -41,8 +41,13 @@ def cancel(
         display.print_json([run.to_dict() for run in after.runs])
         return
     cancelled = after.counts.get("cancelled", 0) - before.counts.get("cancelled", 0)
-    going = sum(run.under_way for run in after.runs)
+    going = sum(run.state == "running" for run in after.runs)
     display.say(f"cancelled {count(cancelled, 'queued run')} of batch {after.id}; {going} under way will finish")
+    queued = {run.node for run in before.runs if run.state == "queued"}
+    if left := [run for run in after.runs if run.node in queued and run.state in ("queued", *_RESTING)]:
+        display.say("These runs are not the batch's alone, and stay:")
+        for run in left:
+            display.say(f"  {run.node}: {run.action}, {run.state}")
 
 
 @app.command(rich_help_panel=_PANEL)

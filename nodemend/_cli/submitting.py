@@ -48,7 +48,7 @@ def _add_submit(action: str, summary: str) -> None:
         asked["policy"] = arguments.policy(_nested(policy), _pairs(param)) or None
         client = options.client(redis_url, config, context)
         if selector is not None:
-            names = list(dict.fromkeys([*names, *client.select(selector)]))
+            names = _with_selected(client, names, selector)
         if dry_run:
             _preview(client, names, action, asked, output)
         if selector is not None:
@@ -62,6 +62,19 @@ def _add_submit(action: str, summary: str) -> None:
 
 for _action, _summary in _SUBMITS.items():
     _add_submit(_action, _summary)
+
+
+def _with_selected(client: Client, names: list[str], selector: str) -> list[str]:
+    """A roll must not put a node that awaits repair back into service."""
+    states = {run.node: run.state for run in client.runs() if not run.under_way}
+    matching = [name for name in client.select(selector) if name not in names]
+    if parked := [name for name in matching if states.get(name) == "parked"]:
+        display.aside(f"Left out, unless named: {count(len(parked), 'parked node')} ({some(parked, 4)})")
+    if resting := [name for name in matching if states.get(name) in ("held", "failed")]:
+        display.aside(f"Held or failed now, and restarted by a stronger action: {some(resting, 8)}")
+    if not (names := [*names, *(name for name in matching if states.get(name) != "parked")]):
+        raise InvalidInputError(f"selector: every node that matches {selector} is parked")
+    return names
 
 
 def _preview(client: Client, names: list[str], action: str, asked: dict[str, Any], output: Format) -> None:

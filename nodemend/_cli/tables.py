@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -13,6 +14,7 @@ from nodemend._client import Run
 from nodemend._text import count
 
 _URGENCY = ("failed", "running", "held", "parked", "queued")
+_BESIDE_A_NAME = 60  # columns that the rest of a row needs
 _Row = tuple[str, str, str, str, str]
 
 
@@ -40,17 +42,24 @@ def fitted(runs: Sequence[Run], other_lines: int | None) -> RenderableType:
     rows, room = rows_of(runs), display.out.height - other_lines
     if len(rows) <= room and height(whole := runs_table(rows)) <= room:
         return whole
-    shown = rows[: max(room - 2, 1)]
+    shown = rows[: max((room - 2) // (2 if _cramped(rows) else 1), 1)]
     hidden = f"{count(len(rows) - len(shown), 'more row')}. " if shown != rows else ""
     return Group(runs_table(shown, brief=True), Text(f"{hidden}`status NODE` and `status --all` show the rest.", "dim"))
 
 
-def runs_table(rows: Sequence[_Row], *, brief: bool = False) -> Table:
-    made = table("NODE", "ACTION", "STATE", "AGE", "WHY")
+def runs_table(rows: Sequence[_Row], *, brief: bool = False) -> RenderableType:
+    """A node's name is never cut, since it is copied from here. Where names are long, the reason goes below."""
+    made, stacked = table("NODE", "ACTION", "STATE", "AGE", "WHY"), list[RenderableType]()
     for name, action, how, since, why in rows:
-        cause = Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis")
-        made.add_row(name, safe(action), state(how), since, cause if brief else why)
-    return made
+        cause = Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis") if brief else why
+        made.add_row(name, safe(action), state(how), since, cause)
+        stacked.append(Text(name, "bold", overflow="fold") + safe(f"  {action}  ") + state(how) + f"  {since}")
+        stacked.append(Padding(cause, (0, 0, 0, 2), expand=False))
+    return Group(*stacked) if _cramped(rows) else made
+
+
+def _cramped(rows: Sequence[_Row]) -> bool:
+    return any(display.out.width - len(name) < _BESIDE_A_NAME for name, *_ in rows)
 
 
 def height(shown: RenderableType) -> int:
@@ -73,6 +82,6 @@ def table(*columns: str, header: bool = True) -> Table:
     """The last column takes the room that is left, and wraps."""
     made = Table(box=None, pad_edge=False, header_style="bold", show_header=header)
     for column in columns[:-1]:
-        made.add_column(column, no_wrap=True, max_width=32)
+        made.add_column(column, no_wrap=True)
     made.add_column(columns[-1], overflow="fold")
     return made

@@ -37,7 +37,7 @@ class Batch:
         return last
 
     def cancel(self) -> "Batch":
-        """Cancel the runs that have not started. Those that have go on."""
+        """Take back what has not started. A node that had a run before the batch has that one again."""
         queued = [run.node for run in self.refresh().runs if run.state == "queued"]
         by = arguments.caller()
         self._session.order([Command(id=new_id(), node=node, verb="cancel", by=by, batch=self.id) for node in queued])

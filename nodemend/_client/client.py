@@ -102,7 +102,10 @@ class Client:
 
     def batch(self, batch_id: str) -> Batch:
         """The runs of an earlier batch that have not ended."""
-        if not (runs := tuple(run for run in self.runs() if run.batch == batch_id)):
+        with self._reaching():
+            statuses = sorted(board.live(self._redis), key=lambda status: status.created)
+        asked = (status for status in statuses if batch_id in filter(None, (status.batch, *status.batches)))
+        if not (runs := tuple(run_from(status, self._session) for status in asked)):
             raise InvalidInputError(f"batch: nothing is left of {batch_id!r}; `status NODE` shows a run's batch")
         return Batch(id=batch_id, runs=runs, _session=self._session)
 
@@ -151,12 +154,12 @@ class Client:
 
         def wanted(runs: Iterable[Run]) -> list[Run]:
             fitting = (run for run in runs if node in (None, run.node) and run.state in (states or [run.state]))
-            return list(islice(fitting, max(limit, 0)))
+            return list(islice((run for run in fitting if start <= run.changed.timestamp() <= end), max(limit, 0)))
 
-        resting = [run for run in self.runs() if not run.under_way and start <= run.changed.timestamp() <= end]
+        resting = [run for run in self.runs() if not run.under_way]
         found = wanted(sorted(resting, key=lambda run: run.changed, reverse=True))
         with self._reaching():
-            for statuses in board.ended(self._redis, start, end, node):
+            for statuses in board.ended(self._redis, start, node):
                 found += wanted(run_from(status, self._session) for status in statuses)
         return sorted(found, key=lambda run: run.changed, reverse=True)[: max(limit, 0)]
 

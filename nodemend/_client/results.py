@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, Protocol
 
 import msgspec
@@ -80,7 +81,9 @@ class Run:
 
     @property
     def changed(self) -> datetime:
-        """When it ended, or else last moved."""
+        """When it failed, or else ended, or else last moved. A failed run ends only once someone sees to it."""
+        if failed := list(takewhile(lambda entry: entry.state == "failed", reversed(self.timeline))):
+            return failed[-1].at
         return self.ended or (self.timeline[-1].at if self.timeline else self.created)
 
     def refresh(self) -> "Run":

@@ -1,6 +1,6 @@
 """`cancel`, `retry`, `park` and `release`."""
 
-from nodemend._decisions import transitions
+from nodemend._decisions import batches, transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.record import Plan, Run
 from nodemend._decisions.requests import demand, final_state
@@ -24,8 +24,8 @@ def obey(change: Change, command: Command) -> str:
 def _cancel(change: Change, run: Run, command: Command) -> None:
     if run.state not in UNDER_WAY:
         raise RefusedError(f"{change.node.name}: its run is already {run.state}; `release` returns it to service")
-    if command.batch and (run.batch != command.batch or run.state != "queued" or not run.planned or run.deletion):
-        raise RefusedError(f"{change.node.name}: its run has started, or more than the batch asks for it")
+    if command.batch and batches.withdraw(change, command):
+        return
     dismiss_faults(change)
     if change.deletion_held and not run.seated:  # a held node would be out of service beyond the budget
         transitions.park(change, f", since {command.by} cancelled it and the Node's deletion is pending")

@@ -90,6 +90,8 @@ def explain_refusal(pod: Pod, budgets: Iterable[DisruptionBudget], answer: str) 
         return f"selected by more than one PodDisruptionBudget ({names}), so Kubernetes cannot evict it"
     if selecting and not selecting[0].status.disruptions_allowed:
         budget = selecting[0]
+        if budget.uncountable:
+            return f"PodDisruptionBudget {budget.full_name} allows nothing, since no controller owns its pods"
         needs, has = count(budget.status.desired_healthy, "healthy pod"), budget.status.current_healthy
         return f"PodDisruptionBudget {budget.full_name} needs {needs} and has {has}"
     return f"eviction refused: {answer}"

@@ -228,6 +228,11 @@ class DisruptionBudget(Object):
     status: DisruptionStatus = field(default_factory=DisruptionStatus)
 
     @property
+    def uncountable(self) -> bool:
+        """`maxUnavailable` and percentages are of the owners' replicas, so they allow nothing to pods with no owner."""
+        return self.status.expected_pods == 0 < self.status.current_healthy
+
+    @property
     def never_opens(self) -> bool:
         in_principle = self.spec.max_unavailable in (0, "0%") or self.spec.min_available == "100%"
         return in_principle or 0 < self.status.expected_pods <= self.status.desired_healthy

@@ -134,6 +134,9 @@ class Run(Plan):
     left_behind: list[Stage] = []  # the stages that `on_timeout: continue` ended
     signal: Signal | None = None
     next: Plan | None = None  # a stronger request that came after the signal
+    # While it is queued: what each batch asks for, and the run that the node had before the first of them.
+    batches: dict[str, Action] = {}
+    unbatched: "Run | None" = None
 
     @property
     def verified(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nodemend._decisions import transitions
+from nodemend._decisions import batches, transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Ask, Demand, Plan, Run
@@ -43,13 +43,15 @@ def demand(ask: Ask) -> Demand:
 def submit(change: Change, plan: Plan, overrides: Mapping[str, Any]) -> str:
     """Returns the id of the run that now stands for the request."""
     run = change.run
+    before, run_id = run.model_copy(deep=True) if run and plan.batch else None, run.id if run else plan.id
     if run is None:
         transitions.queue(change, plan)
     elif run.signal:
-        return _after_signal(change, run, plan, overrides)
+        run_id = _after_signal(change, run, plan, overrides)
     else:
         _before_signal(change, run, plan, overrides)
-    return change.live.id
+    batches.note(change.live, before, plan)
+    return run_id
 
 
 def _before_signal(change: Change, run: Run, plan: Plan, overrides: Mapping[str, Any]) -> None:
@@ -98,6 +100,7 @@ def _add(run: Plan, plan: Plan) -> None:
             run.demands[kind] = new.model_copy(update={"policy": plan.policy if more < 0 else None})
     for old in run.demands.values() if more > 0 else ():
         old.policy = old.policy or (run.policy if old.wants != plan.action else None)
+    run.batch = plan.batch or run.batch if more > 0 else run.batch or plan.batch
     run.planned &= plan.planned
     run.in_window = plan.in_window if more > 0 else run.in_window and (plan.in_window or more < 0)
     run.deletion |= plan.deletion

@@ -135,11 +135,11 @@ def live(redis: Redis) -> list[Status]:
     return _decode(redis, redis.eval(_ALL_LIVE, len(_KEYS), *_KEYS))
 
 
-def ended(redis: Redis, start: float, end: float, node: str | None) -> list[Iterator[Status]]:
+def ended(redis: Redis, since: float, node: str | None) -> list[Iterator[Status]]:
     """Real runs and skipped ones, each newest first and read only as far as they are used."""
 
     def read(key: str) -> Iterator[Status]:
-        ids = redis.zrange(key, end, start, byscore=True, desc=True)
+        ids = redis.zrange(key, "+inf", since, byscore=True, desc=True)
         for first in range(0, len(ids), _PAGE):
             texts = redis.hmget(_RUNS, ids[first : first + _PAGE])
             yield from _decode(redis, [text for text in texts if text and (not node or node in text)])

@@ -118,7 +118,7 @@ class Engine:
 
     def await_ready(self):
         pid = f"-{self.controller.process.pid}-"
-        self.controller.wait_until(lambda: pid in self.client.engine().controller)
+        self.controller.wait_until(lambda: pid in self.client.engine().controller and self.client.fleet())
         self.worker.wait_until(lambda: self.client.engine().workers)
 
     def stop(self):

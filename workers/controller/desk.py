@@ -13,7 +13,7 @@ from nodemend._decisions.change import Change
 from nodemend._decisions.planned import Planned
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
-from nodemend._messages import FLEET, Command, Input, Query, Reply, Request
+from nodemend._messages import FLEET, UNDER_WAY, Command, Input, Query, Reply, Request
 from nodemend._reports import Preview
 from nodemend._store import intake, shared_time
 from nodemend._store.connection import Redis
@@ -114,4 +114,6 @@ def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | No
         why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
         return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
     code, why = hold or ("Admitted", "it would start now")
+    if planned.change and (before := planned.change.before) and before.state not in UNDER_WAY:
+        why += f"; its {before.action} is {before.state} now, and this takes over from it"
     return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)
