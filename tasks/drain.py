@@ -1,6 +1,5 @@
 """Evict the node's pods. Owns `nodemend.io/drain-protection`."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -13,8 +12,6 @@ from nodemend._kube.api import ApiError, NotFoundError
 from nodemend._text import rfc3339
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
-
-_CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of evictions
 
 
 @stage
@@ -37,9 +34,8 @@ def drain(step: Step) -> Verdict:
 def _tell_deadline(step: Step, pods: list[Pod]) -> None:
     deadline = rfc3339(step.run.deadline)
     untold = [pod for pod in pods if pod.annotations.get(decide.DEADLINE_ANNOTATION) != deadline]
-    if untold:
-        step.confirm()
     for pod in untold:
+        step.confirm()
         with suppress(ApiError):  # a courtesy: the pod may be gone, or a webhook may guard it
             step.cluster.annotate_pod(pod, decide.DEADLINE_ANNOTATION, deadline)
 
@@ -47,11 +43,8 @@ def _tell_deadline(step: Step, pods: list[Pod]) -> None:
 def _evict(step: Step, pods: list[Pod]) -> dict[str, str]:
     """The API server's answer, by UID, for each pod that it refused."""
     answers: dict[str, str] = {}
-    confirmed = float("-inf")
     for wave in decide.waves(pods):
-        if time.monotonic() - confirmed > _CONFIRM_EVERY:
-            step.confirm()
-            confirmed = time.monotonic()
+        step.confirm()
         with ThreadPoolExecutor(len(wave)) as pool:
             said = zip(wave, pool.map(partial(_remove, step), wave), strict=True)
         answers |= {pod.uid: answer for pod, answer in said if answer}

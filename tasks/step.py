@@ -1,5 +1,6 @@
 """One look at a run: what a stage may read, and the only way in which it writes."""
 
+import time
 from collections.abc import Callable
 
 from nodemend._decisions import drain, record
@@ -10,6 +11,8 @@ from nodemend._decisions.verdicts import Memo, Verdict
 from nodemend._kube import events
 from nodemend._store import presence, shared_time
 from nodemend.tasks.runtime import Runtime
+
+_CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of effects
 
 
 class MovedOnError(Exception):
@@ -25,6 +28,7 @@ class Step:
         self.attached = attached  # the node's volumes, from the controller's watch
         self.change = Change(node, shared_time.now(), begun)
         self._redis = runtime.redis
+        self._confirmed = float("-inf")
 
     @property
     def node(self) -> Node:
@@ -52,6 +56,9 @@ class Step:
 
     def confirm(self) -> None:
         """Read the Node before an effect that no condition on the Node can guard, such as an eviction."""
+        if time.monotonic() - self._confirmed < _CONFIRM_EVERY:
+            return
+        self._confirmed = time.monotonic()  # before the read, in which the process may freeze
         old, new = self.node, self.cluster.node(self.node.name)
         if new is None or _essence(new) != _essence(old):
             raise MovedOnError

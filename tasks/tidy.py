@@ -20,4 +20,5 @@ def tidy(name: str, receipt: str) -> None:
         node = worker.cluster.node(name)
         if node and node.labels.get(STATE_LABEL) != "running":  # a later drain tells its own deadline
             worker.cluster.unannotate_pods(name, DEADLINE_ANNOTATION)
-        presence.note_announced(worker.redis, receipt)
+        if receipt:
+            presence.note_announced(worker.redis, receipt)

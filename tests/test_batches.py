@@ -64,16 +64,38 @@ def test_a_run_that_two_batches_ask_for_ends_when_both_are_cancelled(engine, clu
     assert states == ["queued", "cancelled"]
 
 
-def test_cancelling_a_batch_does_not_uncordon_a_node_whose_reboot_failed(engine, cluster, pause):
+@pytest.mark.parametrize("weaker_first", [True, False])
+@pytest.mark.parametrize("asker", ["batch", "person", "fault"])
+def test_cancelling_a_stronger_batch_leaves_only_the_weaker_action(engine, cluster, pause, asker, weaker_first):
+    node = cluster.node()
+    ask = {"batch": lambda node: queue(engine, [node], "reboot"), "person": engine.submit, "fault": engine.publish}
+    pause()
+    if weaker_first:
+        ask[asker](node)
+    stronger = queue(engine, [node], "terminate")
+    if not weaker_first:
+        ask[asker](node)
+
+    stronger.cancel()
+    engine.client.resume()
+
+    engine.reaches(node, state="succeeded")
+    assert [signal["action"] for signal in node.signals()] == ["reboot"]
+
+
+@pytest.mark.parametrize("state", ["failed", "parked"])
+def test_cancelling_a_batch_leaves_a_node_whose_reboot_failed_as_it_was(engine, cluster, pause, state):
     node = cluster.node(platform_acts_in=None)
     engine.submit(node, remediate={"timeout": "1s"}).wait(45)
+    if state == "parked":
+        engine.client.park(node.name)
     pause()
 
     queue(engine, [node], "terminate").cancel()
     engine.client.resume()
 
-    until(lambda: shown(engine, node) == [("cordon", "held")])
-    assert node.cordoned
+    until(lambda: (node.name in cluster.places()) == (state == "failed"))
+    assert (shown(engine, node), node.cordoned) == ([("reboot", state)], True)
 
 
 def test_a_selector_leaves_parked_nodes_out_and_names_held_ones(engine, cluster):

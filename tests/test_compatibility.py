@@ -33,6 +33,7 @@ RELEASED = Path(__file__).parent / "released"
 IN_KUBERNETES = {
     "run": record.Run,
     "run-with-next": record.Run,
+    "run-in-batches": record.Run,
     "memory": record.Memory,
     "faults": record.Faults,
     "gate": gates.GateRecord,
@@ -132,7 +133,7 @@ def test_a_newer_ledger_admits_nothing_and_is_left_as_it_is(stopped, cluster):
 
 
 @pytest.mark.settings(gates=[{"name": "gpu", "conditions": {"type": "Driver"}, "taint": {"key": "example.com/gpu"}}])
-def test_a_newer_gate_is_left_as_it_is(engine, cluster):
+def test_a_node_with_a_newer_gate_is_left_alone(engine, cluster):
     node, newer = cluster.node(), json.dumps({"version": 2})
     until(lambda: node.taints)
 
@@ -140,7 +141,8 @@ def test_a_newer_gate_is_left_as_it_is(engine, cluster):
     node.condition("Driver", "True")
 
     assert "newer nodemend" in engine.reaches(node, code="NewerRecord").message
-    engine.catch_up(cluster)
+    assert engine.submit(node).wait(45).code == "NewerRecord"
+    assert not node.cordoned
     assert (node.taints, node.annotations["nodemend.io/gate-gpu"]) == (["example.com/gpu"], newer)
 
 
@@ -189,7 +191,8 @@ def surface():
     yield from command_lines(get_command(app), "nodemend")
     yield from (f"setting {key}" for key in settings_keys(Settings))
     yield from (f"metric {metric.name} {','.join(metric.labels)}".strip() for metric in metrics.ALL)
-    yield from (f"task {name}" for name in celery.tasks if name.startswith("nodemend."))
+    tasks = (task for name, task in celery.tasks.items() if name.startswith("nodemend."))
+    yield from (f"task {task.name}({', '.join(inspect.signature(task.run).parameters)})" for task in tasks)
 
 
 def test_the_public_surface_is_the_released_one():

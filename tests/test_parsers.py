@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from nodemend import InvalidInputError
-from nodemend._decisions import gates, planning, record
+from nodemend._decisions import planning, record
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.planned import Context
@@ -172,7 +172,7 @@ def annotation(key, name):
     annotation(record.RUN, "run")
     | annotation(record.MEMORY, "memory")
     | annotation(record.FAULTS, "faults")
-    | annotation(gates.PREFIX + "gpu", "gate")
+    | annotation(record.GATE_PREFIX + "gpu", "gate")
 )
 def test_any_annotation_is_a_record_that_can_be_used_or_is_unreadable(annotations):
     with suppress(UnreadableError):

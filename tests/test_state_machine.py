@@ -286,9 +286,10 @@ class Fleet(RuleBasedStateMachine):
         policy=st.sampled_from(POLICIES),
         force=st.booleans(),
         turns=turns,
+        batch=st.sampled_from(["", "one", "two"]),
     )
-    def request(self, name, action, policy, force, turns):
-        request = Request(node=name, action=action, policy=policy, force=force, **self.stamp())
+    def request(self, name, action, policy, force, turns, batch=""):
+        request = Request(node=name, action=action, policy=policy, force=force, batch=batch, **self.stamp())
         if (node := self.world.node(name)) and (force or IGNORE not in node.labels):
             self.accepted[request.id] = action
         self.then(turns, request)
@@ -303,6 +304,11 @@ class Fleet(RuleBasedStateMachine):
         command = Command(node=name, verb=verb, force=force, **self.stamp())
         self.accepted[command.id] = verb
         self.then(turns, command)
+
+    @precondition(lambda self: self.runs())
+    @rule(name=names, batch=st.sampled_from(["one", "two"]), turns=turns)
+    def cancel_a_batch(self, name, batch, turns):
+        self.then(turns, Command(node=name, verb="cancel", batch=batch, **self.stamp()))
 
     @rule(name=names, check=st.sampled_from(["waits", "binds", "drains", "ends"]), healthy=st.booleans(), turns=turns)
     def event(self, name, check, healthy, turns):

@@ -22,6 +22,16 @@ def test_what_is_no_duration(text):
         parse_duration(text)
 
 
+@given(st.text("0123456789.smhdSeE+-_ ", max_size=12) | st.text(max_size=12))
+def test_any_text_is_a_duration_that_can_be_stored_or_is_refused(text):
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        assert "duration" in str(error)  # noqa: PT017
+    else:
+        assert parse_duration(format_duration(seconds)) == pytest.approx(seconds, abs=0.001)
+
+
 @given(st.integers(0, 365 * 86_400_000))
 def test_a_duration_survives_being_stored(milliseconds):
     assert parse_duration(format_duration(milliseconds / 1000)) == milliseconds / 1000

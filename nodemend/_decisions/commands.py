@@ -1,15 +1,17 @@
 """`cancel`, `retry`, `park` and `release`."""
 
-from nodemend._decisions import batches, transitions
+from nodemend._decisions import batches, revoking, transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.record import Plan, Run
 from nodemend._decisions.requests import demand, final_state
+from nodemend._decisions.scope import Exclusion
 from nodemend._errors import RefusedError
 from nodemend._messages import UNDER_WAY, Command
 from nodemend._text import some
+from nodemend.config.settings import Settings
 
 
-def obey(change: Change, command: Command) -> str:
+def obey(change: Change, command: Command, settings: Settings) -> str:
     """Returns the id of the run to show for it. Raises RefusedError, with the draft untouched."""
     run, name = change.run, change.node.name
     verbs = {"cancel": _cancel, "retry": _retry, "park": _park, "release": _release}
@@ -17,15 +19,18 @@ def obey(change: Change, command: Command) -> str:
         raise RefusedError(f"{name}: this controller does not know the command {command.verb!r}")
     if run is None:
         raise RefusedError(f"{name}: it has no run to {command.verb}")
-    verbs[command.verb](change, run, command)
+    if command.verb == "cancel" and command.batch:
+        why = f"{command.by} cancelled batch {command.batch}"
+        batches.withdraw(change, command.batch, why)
+        revoking.revoke(change, settings, Exclusion("Cancelled", why))
+    else:
+        verbs[command.verb](change, run, command)
     return change.run.id if change.run else run.id
 
 
 def _cancel(change: Change, run: Run, command: Command) -> None:
     if run.state not in UNDER_WAY:
         raise RefusedError(f"{change.node.name}: its run is already {run.state}; `release` returns it to service")
-    if command.batch and batches.withdraw(change, command):
-        return
     dismiss_faults(change)
     if change.deletion_held and not run.seated:  # a held node would be out of service beyond the budget
         transitions.park(change, f", since {command.by} cancelled it and the Node's deletion is pending")

@@ -10,13 +10,12 @@ from pydantic import AwareDatetime
 
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node, Taint
-from nodemend._decisions.record import VERSION, Stored, UnreadableError, decode
+from nodemend._decisions.record import GATE_PREFIX, VERSION, Stored, UnreadableError, decode
 from nodemend._text import printable
 from nodemend.config.gates import Gate, GateTaint
 from nodemend.config.rules import ConditionMatch
 from nodemend.config.selectors import matches
 
-PREFIX = "nodemend.io/gate-"
 _THEIRS = "readiness.k8s.io/bootstrap-completed-"  # node-readiness-controller's
 
 
@@ -44,36 +43,27 @@ def unmet(node: Node, conditions: Iterable[ConditionMatch]) -> list[str]:
     return lines
 
 
-def records(node: Node) -> Iterator[tuple[str, GateRecord | None]]:
-    """By gate name. One that is damaged or another Node's says nothing; None is from a newer release."""
+def records(node: Node) -> Iterator[tuple[str, GateRecord]]:
+    """By gate name. One that cannot be read, or is another Node's, says nothing."""
     for key, text in node.annotations.items():
-        if key.startswith(PREFIX):
-            try:
+        if key.startswith(GATE_PREFIX):
+            record = GateRecord()
+            with suppress(UnreadableError):
                 record = decode(GateRecord, text, key)
-                yield key.removeprefix(PREFIX), record if record.node_uid in (None, node.uid) else GateRecord()
-            except UnreadableError as error:
-                yield key.removeprefix(PREFIX), None if error.newer else GateRecord()
+            yield key.removeprefix(GATE_PREFIX), record if record.node_uid in (None, node.uid) else GateRecord()
 
 
-def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> list[str]:
-    """Returns the annotations that it leaves alone because they have a newer format."""
+def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> None:
     node, stored = change.node, dict(records(change.node))
     configured = {gate.name: gate for gate in gates}
     guarding = {name: gate for name, gate in configured.items() if managed and matches(gate.nodes, node.labels)}
     for name, record in stored.items():
-        if (
-            record
-            and not record.completed
-            and record.taint
-            and (name not in guarding or guarding[name].taint != record.taint)
-        ):
+        if not record.completed and record.taint and (name not in guarding or guarding[name].taint != record.taint):
             change.taints = without(change.taints, record.taint)
-        if record and name not in guarding and not (name in configured and record.completed):
-            change.annotations[PREFIX + name] = None
+        if name not in guarding and not (name in configured and record.completed):
+            change.annotations[GATE_PREFIX + name] = None
     for name, gate in guarding.items():
-        if record := stored.get(name, GateRecord()):
-            _guard(change, gate, record)
-    return [PREFIX + name for name, record in stored.items() if record is None]
+        _guard(change, gate, stored.get(name, GateRecord()))
 
 
 def without(taints: Iterable[Taint], ours: GateTaint) -> list[Taint]:
@@ -97,7 +87,7 @@ def _guard(change: Change, gate: Gate, record: GateRecord) -> None:
     elif not tainted:
         change.taints.append(Taint(gate.taint.key, gate.taint.value, gate.taint.effect))
     record.node_uid, record.taint, record.completed = node.uid, gate.taint, holds
-    change.annotations[PREFIX + gate.name] = record.encode()
+    change.annotations[GATE_PREFIX + gate.name] = record.encode()
 
 
 def _completed_by_them(node: Node, name: str) -> bool:
@@ -109,9 +99,7 @@ def _completed_by_them(node: Node, name: str) -> bool:
         with suppress(ValueError, RecursionError):
             value = json.loads(text)
         fields = value if isinstance(value, dict) else {"completed": value}
-        if fields.get("rule-name", key.removeprefix(_THEIRS)) == name and fields.get("completed") not in (
-            False,
-            "false",
-        ):
+        named = fields.get("rule-name", key.removeprefix(_THEIRS))
+        if named == name and fields.get("completed") not in (False, "false"):
             return True
     return False

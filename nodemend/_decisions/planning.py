@@ -25,8 +25,7 @@ from nodemend._decisions.record import Ask, Memory, Plan, UnreadableError
 from nodemend._decisions.scope import Exclusion
 from nodemend._errors import RefusedError
 from nodemend._messages import Command, Input, Reply, Request, Sightings
-from nodemend._sightings import digest
-from nodemend._text import some, suggestion
+from nodemend._text import suggestion
 from nodemend.config.problems import explain
 
 _APPLIED_KEPT = 32
@@ -54,9 +53,7 @@ def plan(name: str, node: Node | None, inputs: Sequence[Input], context: Context
     if not excluded:
         triggers.trigger(change, settings)
     revoking.revoke(change, settings)
-    if newer := gates.keep(change, settings.gates, managed=not excluded):
-        why = Exclusion("NewerRecord", f"{some(newer)} comes from a newer nodemend, so that gate is left alone")
-        planned.skip(Request(id=digest(node.uid, "gates"), node=name, action="gate", at=context.now), why, episode="")
+    gates.keep(change, settings.gates, managed=not excluded)
     return planned
 
 
@@ -70,7 +67,7 @@ def _take(planned: Planned, change: Change, given: Request | Command, context: C
         planned.decline(given, Exclusion("NodeReplaced", "it was meant for an earlier Node of this name"))
     elif isinstance(given, Command):
         try:
-            planned.replies[given.id] = Reply(run=commands.obey(change, given))
+            planned.replies[given.id] = Reply(run=commands.obey(change, given, context.settings))
             _note_applied(memory, given)
         except RefusedError as error:
             planned.replies[given.id] = Reply(refusal=str(error))

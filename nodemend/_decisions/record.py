@@ -17,6 +17,7 @@ VERSION = 1
 RUN = "nodemend.io/run"
 MEMORY = "nodemend.io/memory"
 FAULTS = "nodemend.io/faults"
+GATE_PREFIX = "nodemend.io/gate-"
 HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"
 STAGE_LABEL = "nodemend.io/stage"
@@ -115,6 +116,14 @@ class Plan(Ask):
         return "person" not in self.demands or self.demands["person"].wants != self.action
 
 
+class Batched(Stored):
+    """What is needed to take a batch's request back."""
+
+    asks: dict[str, Demand] = {}  # by batch: what people have asked for since the first one
+    before: "Run | None" = None  # the run that the node had then
+    handled: list[str] = []  # and the faults which that stood for
+
+
 class Run(Plan):
     version: int = VERSION
     node_uid: str
@@ -134,9 +143,7 @@ class Run(Plan):
     left_behind: list[Stage] = []  # the stages that `on_timeout: continue` ended
     signal: Signal | None = None
     next: Plan | None = None  # a stronger request that came after the signal
-    # While it is queued: what each batch asks for, and the run that the node had before the first of them.
-    batches: dict[str, Action] = {}
-    unbatched: "Run | None" = None
+    batched: Batched | None = None  # while it is queued
 
     @property
     def verified(self) -> bool:
@@ -233,8 +240,19 @@ def decode(model: type[S], text: str, what: str) -> S:
 
 def read_run(node: Node) -> Run | None:
     """A record that was copied from another Node, by a restore for instance, is not this Node's."""
+    _refuse_newer_gates(node)
     run = decode(Run, node.annotations[RUN], f"the annotation {RUN}") if RUN in node.annotations else None
     return run if run and run.node_uid == node.uid else None
+
+
+def _refuse_newer_gates(node: Node) -> None:
+    """A damaged one counts as absent."""
+    for key in (key for key in node.annotations if key.startswith(GATE_PREFIX)):
+        try:
+            decode(Stored, node.annotations[key], f"the annotation {key}")
+        except UnreadableError as error:
+            if error.newer:
+                raise
 
 
 def read_memory(node: Node) -> Memory:

@@ -31,10 +31,10 @@ def removal(node: Node, settings: Settings) -> Removal | None:
     labels, annotations = _signal(node, run, run.label if run else settings.label)
     labels += [key for key in (record.STATE_LABEL, record.STAGE_LABEL) if key in node.labels]
     ours = (record.RUN, record.MEMORY, record.FAULTS)
-    annotations += [key for key in node.annotations if key in ours or key.startswith(gates.PREFIX)]
+    annotations += [key for key in node.annotations if key in ours or key.startswith(record.GATE_PREFIX)]
     finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS.values()]
     taints = list(node.spec.taints)
-    holding = [gate.taint for _, gate in gates.records(node) if gate and gate.taint and not gate.completed]
+    holding = [gate.taint for _, gate in gates.records(node) if gate.taint and not gate.completed]
     for taint in (*holding, *(gate.taint for gate in settings.gates if matches(gate.nodes, node.labels))):
         taints = gates.without(taints, taint)
     if not (labels or annotations or finalizers or len(taints) < len(node.spec.taints)):

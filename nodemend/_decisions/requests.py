@@ -43,14 +43,15 @@ def demand(ask: Ask) -> Demand:
 def submit(change: Change, plan: Plan, overrides: Mapping[str, Any]) -> str:
     """Returns the id of the run that now stands for the request."""
     run = change.run
-    before, run_id = run.model_copy(deep=True) if run and plan.batch else None, run.id if run else plan.id
+    before = run.model_copy(deep=True) if run and (plan.batch or run.batched) else None
+    run_id = run.id if run else plan.id
     if run is None:
         transitions.queue(change, plan)
     elif run.signal:
         run_id = _after_signal(change, run, plan, overrides)
     else:
         _before_signal(change, run, plan, overrides)
-    batches.note(change.live, before, plan)
+    batches.note(change, before, plan)
     return run_id
 
 

@@ -25,11 +25,12 @@ def cause(change: Change, ignore_labels: list[str]) -> Exclusion | None:
     return None if strongest and strength(strongest.wants) >= strength(run.action) else ignored or _RECOVERED
 
 
-def revoke(change: Change, settings: Settings) -> None:
+def revoke(change: Change, settings: Settings, lapse: Exclusion = _RECOVERED) -> None:
+    """`lapse` says why less is asked for, where the Node does not."""
     run = change.run
     if run is None or not (why := cause(change, [*settings.ignore_labels, *run.ignore_labels])):
         return
-    ignored = why.code == "Ignored"
+    why, ignored = lapse if why is _RECOVERED else why, why.code == "Ignored"
     left = None if run.deletion else _strongest(change, ignored=ignored)
     if ignored:
         change.faults = {}

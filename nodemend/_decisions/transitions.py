@@ -35,7 +35,7 @@ def queue(change: Change, plan: Plan) -> None:
     if old:
         change.run.cordon, change.run.seated = old.cordon, old.seated
     if old and old.id == plan.id:
-        change.run.batches, change.run.unbatched = old.batches, old.unbatched
+        change.run.batched = old.batched
     if old and old.signal:  # whatever calls the new run off must not return the node to service
         reason = f"run {old.id} signalled, and did not release it"
         change.run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
@@ -73,7 +73,7 @@ def seat(change: Change) -> None:
 
 def start(change: Change) -> None:
     run = change.live
-    run.seated, run.batches, run.unbatched = True, {}, None
+    run.seated, run.batched = True, None
     cordon(change)
     because = f": {run.reason}" if run.reason else ""
     change.notify(
@@ -149,7 +149,7 @@ def _rest(change: Change) -> Run:
     withdraw(change)
     run = change.live
     run.finalizers, run.deadline, run.since = [], 0, change.now
-    run.batches, run.unbatched = {}, None
+    run.batched = None
     return run
 
 

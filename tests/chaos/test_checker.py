@@ -89,6 +89,24 @@ def test_promise_2_a_replayed_request_that_signals_again(sabotage, cluster):
     assert_objects(engine, cluster, 2, f"signalled twice for request {run.id}")
 
 
+def test_promise_2_a_label_that_is_put_back(engine, cluster):
+    node, label = cluster.node(platform_acts_in=None), {"nodemend.io/reboot": "requested"}
+    run = engine.submit(node)
+    engine.reaches(node, code="AwaitingPlatform")
+    node.label(dict.fromkeys(label))
+    node.label(label)
+
+    def log_that_blames_the_engine():
+        log = cluster.audit(user=None)
+        ours = [entry for entry in log if entry.get("requestObject") == {"metadata": {"labels": label}}]
+        for entry in ours:
+            entry["user"]["username"] = checker.ENGINE
+        return ours and log
+
+    [broken] = checker.check(until(log_that_blames_the_engine), checker.Facts())
+    assert (broken.promise, broken.what) == (2, f"{node.name} was signalled twice for request {run.id}")
+
+
 def test_promise_3_one_node_more_than_the_budget(sabotage, cluster):
     engine = sabotage("admission", ">= self._size(group)", "> self._size(group)", budget={"max_concurrent": 1})
 

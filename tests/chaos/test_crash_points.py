@@ -25,15 +25,19 @@ SHARED_STAGES = ("before", "running drain", "running detach_volumes")  # their w
 TRIES = 3  # which writes fall into which stage varies a little from run to run
 
 
-def reboot(engine, cluster, action="reboot"):
+def reboot(engine, cluster, action="reboot", **policy):
     node = cluster.node()
     node.pod()
-    engine.submit(node, action)
+    engine.submit(node, action, **policy)
     return node
 
 
 def terminate(engine, cluster):
     return reboot(engine, cluster, "terminate")
+
+
+def terminate_by_deleting(engine, cluster):
+    return reboot(engine, cluster, "terminate", remediate={"provider": "delete"})
 
 
 def protected_deletion(engine, cluster):
@@ -70,6 +74,7 @@ def gate(engine, cluster):
 EXPECTED = {
     reboot: "succeeded",
     terminate: "succeeded",
+    terminate_by_deleting: "succeeded",
     protected_deletion: "succeeded",
     timeout: "failed",
     cancel: "cancelled",

@@ -22,7 +22,7 @@ from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import free_port
 from tests.chaos.forks import Supervised
 from tests.chaos.taps import AFTER, BEFORE, LOST, Tap
-from tests.harness.cluster import FINALIZERS, LEDGER
+from tests.harness.cluster import FINALIZERS, LEDGER, MARKED
 from tests.harness.engine import xid
 from tests.harness.waiting import until
 
@@ -35,7 +35,7 @@ SETTINGS = {
     "protect_selector": "protected",
     "rules": [{"name": "maintenance", "condition": {"type": "Maintenance"}, "action": "terminate", "planned": True}],
 }
-JOBS = {"reboot": 8, "terminate": 2, "drain": 2, "cordon": 1, "event": 4, "condition": 2, "deletion": 1}
+JOBS = {"reboot": 8, "terminate": 2, "drain": 2, "cordon": 1, "cancel": 2, "event": 4, "condition": 2, "deletion": 1}
 
 
 class Work:
@@ -47,7 +47,7 @@ class Work:
 
     def do(self, job):
         node = self.cluster.node({"protected": ""} if job == "deletion" else {})
-        node.pod()
+        pod = node.pod(metadata=MARKED if job == "cancel" else None)
         if job == "deletion":
             self._await(node, lambda: node.finalizers == FINALIZERS)
         began = time.monotonic()
@@ -58,6 +58,11 @@ class Work:
                 node.condition("Maintenance", "True")
             case "event":
                 self._send(node, lambda: self.engine.client.publish(xid(node.name)))
+            case "cancel":
+                self._send(node, lambda: self.engine.submit(node))
+                self._await(node, lambda: pod.get()["metadata"]["annotations"] != MARKED["annotations"])
+                self._await(node, lambda: self._cancel(node))
+                self._await(node, lambda: pod.get()["metadata"]["annotations"] == MARKED["annotations"])
             case _:
                 self._send(node, lambda: self.engine.submit(node, job))
         if job in ("drain", "cordon"):
@@ -72,9 +77,14 @@ class Work:
         if job in ("terminate", "condition", "deletion"):
             return node.get() is None
         memory = json.loads(node.annotations.get("nodemend.io/memory", "{}"))
-        return (
-            [o["state"] for o in memory.get("outcomes", [])] == ["succeeded"] and not node.marks and not node.cordoned
-        )
+        outcomes = [outcome["state"] for outcome in memory.get("outcomes", [])]
+        return outcomes == ["cancelled" if job == "cancel" else "succeeded"] and not node.marks and not node.cordoned
+
+    def _cancel(self, node):
+        """Returns whether it has taken effect. A fault may lose the command, or its answer."""
+        with suppress(NodemendError):
+            self.engine.client.cancel(node.name)
+        return not node.marks
 
     def _send(self, node, send):
         """Until it is on its Node, a request is only as durable as Redis: one that Redis lost is sent again."""
@@ -193,7 +203,7 @@ def test_no_promise_breaks_under_random_faults(stopped, cluster, record_property
         if p["requestObject"]["metadata"].get("annotations", {}).get("nodemend.io/signal")
     )
     assert {node.name: signals[node.name] for node, _ in done} == {
-        n.name: int(job not in ("drain", "cordon")) for n, job in done
+        n.name: int(job not in ("drain", "cordon", "cancel")) for n, job in done
     }
     # Recovery: from a fault until the last run that was under way at that moment has ended.
     took = [

@@ -16,7 +16,7 @@ from celery import Celery
 from nodemend import UnavailableError
 from nodemend._kube.api import ApiError
 from nodemend.tasks.pulse import pulse
-from tests.harness.cluster import LEDGER
+from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.engine import LEASE
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import until
@@ -224,6 +224,55 @@ def test_a_worker_frozen_before_an_eviction_makes_none_once_the_run_is_cancelled
     stopped.worker.stop()
 
     assert (pod.untouched, node.cordoned, node.marks) == (True, False, [])
+
+
+def test_a_worker_frozen_as_it_reads_the_node_evicts_one_wave_at_most_after_a_cancel(stopped, cluster, proxy):
+    start(stopped, worker=proxy.env)
+    node = cluster.node()
+    for _ in range(25):
+        node.pod()
+    seen = signal_at(proxy, stopped.worker, signal.SIGSTOP, lambda r: (r.method, r.path) == ("GET", node.path))
+    stopped.submit(node)
+    until(lambda: seen and stopped.redis.llen(QUEUE))
+    stopped.client.cancel(node.name)
+
+    stopped.worker.process.send_signal(signal.SIGCONT)
+    until(lambda: len(seen) > 1)
+    stopped.worker.stop()
+
+    assert sum(path.endswith("/eviction") for _, path in seen) <= 10
+
+
+def test_a_cancel_while_pods_are_being_told_the_deadline_leaves_it_on_none(stopped, cluster, proxy):
+    start(stopped, worker=proxy.env)
+    node, cancelled = cluster.node(), []
+    for _ in range(30):
+        node.pod(metadata=MARKED)
+
+    def cancel_at_the_first(request):
+        if request.method == "PATCH" and "/pods/" in request.path and not cancelled:
+            cancelled.append(stopped.client.cancel(node.name))
+
+    proxy.refuse = cancel_at_the_first
+    stopped.submit(node)
+
+    until(lambda: stopped.redis.keys(f"nodemend:v1:announced:tidy {node.name} *"))
+    assert cluster.writes("pods", verb="patch")
+    assert [pod["metadata"]["annotations"] for pod in cluster.pods()] == [MARKED["annotations"]] * 30
+
+
+def test_a_termination_that_a_worker_finishes_with_no_leader_keeps_its_place(stopped, cluster, proxy):
+    start(stopped, worker=proxy.env)
+    node = cluster.node()
+    pod = node.pod()
+    signal_at(proxy, stopped.controller, signal.SIGKILL, lambda request: lists_pods(request) and not pod.get())
+    run = stopped.submit(node, "terminate", remediate={"provider": "delete"})
+    until(lambda: not node.get())
+
+    stopped.controller = stopped.spawn("controller")
+
+    assert run.wait(45).state == "succeeded"
+    until(lambda: stopped.client.fleet().places == {node.name: "terminated"})
 
 
 @pytest.mark.logs_traceback

@@ -128,10 +128,14 @@ class _Log:
             yield from ((old, new) for old, new in pairwise(versions) if new.user == ENGINE)
 
     def signals(self):
+        """A new annotation, or the label alone, since that is all that some platforms read."""
         for old, new in self.writes():
-            key = new.record().get("label", {}).get("annotations", {}).get("signal")
-            if key in new.part("annotations") and new.part("annotations")[key] != old.part("annotations").get(key):
-                yield old, new, new.record(key)
+            run = new.record()
+            contract = run.get("label", {})
+            key, label = contract.get("annotations", {}).get("signal"), contract.get(run.get("action"), {}).get("key")
+            annotated = new.part("annotations").get(key) not in (None, old.part("annotations").get(key))
+            if annotated or (label in new.part("labels") and label not in old.part("labels")):
+                yield old, new, {"runId": run["id"], "action": run["action"]}
 
     def _nodes(self, entry):
         if entry.result.get("kind") == "Node":

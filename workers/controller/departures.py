@@ -1,8 +1,10 @@
 """Ends the runs of Nodes that no longer exist, which have no record left to say how."""
 
 from nodemend._decisions import reactions
+from nodemend._decisions.ledger import Place
 from nodemend._decisions.record import Ask, Notice
 from nodemend._kube.cluster import Cluster
+from nodemend._messages import UNDER_WAY
 from nodemend._store import shared_time
 from nodemend.workers.controller.announcing import Announcer
 from nodemend.workers.controller.places import Places
@@ -31,7 +33,7 @@ class Departures:
                 self._view.see(node)
                 continue
             known = any(self._reporter.live[id_].node_uid == uid for id_ in self._reporter.runs_of(place.node))
-            terminated = self._close_rest(place.node, uid) if known else place.action == "terminate"
+            terminated = self._close_rest(place.node, uid, place) if known else place.action == "terminate"
             if not known:
                 ask = Ask.model_validate({"id": place.run, "action": place.action, "created": shared_time.now()})
                 self._end(place.node, uid, ask, terminated=terminated)
@@ -41,10 +43,17 @@ class Departures:
             if entry is None or entry.node.uid != status.node_uid:
                 self._close_rest(status.node, status.node_uid)
 
-    def _close_rest(self, name: str, uid: str) -> bool:
-        """End the node's runs by what the board has. Returns whether one had come as far as terminating it."""
+    def _close_rest(self, name: str, uid: str, place: Place | None = None) -> bool:
+        """End the node's runs by what the board has. Returns whether one may have come as far as terminating it.
+
+        Workers go on without a leader, so the board can be behind a run that had a `place`.
+        """
         statuses = [s for id_ in self._reporter.runs_of(name) if (s := self._reporter.live[id_]).node_uid == uid]
-        terminated = any(status.action == "terminate" and status.stage == "remediate" for status in statuses)
+        terminated = any(
+            status.action == "terminate" and (status.stage == "remediate" or (place and status.state in UNDER_WAY))
+            for status in statuses
+            if status.code != "Following"
+        )
         for status in statuses:
             ask = Ask.model_validate({field: getattr(status, field) for field in Ask.model_fields})
             self._end(name, uid, ask, terminated=terminated)

@@ -1,7 +1,7 @@
 """Copies to Redis what Nodes record besides runs: their open faults, and how long their gates held them."""
 
 from nodemend._decisions import gates
-from nodemend._decisions.record import FAULTS
+from nodemend._decisions.record import FAULTS, GATE_PREFIX
 from nodemend._messages import OpenFault
 from nodemend._store import faults, metrics, shared_time
 from nodemend._store.connection import Redis
@@ -44,16 +44,12 @@ class Mirror:
 
 
 def _mirrored(entry: Entry) -> dict[str, str]:
-    return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(gates.PREFIX)}
+    return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(GATE_PREFIX)}
 
 
 def _observe_holds(redis: Redis, entry: Entry) -> None:
     for name, record in gates.records(entry.node):
-        if (
-            record is None
-            or (seconds := record.held_for()) is None
-            or not (record.completed_at and record.taint_origin)
-        ):
+        if (seconds := record.held_for()) is None or not (record.completed_at and record.taint_origin):
             continue
         if shared_time.now() - record.completed_at.timestamp() < _HOLD_IS_NEWS_FOR:
             once = f"{entry.node.uid}:{name}"

@@ -121,7 +121,7 @@ class Reporter:
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
         status.code, status.message = run.code, run.message
-        status.batches = list(filter(None, run.batches))
+        status.batches = list(filter(None, run.batched.asks)) if run.batched else []
         if (hold := self._holds.get(name)) and run.state in ("queued", "running"):
             status.code, status.message, status.limit = hold.code, f"{name}: queued: {hold.why}", hold.limit
         elif self.waiting(name, run):

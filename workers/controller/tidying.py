@@ -30,7 +30,9 @@ class Tidier:
                 del self._ended[name]
                 self._sent.pop(name, None)
                 continue
-            if name not in self._sent or not self._redis.llen(QUEUE):  # without workers the queue must not grow
+            if name not in self._sent:  # a step that was under way may yet annotate, so this pass does not count
+                tidy.apply_async((name, ""))
+            elif not self._redis.llen(QUEUE):  # without workers the queue must not grow
                 tidy.apply_async((name, receipt))
             self._sent[name] = now
 
