@@ -1,8 +1,8 @@
 """Evict the node's pods. Owns `nodemend.io/drain-protection`."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import wait
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 from nodemend._decisions import drain as decide
 from nodemend._decisions import volumes
@@ -45,9 +45,9 @@ def _evict(step: Step, pods: list[Pod]) -> dict[str, str]:
     answers: dict[str, str] = {}
     for wave in decide.waves(pods):
         step.confirm()
-        with ThreadPoolExecutor(len(wave)) as pool:
-            said = zip(wave, pool.map(partial(_remove, step), wave), strict=True)
-        answers |= {pod.uid: answer for pod, answer in said if answer}
+        asked = {pod.uid: step.evictors.submit(_remove, step, pod) for pod in wave}
+        wait(asked.values())  # so that none outlives the step if another fails
+        answers |= {uid: answer for uid, future in asked.items() if (answer := future.result())}
     return answers
 
 

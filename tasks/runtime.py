@@ -1,7 +1,8 @@
-"""What a worker's tasks share: connections, and the leases of the steps under way."""
+"""What a worker's tasks share: connections, threads for evictions, and the leases of the steps under way."""
 
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -9,6 +10,7 @@ from nodemend._kube.cluster import Cluster
 from nodemend._store import schedule
 from nodemend._store.connection import Redis
 
+_EVICTIONS_AT_ONCE = 32  # for all of a worker's steps together
 _LONGEST_STEP = 300  # after which a step that hangs, in a provider say, no longer keeps its run from its deadline
 
 
@@ -17,6 +19,7 @@ class Runtime:
     cluster: Cluster
     redis: Redis
     lease: float
+    evictors: Executor = field(default_factory=lambda: ThreadPoolExecutor(_EVICTIONS_AT_ONCE))
     _under_way: dict[tuple[str, str], float] = field(default_factory=dict)
 
     @contextmanager

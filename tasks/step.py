@@ -24,6 +24,7 @@ class Step:
         self, runtime: Runtime, node: Node, memo: Memo, attached: list[str], begun: Unwritten | None = None
     ) -> None:
         self.cluster = runtime.cluster
+        self.evictors = runtime.evictors
         self.memo = memo
         self.attached = attached  # the node's volumes, from the controller's watch
         self.change = Change(node, shared_time.now(), begun)

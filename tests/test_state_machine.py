@@ -1,9 +1,9 @@
 """Hypothesis drives the decisions as a state machine: people, detectors and the platform act in any order."""
 
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import count
-from types import SimpleNamespace
 
 import msgspec
 from hypothesis import HealthCheck, settings
@@ -22,11 +22,13 @@ from nodemend._messages import ACTIONS, Command, Request, Sightings
 from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
 from nodemend.tasks import chain  # noqa: F401 - registers each stage in WORK
+from nodemend.tasks.runtime import Runtime
 from nodemend.tasks.stage import WORK
 from nodemend.tasks.step import Step
 from tests.harness.patches import merge
 
 NOON = datetime(2027, 1, 4, 12, tzinfo=UTC).timestamp()
+EVICTORS = ThreadPoolExecutor(1)
 NAMES = ("a", "b", "c")
 SIGNAL, IGNORE, GATE = "nodemend.io/signal", "example.com/ignore", "example.com/gate"
 SIGNAL_LABELS = {"nodemend.io/reboot", "nodemend.io/terminate"}
@@ -205,7 +207,7 @@ class Fleet(RuleBasedStateMachine):
         if run is None or run.state != "running":
             return
         node = self.world.node(name)
-        step = Step(SimpleNamespace(cluster=self.world, redis=None), node, self.memos[run.id], self.attached[name])
+        step = Step(Runtime(self.world, None, 1, EVICTORS), node, self.memos[run.id], self.attached[name])
         step.change.now = self.world.now
         if interruption(step.change):
             return

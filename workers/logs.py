@@ -15,7 +15,8 @@ def configure(*, json: bool) -> None:
     ]
     plain = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback)
     renderer = structlog.processors.JSONRenderer() if json else plain
-    structlog.configure([*stamped, renderer], logger_factory=structlog.WriteLoggerFactory(sys.stderr))
+    factory = structlog.WriteLoggerFactory(sys.stderr)
+    structlog.configure([*stamped, renderer], logger_factory=factory, cache_logger_on_first_use=True)
     handler = logging.StreamHandler()
     handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=stamped))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
