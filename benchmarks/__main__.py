@@ -3,6 +3,9 @@
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from benchmarks import costs, figures, growth, races
 
@@ -16,6 +19,12 @@ CASES = {
 }
 
 
+def _stolen_since(before: Any) -> float:
+    """A busy host slows the engine, with its several processes, more than it does a baseline."""
+    now = psutil.cpu_times()
+    return float((now.steal - before.steal) / (sum(now) - sum(before)))
+
+
 def main() -> None:
     parser = ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
@@ -27,10 +36,12 @@ def main() -> None:
     print("The control plane and Redis are real; kubelets and the platform are simulated, and answer at once.")
     measured = []
     for name in asked.cases or CASES:
+        before = psutil.cpu_times()
         with ExitStack() as stack:
             for figure in CASES[name](stack):
                 print(f"\n{figure}", flush=True)
                 measured.append(figure)
+        print(f"  (other virtual machines took {_stolen_since(before):.0%} of the CPU)", flush=True)
     if asked.plot:
         figures.plot(measured, asked.plot)
 

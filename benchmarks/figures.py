@@ -31,7 +31,7 @@ class Figure:
 
 
 def plot(figures: list[Figure], path: Path) -> None:
-    """The cases that have baselines: a bar for each median, and a dot for each run."""
+    """The cases that have baselines: a bar for each median, and a line for its range."""
     from matplotlib.figure import Figure as Canvas
 
     raced = [figure for figure in figures if KUBECTL in figure.samples and ENGINE in figure.samples]
@@ -40,7 +40,7 @@ def plot(figures: list[Figure], path: Path) -> None:
         for name in (name for name in _COLOURS if name in figure.samples):
             values = figure.samples[name]
             axes.barh(name, median(values), color=_COLOURS[name])
-            axes.plot(values, [name] * len(values), "k.", markersize=3)
+            axes.plot([min(values), max(values)], [name] * 2, "k|-", linewidth=1)
             text = f"{_number(median(values))} {figure.unit}"
             axes.annotate(text, (max(values), name), xytext=(6, 0), textcoords="offset points", va="center")
         axes.set_title(figure.case, loc="left", fontsize=10, fontweight="bold")

@@ -65,15 +65,16 @@ def admission(stack: ExitStack) -> Iterator[Figure]:
             names = rig.add_nodes(size, 0)
             own.enter_context(rig.engine(budget=OPEN_BUDGET | {"max_concurrent": 1}))
             rig.client.pause()
-            began = time.monotonic()
             rig.client.submit_batch(names, "reboot")
-            rig.await_nodes(names, lambda node: "nodemend.io/run" in node.annotations)
-            queued = time.monotonic()
+            each = {"to queue each, with its Event": rig.time_until_quiet() / size}
             rig.client.resume()
-            rig.await_nodes(names[:_ROLLED], lambda node: "nodemend.io/run" not in node.annotations)
-            each = {
-                "to queue each": (queued - began) / size,
-                "to admit and reboot each": (time.monotonic() - queued) / _ROLLED,
-            }
+            each["to resume, for each in the queue"] = _time_until_done(rig, names[:1]) / size
+            each["to admit and reboot each"] = _time_until_done(rig, names[1 : _ROLLED + 1]) / _ROLLED
             yield Figure(f"Admission with {size:,} queued runs", "ms", {what: [s * 1000] for what, s in each.items()})
             yield Figure(f"The controller's memory with {size:,} queued runs", "MB", {"resident": rig.megabytes()[:1]})
+
+
+def _time_until_done(rig: Rig, names: list[str]) -> float:
+    began = time.monotonic()
+    rig.await_nodes(names, lambda node: "nodemend.io/run" not in node.annotations)
+    return time.monotonic() - began

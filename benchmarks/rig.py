@@ -4,6 +4,7 @@ import json
 import random
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,7 @@ NAMESPACE = "default"
 BASELINE_LABEL = "example.com/reboot"
 OPEN_BUDGET = {"max_concurrent": "100%", "max_unhealthy": "100%"}
 _PATIENCE = 900
+_SILENCE = 3  # seconds; Lease renewals are further apart
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,13 @@ class Rig:
             for name in names:
                 if not self._changed.wait_for(partial(holds, name), _PATIENCE):
                     raise TimeoutError(f"{name} is stuck: {self.nodes.get(name)}")
+
+    def time_until_quiet(self) -> float:
+        """Until the last request before a silence."""
+        log, began = self.sandbox.control_plane.audit_log, time.time()
+        while time.time() - max(last := log.stat().st_mtime, began) < _SILENCE:
+            time.sleep(0.1)
+        return last - began
 
     @contextmanager
     def audit(self) -> Iterator[list[Request]]:
