@@ -27,7 +27,7 @@ NAMESPACE = "default"
 BASELINE_LABEL = "example.com/reboot"
 OPEN_BUDGET = {"max_concurrent": "100%", "max_unhealthy": "100%"}
 _PATIENCE = 900
-_SILENCE = 3  # seconds; Lease renewals are further apart
+_SILENCE = 3  # seconds
 
 
 @dataclass(frozen=True)
@@ -109,11 +109,14 @@ class Rig:
                     raise TimeoutError(f"{name} is stuck: {self.nodes.get(name)}")
 
     def time_until_quiet(self) -> float:
-        """Until the last request before a silence."""
-        log, began = self.sandbox.control_plane.audit_log, time.time()
-        while time.time() - max(last := log.stat().st_mtime, began) < _SILENCE:
-            time.sleep(0.1)
-        return last - began
+        """Until the engine's last request before a silence."""
+        began = last = time.time()
+        while True:
+            with self.audit() as requests:
+                time.sleep(_SILENCE)
+            if not requests:
+                return last - began
+            last = max(request.ended for request in requests)
 
     @contextmanager
     def audit(self) -> Iterator[list[Request]]:

@@ -86,5 +86,5 @@ Work = Callable[[Step], Verdict]
 
 
 def _essence(node: Node) -> tuple[object, ...]:
-    ours = [node.annotations.get(key) for key in (record.RUN, record.MEMORY, record.FAULTS)]
+    ours = [node.annotations.get(key) for key in record.RECORDS]
     return node.uid, node.cordoned, node.deleting, node.labels, node.status, ours

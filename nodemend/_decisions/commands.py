@@ -91,10 +91,10 @@ def release(change: Change, text: str) -> None:
 
 def _platform_busy(change: Change, run: Run) -> bool:
     node, signal = change.node, run.signal
-    if signal is None or node.boot_id not in ("", signal.boot_id) or signal.given_up:
+    if signal is None or signal.outlived_by(node) or signal.given_up:
         return False
     called = signal.sent and not signal.labels
-    return called or signal.acknowledged or node.annotations.get(run.label.annotations.ack) == run.id
+    return called or signal.acknowledged or run.acknowledged_on(node)
 
 
 def _require_rest(change: Change, run: Run) -> None:

@@ -27,7 +27,7 @@ def summary(preview: Preview) -> str:
     else:
         start = f"would {preview.action}"
     numbers = Counter(pod.fate for pod in preview.pods)
-    parts = [start, *(f"{verb} {count(numbers[verb], 'pod')}" for verb in ("evict",) if preview.action != "cordon")]
+    parts = [start] if preview.action == "cordon" else [start, f"evict {count(numbers['evict'], 'pod')}"]
     for fate, verb in (("wait", "wait for"), ("block", "be blocked by")):
         if numbers[fate]:
             parts.append(f"{verb} {some(pod.name for pod in preview.pods if pod.fate == fate)}")

@@ -33,7 +33,7 @@ def _uncordoned(change: Change, run: Run) -> None:
 def _rebooted_late(change: Change, run: Run) -> bool:
     if run.state != "failed" or run.action != "reboot" or run.signal is None or run.signal.rebooted:
         return False
-    return change.node.boot_id not in ("", run.signal.boot_id)
+    return run.signal.outlived_by(change.node)
 
 
 def _sweep(change: Change, contract: Contract) -> None:

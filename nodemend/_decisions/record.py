@@ -17,6 +17,7 @@ VERSION = 1
 RUN = "nodemend.io/run"
 MEMORY = "nodemend.io/memory"
 FAULTS = "nodemend.io/faults"
+RECORDS = (RUN, MEMORY, FAULTS)
 GATE_PREFIX = "nodemend.io/gate-"
 HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"
@@ -86,6 +87,10 @@ class Signal(Stored):
     rebooted: bool = False
     given_up: bool = False  # the platform reported an error
 
+    def outlived_by(self, node: Node) -> bool:
+        """Whether the node has booted since."""
+        return node.boot_id not in ("", self.boot_id)
+
 
 class Demand(Stored):
     """What stays asked for when a run's faults clear."""
@@ -148,6 +153,9 @@ class Run(Plan):
     @property
     def verified(self) -> bool:
         return self.stage == "restore" and self.state == "held"
+
+    def acknowledged_on(self, node: Node) -> bool:
+        return node.annotations.get(self.label.annotations.ack) == self.id
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -38,9 +38,9 @@ def refused(run: Run, text: str) -> Fail:
 
 def follow(node: Node, run: Run, signal: Signal) -> Done | Fail | LetGo | Wait:
     """What the Node shows of the platform's work since the signal."""
-    rebooted = node.boot_id not in ("", signal.boot_id)
+    rebooted = signal.outlived_by(node)
     removed = any(key not in node.labels for key in signal.labels)
-    acknowledged = node.annotations.get(run.label.annotations.ack) == run.id
+    acknowledged = run.acknowledged_on(node)
     blamed, _, error = node.annotations.get(run.label.annotations.error, "").partition(":")
     # A second deletion shows nothing, so on a Node that was already being deleted the platform has to answer.
     answered = not signal.while_deleting or acknowledged or removed or not signal.labels

@@ -120,8 +120,8 @@ def withdraw(change: Change) -> None:
     if not (run.signal and run.signal.standing):
         return
     run.signal.standing = False
-    run.signal.acknowledged = node.annotations.get(run.label.annotations.ack) == run.id
-    run.signal.rebooted = node.boot_id not in ("", run.signal.boot_id)
+    run.signal.acknowledged = run.acknowledged_on(node)
+    run.signal.rebooted = run.signal.outlived_by(node)
     change.labels |= {key: None for key, value in run.signal.labels.items() if node.labels.get(key) == value}
     change.annotations[run.label.annotations.signal] = None
 

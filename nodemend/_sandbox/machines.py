@@ -33,7 +33,6 @@ class Machine:
     volumes_detach_in: float | None = 0
     platform_acts_in: float | None = 0
     acknowledges: bool = False
-    removes_label: bool = False
     contract: Contract = field(default_factory=Contract)
 
 
@@ -152,7 +151,7 @@ class Machines:
         machine = self._machines[node.name]
         contract, path = machine.contract, f"{NODES}/{node.name}"
         signal = json.loads(node.annotations.get(contract.annotations.signal, "null"))
-        if not signal or (label := contract.label_for(signal["action"]).key) not in node.labels:
+        if not signal or contract.label_for(signal["action"]).key not in node.labels:
             return
         if signal["bootId"] != node.boot_id or datetime.fromisoformat(signal["deadline"]).timestamp() + 1 < time.time():
             return
@@ -162,8 +161,6 @@ class Machines:
                 self._api.request("DELETE", path, {"preconditions": {"uid": node.uid}})
                 return
             self.reboot(node.name)
-            if machine.removes_label:
-                self._api.request("PATCH", path, {"metadata": {"labels": {label: None}}})
 
         if machine.acknowledges or (node.deleting and machine.platform_acts_in is not None):
             ack = {"metadata": {"annotations": {contract.annotations.ack: signal["runId"]}}}

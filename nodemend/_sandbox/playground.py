@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import urllib3
 
@@ -61,11 +60,11 @@ def populate(sandbox: Sandbox) -> None:
 
 
 @contextmanager
-def engine(sandbox: Sandbox, **settings: Any) -> Iterator[tuple[Child, str]]:
+def engine(sandbox: Sandbox) -> Iterator[tuple[Child, str]]:
     """Runs `nodemend up` as a user would. Yields it with Flower's address."""
     flower = free_port(5555)
     file = sandbox.folder / "nodemend.yaml"
-    file.write_text(json.dumps(_SETTINGS | settings | {"flower": {"port": flower}, "http": {"port": free_port()}}))
+    file.write_text(json.dumps(_SETTINGS | {"flower": {"port": flower}, "http": {"port": free_port()}}))
     with sandbox.nodemend("up", "--config", str(file)) as up:
         yield up, f"http://127.0.0.1:{flower}/tasks"
 

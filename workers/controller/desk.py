@@ -10,16 +10,15 @@ from redis import RedisError
 
 from nodemend._decisions import planning
 from nodemend._decisions.change import Change
-from nodemend._decisions.planned import Planned
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
-from nodemend._messages import FLEET, UNDER_WAY, Command, Input, Query, Reply, Request
+from nodemend._messages import FLEET, Command, Input, Query, Reply, Request
 from nodemend._reports import Preview
 from nodemend._store import intake, shared_time
 from nodemend._store.connection import Redis
 from nodemend._text import clock
 from nodemend.config.selectors import matches
-from nodemend.workers.controller.inspection import Inspection
+from nodemend.workers.controller.inspection import Inspection, begin_preview
 from nodemend.workers.controller.reconciling import Reconciler
 from nodemend.workers.controller.waking import Waking
 
@@ -101,19 +100,3 @@ class Desk:
     def _answer(self, reply_to: str, reply: Reply) -> None:
         with suppress(RedisError):
             intake.answer(self.redis, reply_to, reply)
-
-
-def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | None) -> Preview:
-    """`hold` is the code and the reason of what would keep it queued."""
-    name, run = planned.name, planned.change.run if planned.change else None
-    if (skip := planned.skips.get(request.id)) or run is None:
-        code, why = (skip.outcome.code, skip.outcome.message.partition(" skipped: ")[2]) if skip else ("", "")
-        return Preview(node=name, action=request.action, verdict="skipped", code=code, why=why)
-    action = (run.next or run).action
-    if run.state != "queued":
-        why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
-        return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
-    code, why = hold or ("Admitted", "it would start now")
-    if planned.change and (before := planned.change.before) and before.state not in UNDER_WAY:
-        why += f"; its {before.action} is {before.state} now, and this takes over from it"
-    return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)

@@ -1,4 +1,4 @@
-"""Completes a preview with what the node's pods, budgets and volumes would make of the run. It only reads."""
+"""Makes a preview of a plan, and of what the node's pods, budgets and volumes would do to it. It only reads."""
 
 from functools import cache
 
@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from nodemend._decisions import drain, preview, remediate, volumes
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
+from nodemend._decisions.planned import Planned
 from nodemend._decisions.record import Run
 from nodemend._decisions.verdicts import Done, Fail
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import Cluster
+from nodemend._messages import UNDER_WAY, Request
 from nodemend._reports import Preview
 from nodemend.tasks.remediate import labels_for
 
@@ -50,3 +52,19 @@ def _signal(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> tup
     ours = run.signal is not None  # the label of the run that this one would follow
     verdicts = (remediate.obstacle(node, run, Done("")), None if ours else remediate.send(node, run, labels, Done("")))
     return labels, next((f"would fail: {v.message}" for v in verdicts if isinstance(v, Fail)), None)
+
+
+def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | None) -> Preview:
+    """`hold` is the code and the reason of what would keep it queued."""
+    name, run = planned.name, planned.change.run if planned.change else None
+    if (skip := planned.skips.get(request.id)) or run is None:
+        code, why = (skip.outcome.code, skip.outcome.message.partition(" skipped: ")[2]) if skip else ("", "")
+        return Preview(node=name, action=request.action, verdict="skipped", code=code, why=why)
+    action = (run.next or run).action
+    if run.state != "queued":
+        why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
+        return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
+    code, why = hold or ("Admitted", "it would start now")
+    if planned.change and (before := planned.change.before) and before.state not in UNDER_WAY:
+        why += f"; its {before.action} is {before.state} now, and this takes over from it"
+    return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)

@@ -47,21 +47,31 @@ class Leader:
         self._settings, self._connections, self._name, self._health = settings, connections, name, health
         cluster, redis = connections.cluster, connections.redis
         self._redis = redis
-        self._news = News(cluster.api, 2 * settings.lease)
-        self._writers, self._heralds, self._clerks = (ThreadPoolExecutor(size) for size in (8, 2, 2))
         self._beat: str | None = None  # None until Redis is known to be in line with the cluster
         self._beat_at = self._resynced_at = 0.0
+        self._node_pool, self._event_pool, self._query_pool = (ThreadPoolExecutor(size) for size in (8, 2, 2))
 
-        self._view, self._waking, self._reporter, self._inbox = View(settings), Waking(), Reporter(), Inbox(redis)
+        # What it hears and knows
+        self._news = News(cluster.api, 2 * settings.lease)
+        self._inbox = Inbox(redis)
+        self._view = View(settings)
+        self._waking = Waking()
+        self._work = Worklist()
         self._places = Places(LedgerFile(cluster.api, namespace), self._view, settings, name)
-        self._announcer = Announcer(connections, self._heralds, settings)
-        self._departures = Departures(cluster, self._view, self._places, self._reporter, self._announcer)
-        self._planner, self._work = Planner(settings, redis, self._inbox), Worklist()
-        parts = (cluster, self._view, self._inbox, self._places, self._planner, self._work, self._writers)
-        self._reconciler = Rehearsal(*parts, redis, self._waking) if settings.dry_run else Reconciler(*parts)
-        self._desk = Desk(redis, self._reconciler, self._waking, namespace, self._clerks)
-        self._answerer, self._mirror = Answerer(redis, self._inbox, self._reporter, self._announcer), Mirror(self._view)
+
+        # What tells people
+        self._reporter = Reporter()
+        self._announcer = Announcer(connections, self._event_pool, settings)
+        self._answerer = Answerer(redis, self._inbox, self._reporter, self._announcer)
+        self._mirror = Mirror(self._view)
         self._fleet = FleetReporter(redis, self._view, self._places)
+
+        # What decides and acts
+        self._planner = Planner(settings, redis, self._inbox)
+        parts = (cluster, self._view, self._inbox, self._places, self._planner, self._work, self._node_pool)
+        self._reconciler = Rehearsal(*parts, redis, self._waking) if settings.dry_run else Reconciler(*parts)
+        self._desk = Desk(redis, self._reconciler, self._waking, namespace, self._query_pool)
+        self._departures = Departures(cluster, self._view, self._places, self._reporter, self._announcer)
         self._dispatcher = Dispatcher(redis, self._view, self._waking, settings.lease)
         self._tidier = Tidier(redis, settings.lease)
 
@@ -82,9 +92,9 @@ class Leader:
         finally:
             news.over.set()
             self._health.last_turn = None
-            self._writers.shutdown()
-            self._heralds.shutdown()
-            self._clerks.shutdown(wait=False, cancel_futures=True)
+            self._node_pool.shutdown()
+            self._event_pool.shutdown()
+            self._query_pool.shutdown(wait=False, cancel_futures=True)
 
     def _turn(self) -> float:
         """Returns how long the loop may wait for news."""

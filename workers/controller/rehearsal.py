@@ -14,8 +14,7 @@ from nodemend._messages import Command, Reply, Request
 from nodemend._sightings import digest
 from nodemend._store import rehearsal
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.desk import begin_preview
-from nodemend.workers.controller.inspection import Inspection
+from nodemend.workers.controller.inspection import Inspection, begin_preview
 from nodemend.workers.controller.planner import Settled
 from nodemend.workers.controller.reconciling import Reconciler
 from nodemend.workers.controller.waking import Waking
