@@ -230,7 +230,7 @@ class DisruptionBudget(Object):
     @property
     def uncountable(self) -> bool:
         """`maxUnavailable` and percentages are of the owners' replicas, so they allow nothing to pods with no owner."""
-        return self.status.expected_pods == 0 < self.status.current_healthy
+        return self.status.expected_pods == self.status.desired_healthy == 0 < self.status.current_healthy
 
     @property
     def never_opens(self) -> bool:
