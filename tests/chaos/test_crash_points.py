@@ -150,7 +150,8 @@ class Trial:
             engine.client.accepted.clear()
             cluster.clear()
         if state["place"] and not state["node"]:
-            engine.client.release(node.name)
+            with suppress(UnavailableError):  # the fault may have killed the controller at the run's last write
+                engine.client.release(node.name)
         until(lambda: not engine.client.runs() and not cluster.places())
         engine.catch_up(cluster)  # a controller that was killed is back
         cluster.clear()
