@@ -22,7 +22,7 @@ SETTINGS = {
 }
 LASTING_EVENTS = {"RemediationSucceeded", "RemediationCancelled", "RemediationFailed", "RemediationTimeout"}
 SHARED_STAGES = ("before", "running drain", "running detach_volumes")  # their writes count once, in the reboot
-TRIES = 3  # which writes fall into which stage varies a little from run to run
+TRIES = 6  # which writes fall into which stage varies a little from run to run
 
 
 def reboot(engine, cluster, action="reboot", **policy):
