@@ -49,13 +49,22 @@ def fitted(runs: Sequence[Run], other_lines: int | None) -> RenderableType:
 
 def runs_table(rows: Sequence[_Row], *, brief: bool = False) -> RenderableType:
     """A node's name is never cut, since it is copied from here. Where names are long, the reason goes below."""
-    made, stacked = table("NODE", "ACTION", "STATE", "AGE", "WHY"), list[RenderableType]()
+    if _cramped(rows):
+        return Group(*(part for row in rows for part in _stacked(row, brief)))
+    made = table("NODE", "ACTION", "STATE", "AGE", "WHY")
     for name, action, how, since, why in rows:
-        cause = Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis") if brief else why
-        made.add_row(name, safe(action), state(how), since, cause)
-        stacked.append(Text(name, "bold", overflow="fold") + safe(f"  {action}  ") + state(how) + f"  {since}")
-        stacked.append(Padding(cause, (0, 0, 0, 2), expand=False))
-    return Group(*stacked) if _cramped(rows) else made
+        made.add_row(name, safe(action), state(how), since, _cause(why, brief))
+    return made
+
+
+def _stacked(row: _Row, brief: bool) -> tuple[RenderableType, RenderableType]:
+    name, action, how, since, why = row
+    heading = Text(name, "bold", overflow="fold") + safe(f"  {action}  ") + state(how) + f"  {since}"
+    return heading, Padding(_cause(why, brief), (0, 0, 0, 2), expand=False)
+
+
+def _cause(why: str, brief: bool) -> RenderableType:
+    return Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis") if brief else why
 
 
 def _cramped(rows: Sequence[_Row]) -> bool:

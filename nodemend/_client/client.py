@@ -16,7 +16,7 @@ from nodemend._client.session import Session, new_id
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
-from nodemend._messages import FLEET, Command, HealthEvent, Query, Request
+from nodemend._messages import FLEET, Command, HealthEvent, Query, Request, Status
 from nodemend._reports import Fleet, Preview
 from nodemend._store import board, discovery, faults, presence, publishing
 from nodemend.config import urls
@@ -102,9 +102,7 @@ class Client:
 
     def batch(self, batch_id: str) -> Batch:
         """The runs of an earlier batch that have not ended."""
-        with self._reaching():
-            statuses = sorted(board.live(self._redis), key=lambda status: status.created)
-        asked = (status for status in statuses if batch_id in filter(None, (status.batch, *status.batches)))
+        asked = (status for status in self._live() if batch_id in filter(None, (status.batch, *status.batches)))
         if not (runs := tuple(run_from(status, self._session) for status in asked)):
             raise InvalidInputError(f"batch: nothing is left of {batch_id!r}; `status NODE` shows a run's batch")
         return Batch(id=batch_id, runs=runs, _session=self._session)
@@ -135,9 +133,7 @@ class Client:
 
     def runs(self) -> list[Run]:
         """Every run that has not ended, oldest first."""
-        with self._reaching():
-            statuses = board.live(self._redis)
-        return [run_from(status, self._session) for status in sorted(statuses, key=lambda status: status.created)]
+        return [run_from(status, self._session) for status in self._live()]
 
     def history(
         self,
@@ -215,6 +211,10 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _live(self) -> list[Status]:
+        with self._reaching():
+            return sorted(board.live(self._redis), key=lambda status: status.created)
 
     def _command(self, verb: str, node: str, reason: str = "", *, force: bool = False) -> Run:
         [result] = self._steer(verb, [node], reason, force=force)

@@ -2,9 +2,8 @@
 
 from nodemend._decisions import transitions
 from nodemend._decisions.change import Change
-from nodemend._decisions.record import Batched, Demand, Plan, Run
+from nodemend._decisions.record import Batched, Demand, Plan, Run, strength
 from nodemend._errors import RefusedError
-from nodemend._messages import ACTIONS
 
 _KEPT = 8
 _OTHERS = ""  # the key of requests that are in no batch, and of batches past the limit
@@ -62,4 +61,4 @@ def _undo(change: Change, batched: Batched, why: str) -> None:
 
 
 def _strongest(demands: list[Demand]) -> Demand:
-    return max(demands, key=lambda demand: ACTIONS.index(demand.wants))
+    return max(demands, key=lambda demand: strength(demand.wants))

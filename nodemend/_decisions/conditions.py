@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Condition, Node
-from nodemend._decisions.record import Fault
-from nodemend._decisions.requests import strength
+from nodemend._decisions.record import Fault, strength
 from nodemend._text import printable, shorten
 from nodemend.config.rules import ConditionMatch, Rule
 from nodemend.config.selectors import matches

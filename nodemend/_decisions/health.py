@@ -5,8 +5,7 @@ from fnmatch import fnmatchcase
 from itertools import islice, product
 
 from nodemend._decisions.change import Change
-from nodemend._decisions.record import Action, Fault
-from nodemend._decisions.requests import strength
+from nodemend._decisions.record import Action, Fault, strength
 from nodemend._messages import ALERTMANAGER, OPEN_FAULTS, HealthEvent
 from nodemend._sightings import identities, key_of, part, summary
 from nodemend.config.rules import EventMatch, Rule

@@ -126,8 +126,7 @@ def _unreadable(
     first = inputs[0] if inputs else None
     if not (isinstance(first, Command) and first.verb == "release" and first.force and not error.newer):
         return _decline_all(planned, node, inputs, unreadable(node.name, error), context)
-    ours = record.RECORDS
-    readable = {key: value for key, value in node.annotations.items() if key not in ours}
+    readable = {key: value for key, value in node.annotations.items() if key not in record.RECORDS}
     planned = plan(node.name, replace(node, metadata=replace(node.metadata, annotations=readable)), inputs[1:], context)
     assert planned.change is not None
     planned.change.node = node

@@ -1,5 +1,6 @@
 """What nodemend keeps on a Node: the live run, the open faults, and a short memory. All are stored formats."""
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.alias_generators import to_camel
 
 from nodemend._decisions.objects import Node
+from nodemend._messages import ACTIONS
 from nodemend.config.contract import Contract
 from nodemend.config.policy import Policy
 from nodemend.config.problems import explain
@@ -32,6 +34,10 @@ FINALIZERS = {
 
 Action = Literal["cordon", "drain", "reboot", "terminate"]
 Stage = Literal["drain", "detach_volumes", "remediate", "verify", "restore"]
+
+
+def strength(action: str) -> int:
+    return ACTIONS.index(action)
 
 
 class Stored(BaseModel):
@@ -235,10 +241,14 @@ class Versioned(msgspec.Struct):
 S = TypeVar("S", bound=Stored)
 
 
+def _refuse_newer(text: str, what: str) -> None:
+    if (version := msgspec.json.decode(text, type=Versioned).version) > VERSION:
+        raise UnreadableError(f"{what} has format {version}, from a newer nodemend", newer=True)
+
+
 def decode(model: type[S], text: str, what: str) -> S:
     try:
-        if (version := msgspec.json.decode(text, type=Versioned).version) > VERSION:
-            raise UnreadableError(f"{what} has format {version}, from a newer nodemend", newer=True)
+        _refuse_newer(text, what)
         return model.model_validate_json(text)
     except (msgspec.DecodeError, RecursionError) as error:
         raise UnreadableError(f"{what} is corrupt ({error})") from None
@@ -256,11 +266,8 @@ def read_run(node: Node) -> Run | None:
 def _refuse_newer_gates(node: Node) -> None:
     """A damaged one counts as absent."""
     for key in (key for key in node.annotations if key.startswith(GATE_PREFIX)):
-        try:
-            decode(Stored, node.annotations[key], f"the annotation {key}")
-        except UnreadableError as error:
-            if error.newer:
-                raise
+        with suppress(msgspec.DecodeError, RecursionError):
+            _refuse_newer(node.annotations[key], f"the annotation {key}")
 
 
 def read_memory(node: Node) -> Memory:

@@ -30,8 +30,7 @@ def removal(node: Node, settings: Settings) -> Removal | None:
         run = record.read_run(node)
     labels, annotations = _signal(node, run, run.label if run else settings.label)
     labels += [key for key in (record.STATE_LABEL, record.STAGE_LABEL) if key in node.labels]
-    ours = record.RECORDS
-    annotations += [key for key in node.annotations if key in ours or key.startswith(record.GATE_PREFIX)]
+    annotations += [key for key in node.annotations if key in record.RECORDS or key.startswith(record.GATE_PREFIX)]
     finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS.values()]
     taints = list(node.spec.taints)
     holding = [gate.taint for _, gate in gates.records(node) if gate.taint and not gate.completed]

@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from nodemend._decisions import batches, transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Ask, Demand, Plan, Run
-from nodemend._messages import ACTIONS, UNDER_WAY
+from nodemend._decisions.record import Ask, Demand, Plan, Run, strength
+from nodemend._messages import UNDER_WAY
 from nodemend.config.policy import Policy
 from nodemend.config.selectors import matches
 from nodemend.config.settings import Settings
@@ -23,10 +23,6 @@ _SECTIONS = {
     "reboot": ("drain", "volumes", "remediate", "verify"),
     "terminate": ("drain", "volumes", "remediate"),
 }
-
-
-def strength(action: str) -> int:
-    return ACTIONS.index(action)
 
 
 def plan_for(node: Node, ask: Ask, overrides: Mapping[str, Any], settings: Settings) -> Plan:

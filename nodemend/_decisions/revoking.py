@@ -3,8 +3,7 @@
 from nodemend._decisions import requests, scope, transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.conditions import stands
-from nodemend._decisions.record import Demand, Fault
-from nodemend._decisions.requests import strength
+from nodemend._decisions.record import Demand, Fault, strength
 from nodemend._decisions.scope import Exclusion
 from nodemend._messages import UNDER_WAY
 from nodemend.config.settings import Settings

@@ -2,8 +2,7 @@
 
 from nodemend._decisions import requests, transitions
 from nodemend._decisions.change import Change
-from nodemend._decisions.record import Ask, Fault, Plan
-from nodemend._decisions.requests import strength
+from nodemend._decisions.record import Ask, Fault, Plan, strength
 from nodemend._messages import UNDER_WAY
 from nodemend._sightings import digest
 from nodemend.config.durations import format_duration

@@ -1,7 +1,6 @@
 """Ends the runs of Nodes that no longer exist, which have no record left to say how."""
 
 from nodemend._decisions import reactions
-from nodemend._decisions.ledger import Place
 from nodemend._decisions.record import Ask, Notice
 from nodemend._kube.cluster import Cluster
 from nodemend._messages import UNDER_WAY
@@ -33,7 +32,7 @@ class Departures:
                 self._view.see(node)
                 continue
             known = any(self._reporter.live[id_].node_uid == uid for id_ in self._reporter.runs_of(place.node))
-            terminated = self._close_rest(place.node, uid, place) if known else place.action == "terminate"
+            terminated = self._close_rest(place.node, uid, had_place=True) if known else place.action == "terminate"
             if not known:
                 ask = Ask.model_validate({"id": place.run, "action": place.action, "created": shared_time.now()})
                 self._end(place.node, uid, ask, terminated=terminated)
@@ -43,14 +42,14 @@ class Departures:
             if entry is None or entry.node.uid != status.node_uid:
                 self._close_rest(status.node, status.node_uid)
 
-    def _close_rest(self, name: str, uid: str, place: Place | None = None) -> bool:
+    def _close_rest(self, name: str, uid: str, *, had_place: bool = False) -> bool:
         """End the node's runs by what the board has. Returns whether one may have come as far as terminating it.
 
-        Workers go on without a leader, so the board can be behind a run that had a `place`.
+        Workers go on without a leader, so the board can be behind a run that had a place.
         """
         statuses = [s for id_ in self._reporter.runs_of(name) if (s := self._reporter.live[id_]).node_uid == uid]
         terminated = any(
-            status.action == "terminate" and (status.stage == "remediate" or (place and status.state in UNDER_WAY))
+            status.action == "terminate" and (status.stage == "remediate" or (had_place and status.state in UNDER_WAY))
             for status in statuses
             if status.code != "Following"
         )
