@@ -89,8 +89,11 @@ def test_metrics_add_up_across_workers_and_have_no_label_that_names_a_node(engin
     engine.client.submit_batch([node.name for node in nodes], "reboot").wait(45)
     engine.submit(doomed, remediate={"timeout": "1s"}).wait(45)
 
-    patches = len(cluster.writes("nodes", verb="patch"))
-    until(lambda: engine.metrics().get(("nodemend_api_requests_total", "PATCH", "nodes", "200")) == patches)
+    def patches():
+        counted = engine.metrics().get(("nodemend_api_requests_total", "PATCH", "nodes", "200"))
+        return {counted, len(cluster.writes("nodes", verb="patch"))}
+
+    until(lambda: len(patches()) == 1, patches)
     metrics = engine.metrics()
 
     durations = {

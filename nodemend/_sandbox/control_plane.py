@@ -31,7 +31,7 @@ _AUDIT_OBJECTS = {
 
 
 class ControlPlane:
-    """With `audit_objects`, the audit log also has the result of anyone's write to a node, pod or volume."""
+    """With `audit_objects` the audit log also has beginnings, and what any write made of a node, pod or volume."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class ControlPlane:
         audit_objects: bool = False,
         node_lifecycle: bool = True,
     ) -> None:
-        self.node_lifecycle, self._audit_rules = node_lifecycle, [_AUDIT_OBJECTS] * audit_objects + _AUDIT_REQUESTS
+        self.node_lifecycle, self._audit_objects = node_lifecycle, audit_objects
         self.folder, self._programs, self._stack = folder, programs, stack
         self.port = free_port()
         self.audit_log = folder / "audit.log"
@@ -106,8 +106,9 @@ class ControlPlane:
         return url
 
     def _start_api_server(self, etcd: str) -> Child:
-        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": self._audit_rules}
-        omitted = {"omitStages": ["RequestReceived"], "omitManagedFields": True}
+        rules = [_AUDIT_OBJECTS] * self._audit_objects + _AUDIT_REQUESTS
+        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
+        omitted = {"omitStages": [] if self._audit_objects else ["RequestReceived"], "omitManagedFields": True}
         (self.folder / "audit.json").write_text(json.dumps(policy | omitted))
         return self._start(
             "kube-apiserver",

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from nodemend._kube.api import ConflictError, NotFoundError
 from nodemend._kube.cluster import ATTACHMENTS, NODES
-from tests.harness.timeouts import resolved
+from tests.harness import audit
 from tests.harness.waiting import until
 
 LEDGER = "/api/v1/namespaces/default/configmaps/nodemend-ledger"
@@ -189,10 +189,7 @@ class Cluster:
 
     def audit(self, user="nodemend"):
         """The user's requests, or with None everyone's, since this test began, in the order in which they ended."""
-        with self.sandbox.control_plane.audit_log.open("rb") as log:
-            log.seek(self._audit_from)
-            *lines, _unfinished = log.read().split(b"\n")
-        entries = resolved([json.loads(line) for line in lines if line.startswith(b'{"kind":"Event"')])
+        entries = audit.read(self.sandbox.control_plane.audit_log, self._audit_from)
         return [entry for entry in entries if user in (None, entry["user"].get("username"))]
 
     def writes(self, resource, name=None, verb=None, subresource=None):

@@ -107,7 +107,7 @@ class Engine:
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):
-        """Events, and the audit log itself, trail the writes a little."""
+        """Events trail the writes a little."""
         until(lambda: not self.broken_promises(cluster), lambda: "\n".join(map(str, self.broken_promises(cluster))), 10)
 
     def spawn(self, *arguments, env=None):
