@@ -9,7 +9,7 @@ from nodemend._decisions.objects import Node, Pod
 from nodemend._decisions.record import Run
 from nodemend._decisions.verdicts import Memo, Verdict
 from nodemend._kube import events
-from nodemend._store import presence, shared_time
+from nodemend._store import receipts, shared_time
 from nodemend.tasks.runtime import Runtime
 
 _CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of effects
@@ -79,7 +79,7 @@ class Step:
             if name not in self.memo.announced and events.emit(self.cluster.api, self.node.name, self.node.uid, notice):
                 self.memo.announced.add(name)
                 if notice in self.change.memory.notices:
-                    presence.note_announced(self._redis, name)
+                    receipts.leave(self._redis, name)
 
 
 Work = Callable[[Step], Verdict]

@@ -7,7 +7,7 @@ from redis import RedisError
 from nodemend._decisions.drain import DEADLINE_ANNOTATION
 from nodemend._decisions.record import STATE_LABEL
 from nodemend._kube.api import ApiError
-from nodemend._store import presence
+from nodemend._store import receipts
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
 
@@ -21,4 +21,4 @@ def tidy(name: str, receipt: str) -> None:
         if node and node.labels.get(STATE_LABEL) != "running":  # a later drain tells its own deadline
             worker.cluster.unannotate_pods(name, DEADLINE_ANNOTATION)
         if receipt:
-            presence.note_announced(worker.redis, receipt)
+            receipts.leave(worker.redis, receipt)

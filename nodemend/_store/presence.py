@@ -1,4 +1,4 @@
-"""Whose Redis this is, who is alive on it, and which Events and other errands are known to be done."""
+"""Who is on this Redis: the cluster that it serves, the leader, and the workers."""
 
 from nodemend._errors import WrongClusterError
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis
@@ -7,8 +7,6 @@ _CLUSTER = "nodemend:cluster"  # outside the versioned prefix: every release mus
 _LEADER = PREFIX + "leader"
 _TERM = PREFIX + "term"
 _WORKERS = PREFIX + "workers"
-_ANNOUNCED = PREFIX + "announced:"
-EVENT_SECONDS = 3600  # the API server's default lifetime of an Event
 
 _PULSE = (
     LUA_NOW
@@ -60,11 +58,3 @@ def retire(redis: Redis, worker: str) -> None:
 
 def workers(redis: Redis) -> list[str]:
     return sorted(redis.eval(_ALIVE, 1, _WORKERS))
-
-
-def note_announced(redis: Redis, event: str) -> None:
-    redis.set(_ANNOUNCED + event, 1, ex=EVENT_SECONDS)
-
-
-def announced(redis: Redis, event: str) -> bool:
-    return bool(redis.exists(_ANNOUNCED + event))

@@ -1,8 +1,7 @@
 """Answers what is asked of the whole fleet: pause and resume, selectors, previews, permissions."""
 
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 
 import structlog
 from msgspec.structs import replace
@@ -15,60 +14,58 @@ from nodemend._kube.api import ApiError
 from nodemend._messages import FLEET, Command, Input, Query, Reply, Request
 from nodemend._reports import Preview
 from nodemend._store import intake, shared_time
-from nodemend._store.connection import Redis
 from nodemend._text import clock
 from nodemend.config.selectors import matches
-from nodemend.workers.controller.inspection import Inspection, begin_preview
-from nodemend.workers.controller.reconciling import Reconciler
-from nodemend.workers.controller.waking import Waking
+from nodemend.workers.controller.reconciling.inspection import Inspection, begin_preview
+from nodemend.workers.controller.reconciling.reconciler import Reconciler
 
 log = structlog.get_logger()
 
 
-@dataclass
 class Desk:
-    redis: Redis
-    reconciler: Reconciler
-    waking: Waking
-    namespace: str
-    pool: Executor  # for answers that take requests to the API server
+    def __init__(self, reconciler: Reconciler, namespace: str) -> None:
+        self._reconciler, self._redis, self._namespace = reconciler, reconciler.redis, namespace
+        self._pool = ThreadPoolExecutor(2)  # for answers that take requests to the API server
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
     def serve(self) -> None:
-        inbox = self.reconciler.inbox
+        inbox = self._reconciler.inbox
         for entry_id, given in list(inbox.pending.get(FLEET, {}).items()):
             try:
                 if not self._serve(given):
                     continue
             except ValueError as error:  # a client checks the selector, but anything can write to Redis
-                intake.answer(self.redis, given.id, Reply(refusal=str(error)))
-            intake.remove(self.redis, entry_id)
+                intake.answer(self._redis, given.id, Reply(refusal=str(error)))
+            intake.remove(self._redis, entry_id)
             inbox.done(FLEET, [entry_id])
 
     def _serve(self, given: Input) -> bool:
         """False if it has to wait: a pause is acknowledged only once the ledger has it."""
-        view = self.reconciler.view
+        view = self._reconciler.view
         match given:
             case Command(verb="pause" | "resume"):
                 because = f" ({given.reason})" if given.reason else ""
                 text = f"paused by {given.by} at {clock(given.at, 0)}{because}" if given.verb == "pause" else None
-                if not self.reconciler.places.set_pause(text, given.id, given.at):
+                if not self._reconciler.places.set_pause(text, given.id, given.at):
                     return False
                 log.info(text or f"resumed by {given.by}")
-                intake.answer(self.redis, given.id, Reply())
+                intake.answer(self._redis, given.id, Reply())
             case Query(about="nodes"):
                 names = [name for name, entry in view.entries.items() if matches(given.selector, entry.node.labels)]
-                intake.answer(self.redis, given.id, Reply(names=sorted(names)))
+                intake.answer(self._redis, given.id, Reply(names=sorted(names)))
             case Query(about="preview", request=Request() as request):
-                self.pool.submit(self._complete, given.id, self._preview(request, given.names))
+                self._pool.submit(self._complete, given.id, self._preview(request, given.names))
             case Query(about="permissions"):
-                self.pool.submit(self._permissions, given.id)
+                self._pool.submit(self._permissions, given.id)
             case _:
                 raise ValueError("this controller does not know that question; it may be older than the client")
         return True
 
     def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, Change | None, list[str]]]:
         """The same planning and admission as for real requests, on drafts that are then thrown away."""
-        reconciler, plans, now = self.reconciler, {}, shared_time.now()
+        reconciler, plans, now = self._reconciler, {}, shared_time.now()
         for number, name in enumerate(names):
             entry, context = reconciler.view.entries.get(name), reconciler.planner.context(name)
             asked = replace(request, node=name, at=now - context.skew + number / 1e6)
@@ -81,22 +78,22 @@ class Desk:
             (
                 begin_preview(planned, request, held[name][::2] if name in held else None),
                 planned.change,
-                self.waking.volumes(name),
+                reconciler.view.attachments.volumes(name),
             )
             for name, planned in plans.items()
         ]
 
     def _complete(self, reply_to: str, begun: list[tuple[Preview, Change | None, list[str]]]) -> None:
-        inspection = Inspection(self.reconciler.cluster)
+        inspection = Inspection(self._reconciler.cluster)
         self._answer(reply_to, Reply(previews=[inspection.complete(*one) for one in begun]))
 
     def _permissions(self, reply_to: str) -> None:
         try:
-            reply = Reply(names=permissions.missing(self.reconciler.cluster.api, "controller", self.namespace))
+            reply = Reply(names=permissions.missing(self._reconciler.cluster.api, "controller", self._namespace))
         except ApiError as error:
             reply = Reply(refusal=str(error))
         self._answer(reply_to, reply)
 
     def _answer(self, reply_to: str, reply: Reply) -> None:
         with suppress(RedisError):
-            intake.answer(self.redis, reply_to, reply)
+            intake.answer(self._redis, reply_to, reply)

@@ -1,4 +1,4 @@
-"""The leader's picture of the cluster's Nodes. Only the leader's loop touches it."""
+"""The leader's picture of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Fault, Memory, Run, UnreadableError
 from nodemend._store import shared_time
 from nodemend.config.settings import Settings
+from nodemend.workers.controller.hearing.attachments import Attachments
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,8 @@ class View:
         self.entries: dict[str, Entry] = {}
         self.managed = 0
         self.revision = 0  # grows with each change that can matter to the limits
-        self.changes: list[tuple[Entry | None, Entry | None]] = []  # before and after, until the leader takes them
+        self.attachments = Attachments()
+        self._changes: list[tuple[Entry | None, Entry | None]] = []
         self._settings = settings
         self._unhealthy: set[str] = set()
         self._quarantined: set[str] = set()
@@ -55,6 +57,11 @@ class View:
                 self._put(name, None)
         for node in nodes:
             self.see(node)
+
+    def take_changes(self) -> list[tuple[Entry | None, Entry | None]]:
+        """Each node's entry before and after, for the changes since the last call."""
+        changes, self._changes = self._changes, []
+        return changes
 
     def situation(self, drafts: Mapping[str, Change]) -> Situation:
         """As it will be once the drafts are written, so that a storm's own faults count toward the breaker."""
@@ -87,7 +94,7 @@ class View:
         self.revision += _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy)
         _include(self._unhealthy, name, unhealthy)
         _include(self._quarantined, name, scope.quarantined(new.run if new else None))
-        self.changes.append((old, new))
+        self._changes.append((old, new))
 
     def _read(self, node: Node) -> Entry:
         managed = scope.exclusion(node, self._settings) is None

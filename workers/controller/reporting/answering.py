@@ -9,24 +9,28 @@ from nodemend._messages import Command, Input, Reply, Request, Status
 from nodemend._sightings import part, summary
 from nodemend._store import board, faults, intake, metrics, shared_time
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.announcing import Announcer
-from nodemend.workers.controller.inbox import Inbox
-from nodemend.workers.controller.planner import Settled
-from nodemend.workers.controller.reporting import Reporter
+from nodemend.workers.controller.hearing.inbox import Inbox
+from nodemend.workers.controller.reconciling.planner import Settled
+from nodemend.workers.controller.reporting.announcing import Announcer
+from nodemend.workers.controller.reporting.runs import Runs
 
 _TOLD_KEPT = 50_000
 _FAILING = "NodeUpdateFailing"
 
 
 class Answerer:
-    def __init__(self, redis: Redis, inbox: Inbox, reporter: Reporter, announcer: Announcer) -> None:
-        self._redis, self._inbox, self._reporter, self._announcer = redis, inbox, reporter, announcer
-        self.told: OrderedDict[str, str] = OrderedDict()  # standing skips: id -> what was said
+    def __init__(self, redis: Redis, inbox: Inbox, runs: Runs, announcer: Announcer) -> None:
+        self._redis, self._inbox, self._runs, self._announcer = redis, inbox, runs, announcer
+        self._told: OrderedDict[str, str] = OrderedDict()  # standing skips: id -> what was said
+
+    def forget(self) -> None:
+        """Redis may have lost what was told."""
+        self._told.clear()
 
     def answer(self, settled: list[Settled]) -> None:
         for item in settled:
             self._tell(item)
-        self._reporter.flush(self._redis)
+        self._runs.flush(self._redis)
         with self._redis.pipeline() as transaction:
             for item in settled:
                 _remember_events(transaction, item)
@@ -68,20 +72,20 @@ class Answerer:
         for notice in planned.change.notices if planned.change else ():
             self._announcer.announce(item.name, item.uid, notice)
         for skip in filter(self._is_news, planned.skips.values()):
-            self._reporter.conclude(item.name, item.uid, skip.outcome)
+            self._runs.conclude(item.name, item.uid, skip.outcome)
             if item.uid or not skip.standing:  # a publisher can make up names without end
                 self._announcer.announce(item.name, item.uid, skip.notice)
         for over in planned.skips_over:
-            self.told.pop(over, None)
+            self._told.pop(over, None)
 
     def _is_news(self, skip: Skip) -> bool:
         if not skip.standing:
             return True
-        if self.told.get(skip.outcome.id) == skip.outcome.code:
+        if self._told.get(skip.outcome.id) == skip.outcome.code:
             return False
-        self.told[skip.outcome.id] = skip.outcome.code
-        if len(self.told) > _TOLD_KEPT:
-            self.told.popitem(last=False)
+        self._told[skip.outcome.id] = skip.outcome.code
+        if len(self._told) > _TOLD_KEPT:
+            self._told.popitem(last=False)
         return True
 
 

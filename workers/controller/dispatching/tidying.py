@@ -1,10 +1,10 @@
 """Has a worker take the deadline off the pods of a drain that was called off, even across a crash."""
 
-from nodemend._store import presence, shared_time
+from nodemend._store import receipts, shared_time
 from nodemend._store.connection import Redis
 from nodemend.tasks.app import QUEUE
 from nodemend.tasks.tidy import tidy
-from nodemend.workers.controller.view import Entry
+from nodemend.workers.controller.hearing.view import Entry
 
 
 class Tidier:
@@ -22,11 +22,14 @@ class Tidier:
 
     def turn(self) -> None:
         now = shared_time.now()
-        for name, ended in list(self._ended.items()):
-            if now - self._sent.get(name, 0) < self._lease:
-                continue
-            receipt = f"tidy {name} {ended}"
-            if now - ended > presence.EVENT_SECONDS or presence.announced(self._redis, receipt):
+        due = {
+            f"tidy {name} {at}": name
+            for name, at in self._ended.items()
+            if now - self._sent.get(name, 0) >= self._lease
+        }
+        owed = receipts.outstanding(self._redis, {receipt: now - self._ended[name] for receipt, name in due.items()})
+        for receipt, name in due.items():
+            if receipt not in owed:
                 del self._ended[name]
                 self._sent.pop(name, None)
                 continue

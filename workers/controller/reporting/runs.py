@@ -12,12 +12,12 @@ from nodemend._messages import ACTIONS, UNDER_WAY, Moment, Status
 from nodemend._store import board, metrics, shared_time
 from nodemend._store.connection import Redis
 from nodemend._store.schedule import Report
-from nodemend.workers.controller.view import Entry
+from nodemend.workers.controller.hearing.view import Entry
 
 _TIMELINE_KEPT = 40
 
 
-class Reporter:
+class Runs:
     def __init__(self) -> None:
         self.live: dict[str, Status] = {}  # by run id
         self._by_node: dict[str, set[str]] = {}

@@ -8,21 +8,25 @@ import structlog
 from nodemend._reports import Fleet
 from nodemend._store import board
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.places import LOOK_SECONDS, Places
-from nodemend.workers.controller.view import View
+from nodemend.workers.controller.hearing.view import View
+from nodemend.workers.controller.reconciling.places import LOOK_SECONDS, Places
 
 log = structlog.get_logger()
 
 
 class FleetReporter:
     def __init__(self, redis: Redis, view: View, places: Places) -> None:
-        self.posted: Fleet | None = None
+        self._posted: Fleet | None = None
         self._redis, self._view, self._places = redis, view, places
         self._breaker_open = False
         self._saw, self._looked_at = places.version, 0.0
 
+    def forget(self) -> None:
+        """Redis may have lost what was posted."""
+        self._posted = None
+
     def post(self) -> None:
-        if self.posted and self._saw == self._places.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
+        if self._posted and self._saw == self._places.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         self._saw, self._looked_at = self._places.version, time.monotonic()
         situation, ledger = self._view.situation({}), self._places.ledger
@@ -41,9 +45,9 @@ class FleetReporter:
             dry_run=situation.settings.dry_run,
             problem=f"the budget's ledger is out of reach: {self._places.trouble}" if self._places.trouble else None,
         )
-        if fleet != self.posted:
+        if fleet != self._posted:
             board.post_fleet(self._redis, fleet)
-            self.posted = fleet
+            self._posted = fleet
         if fleet.breaker_open != self._breaker_open:
             self._breaker_open = fleet.breaker_open
             said = "the breaker has opened" if fleet.breaker_open else "the breaker has closed"

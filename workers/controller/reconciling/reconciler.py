@@ -1,8 +1,8 @@
 """Plans each node that needs it, admits what the limits allow, and writes the Nodes."""
 
+import math
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from nodemend._decisions import transitions
@@ -11,29 +11,52 @@ from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run
 from nodemend._kube.api import ApiError
-from nodemend._kube.cluster import Cluster
 from nodemend._messages import Command, Reply, Sightings
-from nodemend.workers.controller.inbox import Inbox
-from nodemend.workers.controller.line import Line
-from nodemend.workers.controller.places import Places
-from nodemend.workers.controller.planner import Planner, Settled
-from nodemend.workers.controller.view import View
-from nodemend.workers.controller.worklist import Worklist
+from nodemend._store import shared_time
+from nodemend.config.settings import Settings
+from nodemend.workers.controller.hearing.inbox import Entries, Inbox
+from nodemend.workers.controller.hearing.view import Entry, View
+from nodemend.workers.controller.reconciling.line import Line
+from nodemend.workers.controller.reconciling.places import Places
+from nodemend.workers.controller.reconciling.planner import Planner, Settled
+from nodemend.workers.controller.reconciling.worklist import Worklist
+from nodemend.workers.startup import Connections
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 
-@dataclass
 class Reconciler:
-    cluster: Cluster
-    view: View
-    inbox: Inbox
-    places: Places
-    planner: Planner
-    work: Worklist
-    pool: Executor
-    line: Line = field(default_factory=Line, kw_only=True)
+    def __init__(self, settings: Settings, connections: Connections, view: View, inbox: Inbox, places: Places) -> None:
+        self.cluster, self.redis = connections.cluster, connections.redis
+        self.view, self.inbox, self.places = view, inbox, places
+        self.planner, self.work = Planner(settings, self.redis, inbox), Worklist()
+        self._line, self._pool = Line(), ThreadPoolExecutor(8)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def load_ledger(self) -> None:
+        if self.places.load():
+            self.work.mark([name for name, entry in self.view.entries.items() if entry.run])
+
+    def resync(self, *, in_doubt: bool) -> None:
+        self.planner.measure_skew(self.cluster)
+        if in_doubt:
+            self.inbox.rewind()
+            self.work.mark(self.view.entries)
+
+    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+        self.work.mark([entry.node.name for entry in (old, new) if entry])
+
+    def inputs_came(self, entries: Entries) -> None:
+        self.work.mark(self.inbox.take(entries), urgent=True)
+
+    def pause(self) -> float:
+        """The seconds until there is more to do."""
+        now, rechecks = shared_time.now(), self.planner.recheck_at
+        self.work.mark([name for name, at in rechecks.items() if at <= now])
+        return 0 if self.work.batch() else min(rechecks.values(), default=math.inf) - now
 
     def turn(self) -> tuple[list[Settled], Admission | None]:
         """Returns the plans that are on their Nodes, or needed no write, and the admission if there was one."""
@@ -42,11 +65,11 @@ class Reconciler:
         claims = any(
             self._claims(change.node, change.run) or self.work.retrying(name) for name, change in drafts.items()
         )
-        if not (claims or self.places.needs_a_look(waited_for=bool(self.line.held))):
+        if not (claims or self.places.needs_a_look(waited_for=bool(self._line.held))):
             return self._write(list(batch.values())), None
-        front = None if claims else self.line.front()
+        front = None if claims else self._line.front()
         admission = self.places.admit(self.waiting(drafts, front), self.view.situation(drafts))
-        self.line.note(admission.held, admission.order, front)
+        self._line.note(admission.held, admission.order, front)
 
         def edit(names: list[str], apply: Callable[[Change], None]) -> None:
             for name in filter(self.work.ready, names):
@@ -61,7 +84,7 @@ class Reconciler:
             lambda c: transitions.queued(c, *admission.held[c.node.name][::2]),
         )
         settled = self._write(list(batch.values()))
-        admission.held = self.line.held | {
+        admission.held = self._line.held | {
             name: Hold("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
             for name, error in self.work.failing.items()
         }
@@ -88,7 +111,7 @@ class Reconciler:
     def _plan_batch(self) -> dict[str, Settled]:
         names = self.work.batch()
         doubted = [name for name in names if self._in_doubt(name)]
-        for name, found in zip(doubted, self.pool.map(_catching(self.cluster.node), doubted), strict=True):
+        for name, found in zip(doubted, self._pool.map(_catching(self.cluster.node), doubted), strict=True):
             if isinstance(found, ApiError):
                 self.work.back_off(name, found)
             elif found:
@@ -118,7 +141,7 @@ class Reconciler:
             return self.cluster.patch_node(change.node, patch) if change and (patch := change.patch()) else None
 
         settled = []
-        for item, result in zip(batch, self.pool.map(_catching(write), batch), strict=True):
+        for item, result in zip(batch, self._pool.map(_catching(write), batch), strict=True):
             if isinstance(result, ApiError):
                 self.work.back_off(item.name, result)
                 if result.definite:

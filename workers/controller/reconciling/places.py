@@ -15,7 +15,7 @@ from nodemend._kube.api import ApiError
 from nodemend._kube.ledger import LedgerFile
 from nodemend._store import shared_time
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.view import View
+from nodemend.workers.controller.hearing.view import View
 
 log = structlog.get_logger()
 

@@ -5,7 +5,7 @@ from nodemend._decisions.record import FAULTS, GATE_PREFIX
 from nodemend._messages import OpenFault
 from nodemend._store import faults, metrics, shared_time
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.view import Entry, View
+from nodemend.workers.controller.hearing.view import Entry, View
 
 # The hold is observed from the annotation, not at the write, so that a crash between the two loses nothing.
 _HOLD_IS_NEWS_FOR = 3600

@@ -1,13 +1,13 @@
 """Wakes a run when what it waits for has changed, so that nothing has to poll."""
 
-from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nodemend._decisions.objects import Attachment, DisruptionBudget, Node, Pod
+from nodemend._decisions.objects import DisruptionBudget, Node, Pod
 from nodemend._decisions.record import STAGE_LABEL, STATE_LABEL, Run
 from nodemend._decisions.verdicts import Interest
 from nodemend._store.schedule import Report
-from nodemend.workers.controller.view import Entry
+from nodemend.workers.controller.hearing.view import Entry
 
 _GONE_KEPT = 2000
 
@@ -32,32 +32,40 @@ class _Drain:
 
 class Waking:
     def __init__(self) -> None:
-        self.due: set[str] = set()  # to wake, until the dispatcher takes them
-        self.volumes_changed: set[str] = set()
-        self.drains: dict[str, _Drain] = {}  # pods are followed on these nodes alone
-        self._attached: dict[str, dict[str, str]] = defaultdict(dict)  # node -> attachment -> volume
+        self._due: set[str] = set()
+        self._drains: dict[str, _Drain] = {}  # pods are followed on these nodes alone
 
-    def volumes(self, node: str) -> list[str]:
-        return sorted(self._attached.get(node, {}).values())
+    def wake(self, nodes: Iterable[str]) -> None:
+        self._due.update(nodes)
+
+    def take_due(self) -> set[str]:
+        due, self._due = self._due, set()
+        return due
+
+    def follows(self, pod: Pod) -> bool:
+        return pod.spec.node_name in self._drains
+
+    def forget(self, node: str) -> None:
+        self._drains.pop(node, None)
 
     def node_changed(self, old: Entry | None, new: Entry) -> None:
         if new.run and new.running and (old is None or not old.running or _matters(old.node, new.node, new.run)):
-            self.due.add(new.node.name)
+            self._due.add(new.node.name)
 
     def step_sent(self, node: str, run: Run) -> None:
         if run.signal:
-            self.drains.pop(node, None)
+            self.forget(node)
             return
-        gone = self.drains[node].gone if node in self.drains else set()  # a cache may still list these
-        self.drains[node] = _Drain(gone=gone if len(gone) < _GONE_KEPT else set())
+        gone = self._drains[node].gone if node in self._drains else set()  # a cache may still list these
+        self._drains[node] = _Drain(gone=gone if len(gone) < _GONE_KEPT else set())
 
     def step_parked(self, report: Report) -> None:
-        if drain := self.drains.get(report.node):
+        if drain := self._drains.get(report.node):
             drain.interest = report.interest
             self._check(report.node, drain)
 
     def pod_changed(self, pod: Pod, gone: bool) -> None:
-        if drain := self.drains.get(pod.spec.node_name):
+        if drain := self._drains.get(pod.spec.node_name):
             drain.changed.add(pod.uid)
             if gone or pod.finished:
                 drain.gone.add(pod.uid)
@@ -65,33 +73,17 @@ class Waking:
 
     def budget_changed(self, budget: DisruptionBudget, gone: bool) -> None:
         if gone or budget.status.disruptions_allowed:
-            for node, drain in self.drains.items():
+            for node, drain in self._drains.items():
                 drain.opened.add(budget.metadata.namespace)
                 self._check(node, drain)
 
     def missed_some(self, *_: object) -> None:
-        self.due.update(self.drains)
-
-    def attachment_changed(self, attachment: Attachment, gone: bool) -> None:
-        node = attachment.spec.node_name
-        if gone == (attachment.name in self._attached[node]):
-            self.volumes_changed.add(node)
-        self._attached[node][attachment.name] = attachment.volume
-        if gone:
-            del self._attached[node][attachment.name]
-        if not self._attached[node]:
-            del self._attached[node]
-
-    def attachments_listed(self, attachments: list[Attachment], _: int) -> None:
-        self.volumes_changed.update(self._attached)
-        self._attached.clear()
-        for attachment in attachments:
-            self.attachment_changed(attachment, False)
+        self._due.update(self._drains)
 
     def _check(self, node: str, drain: _Drain) -> None:
         if drain.satisfied():
             drain.interest = Interest()
-            self.due.add(node)
+            self._due.add(node)
 
 
 def _matters(old: Node, new: Node, run: Run) -> bool:

@@ -10,11 +10,12 @@ from nodemend._decisions import planning
 from nodemend._decisions.objects import Node
 from nodemend._decisions.planned import Context, Planned
 from nodemend._decisions.scope import Exclusion
+from nodemend._kube.cluster import Cluster
 from nodemend._messages import Input, Request, Sightings
 from nodemend._store import faults, shared_time
 from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.inbox import Inbox
+from nodemend.workers.controller.hearing.inbox import Inbox
 
 log = structlog.get_logger()
 
@@ -36,6 +37,12 @@ class Planner:
         self.recheck_at: dict[str, float] = {}  # by node: when a rule will have lasted long enough
         self._settings, self._redis, self._inbox = settings, redis, inbox
         self._matching_since: dict[str, dict[str, float]] = {}
+
+    def measure_skew(self, cluster: Cluster) -> None:
+        """At most how far the API server's clock is ahead of Redis's; 0 if its whole seconds show no difference."""
+        seconds, micros = self._redis.time()
+        at_most = cluster.clock() + 1 - (seconds + micros / 1e6)
+        self.skew = 0 if 0 <= at_most < 2 else at_most
 
     def context(self, name: str, last_seen: dict[str, float] | None = None) -> Context:
         since = self._matching_since.get(name, {})

@@ -1,7 +1,5 @@
 """The `dry_run` setting: the same planning and admission, with what would go onto each Node kept in Redis."""
 
-from dataclasses import dataclass
-
 from msgspec.structs import replace
 
 from nodemend._decisions import preview, record, transitions
@@ -13,23 +11,17 @@ from nodemend._decisions.scope import Exclusion
 from nodemend._messages import Command, Reply, Request
 from nodemend._sightings import digest
 from nodemend._store import rehearsal
-from nodemend._store.connection import Redis
-from nodemend.workers.controller.inspection import Inspection, begin_preview
-from nodemend.workers.controller.planner import Settled
-from nodemend.workers.controller.reconciling import Reconciler
-from nodemend.workers.controller.waking import Waking
+from nodemend.workers.controller.reconciling.inspection import Inspection, begin_preview
+from nodemend.workers.controller.reconciling.planner import Settled
+from nodemend.workers.controller.reconciling.reconciler import Reconciler
 
 _KEPT = (record.MEMORY, record.FAULTS)
 # Nothing is repaired, so an event's fault would stand for ever and, over a trial week, trip the breaker.
 _AS_IF_REPAIRED_AFTER = 3600
 
 
-@dataclass
 class Rehearsal(Reconciler):
     """Each run ends as soon as it has been decided, as `skipped` with the code DryRun and what it would have done."""
-
-    redis: Redis
-    waking: Waking
 
     def turn(self) -> tuple[list[Settled], Admission]:
         batch = self._plan_batch()
@@ -61,7 +53,7 @@ class Rehearsal(Reconciler):
     def _conclude(self, planned: Planned, change: Change, hold: Hold | None, inspection: Inspection) -> None:
         run, name = change.live, planned.name
         begun = begin_preview(planned, Request(id=run.id, node=name, action=run.action), hold[::2] if hold else None)
-        message = f"{name}: {preview.summary(inspection.complete(begun, change, self.waking.volumes(name)))}"
+        message = f"{name}: {preview.summary(inspection.complete(begun, change, self.view.attachments.volumes(name)))}"
         outcome = transitions.outcome_of(run, "skipped", "DryRun", message, change.now)
         notice = Notice(run=run.id, reason="DryRun", message=message, at=change.now)
         planned.skips[run.id] = Skip(outcome, notice, standing=False)

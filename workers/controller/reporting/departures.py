@@ -5,16 +5,16 @@ from nodemend._decisions.record import Ask, Notice
 from nodemend._kube.cluster import Cluster
 from nodemend._messages import UNDER_WAY
 from nodemend._store import shared_time
-from nodemend.workers.controller.announcing import Announcer
-from nodemend.workers.controller.places import Places
-from nodemend.workers.controller.reporting import Reporter
-from nodemend.workers.controller.view import Entry, View
+from nodemend.workers.controller.hearing.view import Entry, View
+from nodemend.workers.controller.reconciling.places import Places
+from nodemend.workers.controller.reporting.announcing import Announcer
+from nodemend.workers.controller.reporting.runs import Runs
 
 
 class Departures:
-    def __init__(self, cluster: Cluster, view: View, places: Places, reporter: Reporter, announcer: Announcer) -> None:
+    def __init__(self, cluster: Cluster, view: View, places: Places, runs: Runs, announcer: Announcer) -> None:
         self._cluster, self._view, self._places = cluster, view, places
-        self._reporter, self._announcer = reporter, announcer
+        self._runs, self._announcer = runs, announcer
 
     def seen(self, entry: Entry) -> None:
         node, run = entry.node, entry.run
@@ -31,13 +31,13 @@ class Departures:
             if (node := self._cluster.node(place.node)) and node.uid == uid:
                 self._view.see(node)
                 continue
-            known = any(self._reporter.live[id_].node_uid == uid for id_ in self._reporter.runs_of(place.node))
+            known = any(self._runs.live[id_].node_uid == uid for id_ in self._runs.runs_of(place.node))
             terminated = self._close_rest(place.node, uid, had_place=True) if known else place.action == "terminate"
             if not known:
                 ask = Ask.model_validate({"id": place.run, "action": place.action, "created": shared_time.now()})
                 self._end(place.node, uid, ask, terminated=terminated)
             self._places.departed(uid, shared_time.now() if terminated and not place.deleted else None)
-        for status in list(self._reporter.live.values()) if on_board else ():
+        for status in list(self._runs.live.values()) if on_board else ():
             entry = self._view.entries.get(status.node)
             if entry is None or entry.node.uid != status.node_uid:
                 self._close_rest(status.node, status.node_uid)
@@ -47,7 +47,7 @@ class Departures:
 
         Workers go on without a leader, so the board can be behind a run that had a place.
         """
-        statuses = [s for id_ in self._reporter.runs_of(name) if (s := self._reporter.live[id_]).node_uid == uid]
+        statuses = [s for id_ in self._runs.runs_of(name) if (s := self._runs.live[id_]).node_uid == uid]
         terminated = any(
             status.action == "terminate" and (status.stage == "remediate" or (had_place and status.state in UNDER_WAY))
             for status in statuses
@@ -65,4 +65,4 @@ class Departures:
         notice = Notice(run=ask.id, reason=reason, message=outcome.message, code=code, at=outcome.ended)
         self._announcer.emit(name, uid, notice)  # before the ledger forgets the run, so that a crash cannot lose it
         self._announcer.owe(name, uid, notice)
-        self._reporter.end(name, uid, outcome)
+        self._runs.end(name, uid, outcome)

@@ -1,0 +1,1 @@
+"""What the leader has workers do, and when."""

@@ -1,0 +1,1 @@
+"""What the leader hears from the cluster and from Redis, and the view that it keeps of it."""

@@ -1,0 +1,1 @@
+"""What the leader tells people: status, answers, Events."""

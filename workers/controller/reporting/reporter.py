@@ -1,0 +1,74 @@
+"""Passes what the leader learns to the parts that tell it, in the order that they need."""
+
+from collections.abc import Mapping
+
+from nodemend._decisions.admission import Admission
+from nodemend._kube.api import ApiError
+from nodemend._store.schedule import Report
+from nodemend.config.settings import Settings
+from nodemend.workers.controller.hearing.inbox import Inbox
+from nodemend.workers.controller.hearing.view import Entry, View
+from nodemend.workers.controller.reconciling.places import Places
+from nodemend.workers.controller.reconciling.planner import Settled
+from nodemend.workers.controller.reporting.announcing import Announcer
+from nodemend.workers.controller.reporting.answering import Answerer
+from nodemend.workers.controller.reporting.departures import Departures
+from nodemend.workers.controller.reporting.fleet import FleetReporter
+from nodemend.workers.controller.reporting.mirroring import Mirror
+from nodemend.workers.controller.reporting.runs import Runs
+from nodemend.workers.startup import Connections
+
+
+class Reporter:
+    def __init__(self, settings: Settings, connections: Connections, view: View, inbox: Inbox, places: Places) -> None:
+        self._redis, self._view = connections.redis, view
+        self._runs, self._mirror = Runs(), Mirror(view)
+        self.announcer = Announcer(connections, settings)
+        self.departures = Departures(connections.cluster, view, places, self._runs, self.announcer)
+        self._answerer = Answerer(self._redis, inbox, self._runs, self.announcer)
+        self._fleet = FleetReporter(self._redis, view, places)
+        self._to_show: list[str] = []
+
+    def close(self) -> None:
+        self.announcer.close()
+
+    def resync(self, *, in_doubt: bool) -> None:
+        self._runs.resync(self._redis)
+        self._mirror.resync(self._redis)
+        for entry in self._view.entries.values():
+            self._runs.show(entry)
+        if in_doubt:
+            self._answerer.forget()
+            self._fleet.forget()
+
+    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+        self._mirror.node_changed(old, new)
+        if new:
+            self.announcer.node_changed(old, new)
+            self._runs.show(new, first=old is None)
+        elif old:
+            self.departures.seen(old)
+
+    def step_parked(self, report: Report) -> None:
+        self._runs.step_parked(report)
+        self._show(report.node)
+
+    def note_admission(self, admission: Admission) -> None:
+        """Call it before the changes that followed, so that a run is never shown as queued without its limit."""
+        self._to_show += [*self._runs.held(admission.held), *admission.admitted]
+
+    def turn(self, settled: list[Settled], failing: Mapping[str, ApiError]) -> None:
+        """`failing` has the nodes that could not be written."""
+        for name in self._to_show:
+            self._show(name)
+        self._to_show.clear()
+        self._mirror.flush(self._redis)
+        self._fleet.post()
+        self._answerer.answer(settled)
+        for name, error in failing.items():
+            entry = self._view.entries.get(name)
+            self._answerer.excuse(name, error, has_run=bool(entry and entry.run))
+
+    def _show(self, name: str) -> None:
+        if entry := self._view.entries.get(name):
+            self._runs.show(entry)
