@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(ms|[dhms]) *")
@@ -23,6 +24,7 @@ def parse_duration(value: object) -> float:
     return round(seconds, 3)
 
 
+@lru_cache(256)  # every write of a run spells out its policy
 def format_duration(seconds: float) -> str:
     rest, text = round(max(seconds, 0) * 1000), ""
     for unit, size in _UNITS.items():

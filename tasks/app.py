@@ -2,18 +2,27 @@
 
 from urllib.parse import quote
 
+import msgspec
 from celery import Celery
+from kombu.serialization import register
 from redis.connection import parse_url
 
 from nodemend._store.connection import SOCKET_SECONDS
 
 QUEUE = "nodemend"
 
+# The same JSON on the wire, without a call into Python for each object in a message.
+_encoder = msgspec.json.Encoder(enc_hook=lambda value: value.__json__())
+register("json", _encoder.encode, msgspec.json.decode, "application/json")  # type: ignore[arg-type]
+
 app = Celery("nodemend", set_as_current=False)
 app.conf.update(
     accept_content=["json"],
     task_serializer="json",
     task_default_queue=QUEUE,
+    task_routes=[
+        lambda *_, **__: {"declare": []}
+    ],  # a queue in Redis needs no declaring, which would copy it each time
     task_ignore_result=True,
     task_acks_late=True,
     task_publish_retry=False,

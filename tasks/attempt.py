@@ -6,6 +6,7 @@ This is the one place where exceptions become outcomes.
 import random
 from dataclasses import dataclass, field
 
+import msgspec
 import structlog
 
 from nodemend._decisions import progress
@@ -56,12 +57,14 @@ class Attempt:
         if claimed is None:
             return Result(ticket, STOPPED, ticket.farewell or f"{self._name}: this message is out of date"), False
         memo, self._attached = claimed
+        stored = msgspec.json.encode(memo)
         self._memo = memo if memo.run == ticket.run else self._memo
         with runtime.renewing(self._name, ticket.token):
             ending = self._settle()
         with runtime.redis.pipeline(transaction=False) as pipeline:
             self._measure(pipeline, ending)
-            schedule.keep(pipeline, self._name, ticket.token, self._memo)
+            if msgspec.json.encode(self._memo) != stored:
+                schedule.keep(pipeline, self._name, ticket.token, self._memo)
             if not ending.goes_on:
                 said = (ending.code, ending.message, ending.interest)
                 schedule.park(

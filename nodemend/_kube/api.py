@@ -7,22 +7,22 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from http.client import HTTPMessage, HTTPResponse
 from pathlib import Path
-from typing import Any, TypeVar
-from urllib.parse import urlencode, urlsplit
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, urlencode
 
 import msgspec
-import urllib3
 import yaml
 from kubernetes import client, config
 
 from nodemend._errors import InvalidInputError, UnavailableError
 from nodemend._kube.pace import Pace
+from nodemend._kube.transport import FAILURES, Transport
 from nodemend._text import printable, shorten
 
 T = TypeVar("T")
 
-_CONNECT_SECONDS = 3
 _READ_SECONDS = 10
 _CREDENTIALS_SECONDS = 1
 _TURN_SECONDS = 5  # a request that would wait longer fails, and its run backs off without occupying a thread
@@ -69,10 +69,14 @@ class NotFoundError(ApiError):
     pass
 
 
+class Response(NamedTuple):
+    status: int
+    headers: HTTPMessage
+    data: bytes
+
+
 class Api:
     def __init__(self, configuration: Any, namespace: str = "default") -> None:
-        configuration.retries = False  # a repeated write has to be decided anew
-        configuration.connection_pool_maxsize = 128
         self.own_namespace = namespace
         self.dry_run = False
         self.pace = Pace()
@@ -80,8 +84,7 @@ class Api:
         self._counting = threading.Lock()
         self._configuration = configuration
         self._last_credentials = float("-inf"), dict[str, str]()
-        self._pool: urllib3.PoolManager = client.rest.RESTClientObject(configuration).pool_manager
-        self._address = urlsplit(configuration.host).netloc.rpartition("@")[2]
+        self._transport = Transport(configuration)
 
     @classmethod
     def connect(cls, context: str | None = None, kubeconfig: Path | None = None) -> "Api":
@@ -118,40 +121,17 @@ class Api:
 
     def lines(self, path: str, silence: float, **query: str | int) -> Iterator[bytes]:
         """Stream a watch. It fails after `silence` seconds without a byte."""
-        response = self.request("GET", path, query=query, stream_for=silence)
-        try:
-            with self._reaching():
-                rest = b""
-                for chunk in response.stream(None):
-                    *complete, rest = (rest + chunk).split(b"\n")
-                    yield from complete
-        finally:
-            response.close()
+        with self._exchange("WATCH", path, None, query, silence) as response:
+            rest = b""
+            while chunk := response.read1():
+                *complete, rest = (rest + chunk).split(b"\n")
+                yield from complete
 
     def request(
-        self,
-        method: str,
-        path: str,
-        body: object = None,
-        query: Mapping[str, str | int] | None = None,
-        stream_for: float | None = None,
-    ) -> urllib3.BaseHTTPResponse:
-        found = _RESOURCE.match(path)
-        resource, status = "/".join(filter(None, found.groups())) if found else "", 0
-        if self.dry_run and method != "GET" and resource not in _DRY_RUN_WRITES:
-            raise ApiError(f"{method} {path} was not sent", Failure(403, "dry_run is on"))
-        if resource != "leases" and not self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
-            raise ApiError(f"{method} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
-        try:
-            response = self._send(method, path, body, query, stream_for)
-            status = response.status
-        except ApiError as error:
-            status = error.status
-            raise
-        finally:
-            with self._counting:
-                self._counts["WATCH" if stream_for else method, resource, str(status)] += 1
-        return response
+        self, method: str, path: str, body: object = None, query: Mapping[str, str | int] | None = None
+    ) -> Response:
+        with self._exchange(method, path, body, query, _READ_SECONDS) as response:
+            return Response(response.status, response.headers, response.read())
 
     def take_counts(self) -> Counter[tuple[str, str, str]]:
         """The requests since the last call, by method, resource and status."""
@@ -159,27 +139,45 @@ class Api:
             counts, self._counts = self._counts, Counter()
         return counts
 
-    def _send(
-        self, method: str, path: str, body: object, query: Mapping[str, str | int] | None, stream_for: float | None
-    ) -> urllib3.BaseHTTPResponse:
-        headers = {"User-Agent": "nodemend", "Accept": "application/json"}
-        headers["Content-Type"] = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers |= self._credentials()
-        with self._reaching():
-            response = self._pool.urlopen(
-                method,
-                self._configuration.host + path + (f"?{urlencode(query)}" if query else ""),
-                body=None if body is None else msgspec.json.encode(body),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=stream_for or _READ_SECONDS),
-                preload_content=stream_for is None,
-                redirect=False,
-            )
-            if response.status >= 300:
-                error = _refusal(f"{method} {path} got {response.status}", response)
-                self._heed(response.headers.get("Retry-After", ""), error)
-                raise error
-        return response
+    @contextmanager
+    def _exchange(
+        self, verb: str, path: str, body: object, query: Mapping[str, str | int] | None, silence: float
+    ) -> Iterator[HTTPResponse]:
+        """Yields only a success. `verb` is the method, or WATCH."""
+        method, found = "GET" if verb == "WATCH" else verb, _RESOURCE.match(path)
+        resource = "/".join(filter(None, found.groups())) if found else ""
+        self._await_turn(method, path, resource)
+        target, status = quote(path) + (f"?{urlencode(query)}" if query else ""), 0
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            with self._transport.exchange(method, target, data, self._headers(method), silence) as response:
+                self._count(verb, resource, status := response.status)
+                if status < 300:
+                    yield response
+                    return
+                error = _refusal(f"{method} {path} got {status}", response)
+        except FAILURES as failure:
+            if not status:
+                self._count(verb, resource, status)
+            cause = failure.__cause__ or failure
+            why = Failure(message=getattr(cause, "strerror", None) or str(cause))
+            raise ApiError(f"cannot reach the API server at {self._transport.address}", why) from None
+        self._heed(response.headers.get("Retry-After", ""), error)
+        raise error
+
+    def _await_turn(self, method: str, path: str, resource: str) -> None:
+        if self.dry_run and method != "GET" and resource not in _DRY_RUN_WRITES:
+            raise ApiError(f"{method} {path} was not sent", Failure(403, "dry_run is on"))
+        if resource != "leases" and not self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
+            raise ApiError(f"{method} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
+
+    def _count(self, verb: str, resource: str, status: int) -> None:
+        with self._counting:
+            self._counts[verb, resource, str(status)] += 1
+
+    def _headers(self, method: str) -> dict[str, str]:
+        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        return {"User-Agent": "nodemend", "Accept": "application/json", "Content-Type": content} | self._credentials()
 
     def _credentials(self) -> dict[str, str]:
         """The client rereads its configuration at each call, and renews a token minutes before it expires."""
@@ -194,20 +192,11 @@ class Api:
         if retry_after.isdecimal() and "DisruptionBudget" not in error.causes:
             self.pace.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
 
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except urllib3.exceptions.HTTPError as error:
-            cause = error.__cause__ or error.__context__ or error
-            failure = Failure(message=getattr(cause, "strerror", None) or str(cause))
-            raise ApiError(f"cannot reach the API server at {self._address}", failure) from None
 
-
-def _refusal(what: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+def _refusal(what: str, response: HTTPResponse) -> ApiError:
     try:
-        failure = msgspec.json.decode(response.data, type=Failure)
+        failure = msgspec.json.decode(response.read(), type=Failure)
     except msgspec.DecodeError:  # from a proxy in between
-        failure = Failure(message=response.reason or "")
+        failure = Failure(message=response.reason)
     failure.code = response.status
     return {404: NotFoundError, 409: ConflictError}.get(response.status, ApiError)(what, failure)

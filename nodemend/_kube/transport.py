@@ -1,0 +1,55 @@
+"""HTTP on the Kubernetes client's connections, which have the kubeconfig's TLS and proxy settings.
+
+A request takes a connection from urllib3's pool and uses it as the `http.client` connection that it is. That costs half
+the CPU of urllib3's `urlopen`, and nothing can retry or redirect it: a repeated write has to be decided anew.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from typing import Any
+from urllib.parse import urlsplit
+
+from kubernetes import client
+from urllib3.exceptions import HTTPError
+
+_CONNECT_SECONDS = 3
+_CONNECTIONS_KEPT = 128
+
+FAILURES = (OSError, HTTPException, HTTPError)
+
+
+class Transport:
+    def __init__(self, configuration: Any) -> None:
+        configuration.connection_pool_maxsize = _CONNECTIONS_KEPT
+        server = urlsplit(configuration.host)
+        self.address = server.netloc.rpartition("@")[2]
+        self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(configuration.host)
+        forwarded = self._pool.proxy and server.scheme == "http"  # and not tunnelled, so the proxy needs the whole URL
+        self._base = configuration.host if forwarded else server.path
+
+    @contextmanager
+    def exchange(
+        self, method: str, target: str, body: bytes | None, headers: Mapping[str, str], silence: float
+    ) -> Iterator[HTTPResponse]:
+        """Raises one of FAILURES, also after `silence` seconds without a byte. Read the response to its end."""
+        connection = self._pool._get_conn()
+        try:
+            if connection.is_closed:
+                self._connect(connection)
+            connection.sock.settimeout(silence)
+            HTTPConnection.request(connection, method, self._base + target, body, headers)
+            with HTTPConnection.getresponse(connection) as response:
+                yield response
+        except BaseException:  # also a watch that its reader has left
+            connection.close()
+            raise
+        finally:
+            self._pool._put_conn(connection)
+
+    def _connect(self, connection: Any) -> None:
+        connection.timeout = _CONNECT_SECONDS
+        if self._pool.proxy:
+            self._pool._prepare_proxy(connection)
+        if connection.is_closed:
+            connection.connect()

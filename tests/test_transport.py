@@ -1,0 +1,90 @@
+"""The ways in which a kubeconfig can lead to the API server."""
+
+import json
+import select
+import socket
+import socketserver
+import threading
+
+import pytest
+
+from nodemend._kube.api import Api, ApiError
+from nodemend._kube.cluster import NODES, Cluster
+
+
+@pytest.fixture
+def connect(sandbox, tmp_path):
+    def with_cluster(**changes):
+        config = json.loads(sandbox.control_plane.kubeconfig("admin").read_text())
+        cluster = config["clusters"][0]["cluster"] | {key.replace("_", "-"): value for key, value in changes.items()}
+        config["clusters"][0]["cluster"] = {key: value for key, value in cluster.items() if value is not None}
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        return Cluster(Api.connect(kubeconfig=tmp_path / "kubeconfig"))
+
+    return with_cluster
+
+
+@pytest.fixture
+def identity(sandbox):
+    return Cluster(sandbox.control_plane.api).identity()
+
+
+@pytest.fixture
+def tunnel(sandbox, monkeypatch):
+    """A proxy that leads every CONNECT to the API server."""
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+
+    class Tunnel(socketserver.StreamRequestHandler):
+        def handle(self):
+            server.asked.append(self.rfile.readline().split()[:2])
+            server.clients.append(self.request)
+            while self.rfile.readline().strip():
+                pass
+            with socket.create_connection(("127.0.0.1", sandbox.control_plane.port)) as upstream:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {self.request: upstream, upstream: self.request}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
+        server.asked, server.clients, server.daemon_threads = [], [], True
+        server.url = f"http://127.0.0.1:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_requests_share_a_connection_through_a_proxy_until_it_is_dropped(connect, tunnel, identity, sandbox):
+    cluster, asked = connect(proxy_url=tunnel.url), [b"CONNECT", f"127.0.0.1:{sandbox.control_plane.port}".encode()]
+
+    assert [cluster.identity(), cluster.node("none"), cluster.identity()] == [identity, None, identity]
+    assert tunnel.asked == [asked]
+    tunnel.clients[0].shutdown(socket.SHUT_RDWR)
+    assert cluster.identity() == identity
+    assert tunnel.asked == [asked] * 2
+
+
+def test_a_watch_that_is_left_early_spoils_no_later_request(connect, identity, cluster):
+    cluster.node()
+    reached = connect()
+    lines = reached.api.lines(NODES, 10, watch=1)
+
+    assert json.loads(next(lines))["type"] == "ADDED"
+    lines.close()
+    assert reached.identity() == identity
+
+
+@pytest.mark.parametrize("changes", [{"certificate_authority": None}, {"tls_server_name": "other.example"}], ids=str)
+def test_a_certificate_that_does_not_fit_is_refused(connect, changes):
+    with pytest.raises(ApiError, match=r"cannot reach the API server at 127\.0\.0\.1.*certificate verify failed"):
+        connect(**changes).identity()
+
+
+def test_the_server_may_have_a_path(connect, proxy):
+    paths = []
+    proxy.refuse = lambda request: paths.append(request.path) or 404
+
+    server = json.loads(proxy.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
+    assert connect(server=f"{server}/k8s/clusters/c-1").node("gpu-7") is None
+    assert paths == ["/k8s/clusters/c-1/api/v1/nodes/gpu-7"]
