@@ -10,8 +10,9 @@ from redis import RedisError
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
 from nodemend.tasks.attempt import Attempt
+from nodemend.tasks.rows import StageRequest
 from nodemend.tasks.step import Work
-from nodemend.tasks.ticket import WAITING, Result, StageRequest, Ticket
+from nodemend.tasks.ticket import WAITING, Result, Ticket
 
 WORK: dict[str, Work] = {}
 

@@ -1,11 +1,10 @@
-"""What travels down the chain, and how Flower shows it."""
+"""What travels down the chain."""
 
 from typing import Any, Self
 
 import msgspec
 import structlog
 from celery.exceptions import Ignore
-from celery.worker.request import Request
 
 from nodemend._decisions.change import Unwritten
 from nodemend._decisions.objects import Node
@@ -51,24 +50,6 @@ class Result:
         return f"{self.kind} {self.text}"
 
 
-def event_for(kind: str, text: str) -> tuple[str, dict[str, Any]]:
-    if kind == DONE:
-        return "task-succeeded", {"result": text, "exception": "", "runtime": 0}
-    name = {WAITING: "task-retried", FAILED: "task-failed", STOPPED: "task-revoked"}[kind]
-    return name, {"exception": text, "traceback": ""}
-
-
 def task_id(run: str, name: str) -> str:
     """The same for every attempt, so that Flower has one row for each stage of a run."""
     return f"{run}-{name}"
-
-
-class StageRequest(Request):
-    """Reports a wait as RETRY and a failure as FAILURE, without the cost and the noise of a traceback."""
-
-    def send_event(self, type: str, **fields: Any) -> None:
-        if type == "task-succeeded":
-            kind, _, text = fields.pop("result").partition(" ")
-            type, shown = event_for(kind, text)
-            fields = shown | fields
-        super().send_event(type, **fields)

@@ -7,8 +7,9 @@ from celery import Task
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
 from nodemend.tasks.attempt import Attempt
+from nodemend.tasks.rows import event_for
 from nodemend.tasks.stage import WORK, perform, task
-from nodemend.tasks.ticket import DONE, Result, Ticket, event_for, task_id
+from nodemend.tasks.ticket import DONE, Result, Ticket, task_id
 
 
 @task("timeout")

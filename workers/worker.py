@@ -19,6 +19,7 @@ from nodemend.config.settings import Settings
 from nodemend.tasks import chain, probe, runtime, tidy  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
 from nodemend.tasks.pulse import pulse
+from nodemend.tasks.rows import GatheringConsumer
 from nodemend.workers import signals, startup
 
 log = structlog.get_logger()
@@ -37,6 +38,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     app.Worker(
         hostname=f"nodemend@{name}",
         pool="threads",
+        consumer_cls=GatheringConsumer,
         concurrency=threads,
         queues=[QUEUE, upkeep.queue],
         without_gossip=True,

@@ -73,7 +73,8 @@ class Dispatcher:
             entries = map(self._view.entries.get, names)
             ready = {e.node.name: e for e in entries if e and e.running and e.node.uid in seated}
             self._stopped.update(name for name in names if name not in ready)
-            self._send(ready)
+            if ready:
+                self._send(ready)
         self._tidier.turn()
         return 0 if self._stopped else self._look_at - time.monotonic()
 
@@ -95,14 +96,15 @@ class Dispatcher:
         return bool(due)
 
     def _send(self, entries: dict[str, Entry]) -> None:
-        tokens = {name: secrets.token_hex(8) for name in entries}
+        tokens, now = {name: secrets.token_hex(8) for name in entries}, shared_time.now()
         with self._redis.pipeline(transaction=False) as pipeline:
             for name, token in tokens.items():
                 schedule.lease(pipeline, name, token, self._lease, self._view.attachments.volumes(name))
             pipeline.execute()
-        for name, entry in entries.items():
-            run = entry.run
-            assert run is not None and run.stage is not None  # noqa: PT018
-            self._waking.step_sent(name, run)
-            ticket = Ticket(run=run.id, token=tokens[name], node=entry.node)
-            chain.send(ticket, run.action, run.stage, overdue=progress.overdue(run, shared_time.now()))
+        with chain.together() as producer:
+            for name, entry in entries.items():
+                run = entry.run
+                assert run is not None and run.stage is not None  # noqa: PT018
+                self._waking.step_sent(name, run)
+                ticket, overdue = Ticket(run=run.id, token=tokens[name], node=entry.node), progress.overdue(run, now)
+                chain.send(ticket, run.action, run.stage, overdue=overdue, producer=producer)

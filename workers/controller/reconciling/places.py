@@ -20,6 +20,7 @@ from nodemend.workers.controller.hearing.view import View
 log = structlog.get_logger()
 
 LOOK_SECONDS = 0.5
+_LOOK_SECONDS_A_PLACE = 0.01
 
 
 class Places:
@@ -42,7 +43,8 @@ class Places:
 
     def needs_a_look(self, *, waited_for: bool) -> bool:
         """A look costs as much as there are places and queued runs, so places that nobody awaits go in batches."""
-        return (waited_for and self._saw != self.version) or time.monotonic() - self._looked_at > LOOK_SECONDS
+        every = LOOK_SECONDS if waited_for else max(LOOK_SECONDS, len(self.ledger.places) * _LOOK_SECONDS_A_PLACE)
+        return (waited_for and self._saw != self.version) or time.monotonic() - self._looked_at > every
 
     def load(self) -> bool:
         """Read the ledger if ours is in doubt, and say so.
