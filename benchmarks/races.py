@@ -49,7 +49,7 @@ def storm(stack: ExitStack) -> Iterator[Figure]:
     measure = partial(time_reboot, rig, nodes=200, pods=5)
     tried = {at_once: measure(partial(by_kubectl, rig, at_once=at_once)) for at_once in _KUBECTL_AT_ONCE}
     yield Figure("kubectl's storm, by its parallelism", "s", {f"{n} at once": [took] for n, took in tried.items()})
-    for _ in range(3):
+    for _ in range(5):
         with rig.engine():
             samples[ENGINE].append(measure(partial(by_engine, rig)))
         samples[KUBECTL].append(measure(partial(by_kubectl, rig, at_once=min(tried, key=tried.__getitem__))))

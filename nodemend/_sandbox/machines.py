@@ -42,7 +42,8 @@ class Machines:
         self._machines: dict[str, Machine] = defaultdict(Machine)
         self._objects: dict[str, dict[str, Callable[[], None]]] = defaultdict(dict)  # node -> UID -> look again
         self._begun: set[tuple[str, str]] = set()
-        self._lock, self._stop, self._pool = threading.RLock(), threading.Event(), ThreadPoolExecutor(4)
+        self._lock, self._stop = threading.RLock(), threading.Event()
+        self._pool = ThreadPoolExecutor(32)  # real machines do not wait for each other
         self._watch(NODES, Node, lambda node: node.name, self._platform)
         self._watch(PODS, Pod, lambda pod: pod.spec.node_name, self._kubelet)
         self._watch(ATTACHMENTS, Attachment, lambda attachment: attachment.spec.node_name, self._attacher)

@@ -6,7 +6,7 @@ from nodemend._store.connection import LUA_NOW, PREFIX, Redis
 _CLUSTER = "nodemend:cluster"  # outside the versioned prefix: every release must find it
 _LEADER = PREFIX + "leader"
 _TERM = PREFIX + "term"
-_WORKERS = PREFIX + "workers"
+WORKERS = PREFIX + "workers"
 
 _PULSE = (
     LUA_NOW
@@ -49,12 +49,12 @@ def leader(redis: Redis) -> str | None:
 
 
 def pulse(redis: Redis, worker: str, seconds: float) -> None:
-    redis.eval(_PULSE, 1, _WORKERS, worker, seconds)
+    redis.eval(_PULSE, 1, WORKERS, worker, seconds)
 
 
 def retire(redis: Redis, worker: str) -> None:
-    redis.zrem(_WORKERS, worker)
+    redis.zrem(WORKERS, worker)
 
 
 def workers(redis: Redis) -> list[str]:
-    return sorted(redis.eval(_ALIVE, 1, _WORKERS))
+    return sorted(redis.eval(_ALIVE, 1, WORKERS))

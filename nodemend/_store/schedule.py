@@ -10,12 +10,14 @@ import msgspec
 
 from nodemend._decisions.verdicts import Interest, Memo
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis
+from nodemend._store.presence import WORKERS
 
 REPORTS = PREFIX + "reports"
 _DUE = PREFIX + "due"
 _STEP = PREFIX + "step:"  # a hash per node: token, woken, memo, volumes
 _REPORTS_KEPT = 20_000
-_BACKLOG = 128  # messages: without workers the queue must not grow by every lapsed lease
+# Messages for each worker. The rest wait in the due set, where they keep their order and no lease lapses.
+_BACKLOG = 64
 _BACKLOG_PAUSE = 0.05
 
 _OURS = LUA_NOW + "local due, step, node = KEYS[1], KEYS[2], ARGV[1]\n"
@@ -23,7 +25,7 @@ _LEASED = _OURS + "if redis.call('HGET', step, 'token') ~= ARGV[2] then return n
 _WAKE = (
     _OURS
     + """
-if redis.call('HEXISTS', step, 'token') == 0 then return redis.call('ZADD', due, now, node) end
+if redis.call('HEXISTS', step, 'token') == 0 then return redis.call('ZADD', due, 'LT', now - ARGV[2], node) end
 redis.call('HSET', step, 'woken', 1)
 redis.call('ZADD', due, 'NX', now, node)
 """
@@ -49,7 +51,8 @@ _LOOK = (
     LUA_NOW
     + """
 local next = redis.call('ZRANGE', KEYS[1], '(' .. now, '+inf', 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]
-local room = math.max(ARGV[1] - redis.call('LLEN', KEYS[2]), 0)
+local workers = math.max(redis.call('ZCOUNT', KEYS[3], now, '+inf'), 1)
+local room = math.max(ARGV[1] * workers - redis.call('LLEN', KEYS[2]), 0)
 local nodes = redis.call('ZRANGE', KEYS[1], 0, now, 'BYSCORE', 'LIMIT', 0, room)
 return {nodes, tostring(#nodes == room and ARGV[2] or (next or now + 60) - now)}
 """
@@ -67,14 +70,14 @@ class Report(msgspec.Struct, omit_defaults=True):
     interest: Interest = msgspec.field(default_factory=Interest)
 
 
-def wake(redis: Redis, node: str) -> None:
-    """Make the run due now or, if a step is under way, as soon as that ends."""
-    redis.eval(_WAKE, 2, _DUE, _STEP + node, node)
+def wake(redis: Redis, node: str, head_start: float = 0) -> None:
+    """Make the run due now or, if a step is under way, as soon as that ends. In a backlog the earliest goes first."""
+    redis.eval(_WAKE, 2, _DUE, _STEP + node, node, head_start)
 
 
 def due(redis: Redis, queue: str) -> tuple[list[str], float]:
     """The nodes whose runs are due, as far as the Celery queue has room, and the seconds until there may be more."""
-    nodes, seconds = redis.eval(_LOOK, 2, _DUE, queue, _BACKLOG, _BACKLOG_PAUSE)
+    nodes, seconds = redis.eval(_LOOK, 3, _DUE, queue, WORKERS, _BACKLOG, _BACKLOG_PAUSE)
     return nodes, float(seconds)
 
 

@@ -19,6 +19,8 @@ from nodemend.workers.controller.hearing.view import Entry, View
 from nodemend.workers.controller.reconciling.planner import Settled
 
 _LOOK_SECONDS = 0.25  # at the due set, even with no reason to
+# Seconds by which a new run goes ahead in a backlog, so that its pods are stopping while other runs take their steps.
+_HEAD_START = 60
 
 
 class Dispatcher:
@@ -26,6 +28,7 @@ class Dispatcher:
         self._redis, self._view, self._lease = redis, view, lease
         self._waking, self._tidier = Waking(), Tidier(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
+        self._admitted: set[str] = set()
         self._look_at = 0.0
 
     def listen(self, news: News) -> None:
@@ -53,7 +56,7 @@ class Dispatcher:
 
     def follow_up(self, settled: Iterable[Settled], admitted: Iterable[str]) -> None:
         """Wake the runs that the controller has changed. Where it ended a stage, close the stage's row in Flower."""
-        self._waking.wake(admitted)
+        self._admitted.update(admitted)
         for item in settled:
             if not (item.wrote and (change := item.planned.change)):
                 continue
@@ -80,7 +83,8 @@ class Dispatcher:
 
     def _reschedule(self) -> bool:
         """Returns whether a run was woken. If Redis fails here, the resync that follows makes up for it."""
-        stopped, self._stopped, due = self._stopped, set(), self._waking.take_due()
+        stopped, admitted, due = self._stopped, self._admitted, self._waking.take_due() | self._admitted
+        self._stopped, self._admitted = set(), set()
         attachments, entries = self._view.attachments, self._view.entries
         with self._redis.pipeline(transaction=False) as pipeline:
             for name in stopped:
@@ -91,7 +95,7 @@ class Dispatcher:
                     schedule.note_volumes(pipeline, name, attachments.volumes(name))
                     due.add(name)
             for name in due:
-                schedule.wake(pipeline, name)
+                schedule.wake(pipeline, name, _HEAD_START if name in admitted else 0)
             pipeline.execute()
         return bool(due)
 
