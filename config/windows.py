@@ -57,10 +57,9 @@ class Window(Section):
         if (name := typed.strip().lower().replace(" ", "_")) in zones:
             return zones[name]
         cities = [zone for lower, zone in zones.items() if lower.endswith(f"/{name}")]
-        hint = f"did you mean {min(cities)}?" if cities else suggestion(typed, zones.values())
-        raise ValueError(
-            f"{typed!r} is not a time zone; {hint if hint.endswith('?') else 'write one such as Europe/Berlin'}"
-        )
+        otherwise = "write one such as Europe/Berlin"
+        hint = f"did you mean {min(cities)}?" if cities else suggestion(typed, zones.values(), otherwise)
+        raise ValueError(f"{typed!r} is not a time zone; {hint}")
 
     @model_validator(mode="after")
     def _opens(self) -> Self:

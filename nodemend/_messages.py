@@ -11,6 +11,7 @@ from nodemend._reports import Preview
 
 ACTIONS = ("cordon", "drain", "reboot", "terminate")  # weakest first
 UNDER_WAY = ("queued", "running")
+OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")  # every other state
 FLEET = ""  # in place of a node's name, for an input about them all
 
 

@@ -42,8 +42,10 @@ def rfc3339(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def suggestion(typed: str, known: Iterable[str]) -> str:
-    """The end of a sentence about a name that is not among `known`."""
+def suggestion(typed: str, known: Iterable[str], otherwise: str = "") -> str:
+    """The end of a sentence about a name that is not among `known`. `otherwise` stands in for a list of them."""
     names = {name.lower(): name for name in known}
     nearest = get_close_matches(typed.lower(), names, n=1)
-    return f"did you mean {names[nearest[0]]}?" if nearest else f"expected one of {', '.join(names.values())}"
+    if nearest:
+        return f"did you mean {names[nearest[0]]}?"
+    return otherwise or f"expected one of {', '.join(names.values())}"

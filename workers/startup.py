@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import structlog
 
 from nodemend._errors import UnavailableError
-from nodemend._kube.api import Api
 from nodemend._kube.cluster import Cluster
 from nodemend._kube.pace import Pace
 from nodemend._store import connection, discovery, presence, shared_time
@@ -33,7 +32,7 @@ def redis_url(settings: Settings, cluster: str | None) -> str:
 
 def connect(settings: Settings, context: str | None, stop: threading.Event) -> Connections | None:
     """Keeps trying until both answer; None if stopped first. Raises if Redis serves another cluster."""
-    cluster, said = Cluster(Api.connect(context)), ""
+    cluster, said = Cluster.connect(context), ""
     cluster.api.dry_run, cluster.api.pace = settings.dry_run, Pace(settings.requests_per_second)
     while not stop.is_set():
         try:
@@ -55,4 +54,4 @@ def connect(settings: Settings, context: str | None, stop: threading.Event) -> C
 
 
 def cluster_of(context: str | None) -> str | None:
-    return Cluster(Api.connect(context)).identity() if context else None
+    return Cluster.connect(context).identity() if context else None

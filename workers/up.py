@@ -11,7 +11,6 @@ import structlog
 from filelock import FileLock, Timeout
 
 from nodemend._errors import InvalidInputError, NodemendError, UnavailableError
-from nodemend._kube.api import Api
 from nodemend._kube.cluster import Cluster
 from nodemend._programs import installer
 from nodemend._programs.child import Child
@@ -29,7 +28,7 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
     require_token(settings.http, settings.grpc)
     if settings.flower.enabled:
         require_password(settings.flower)
-    identity = Cluster(Api.connect(context)).identity()
+    identity = Cluster.connect(context).identity()
     with ExitStack() as stack:
         children: list[Child] = []
         if settings.redis_url:

@@ -1,12 +1,16 @@
 """The commands that start the engine's processes."""
 
-import socket
+from pathlib import Path
+from socket import gethostname
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from typer import Exit, Option, Typer
 
 from nodemend._cli import display, options
 from nodemend._cli.options import Config, Context, Format, Logs, RedisUrl, Set
+from nodemend._client import arguments
+from nodemend._errors import InvalidInputError
 
 app = Typer()
 
@@ -60,7 +64,7 @@ def worker(
     context: Context = None,
 ) -> None:
     """Take the steps of runs. Start as many as you like."""
-    name = name or socket.gethostname()
+    name = name or gethostname()
     if check:
         consuming = name in options.client(redis_url, config, context).engine().workers
         if output is Format.json:
@@ -89,3 +93,35 @@ def flower(
 
     logs.configure(json=output is Format.json)
     flower.run(settings, startup.redis_url(settings, startup.cluster_of(context)))
+
+
+@app.command(rich_help_panel=_PANEL)
+def relay(
+    node: Annotated[str, Option(envvar="NODE_NAME", help="The node on which it runs; events for others are refused.")],
+    controller: Annotated[str, Option(metavar="URL", help="Such as https://nodemend.example:8470.")],
+    socket: Annotated[Path, Option(help="The socket that the monitors dial.")] = Path("/var/run/nvsentinel.sock"),
+    socket_mode: Annotated[str, Option(help="Its permissions. Whoever can write to it can reboot this node.")] = "660",
+    ca_file: Annotated[Path | None, Option(exists=True, help="The CA of the controller's certificate.")] = None,
+    output: Logs = Format.text,
+    config: Config = None,
+) -> None:
+    """Forward one node's gRPC health events to the controller, with the token in http.token."""
+    node, token = arguments.node(node), options.settings(config).http.token
+    url = arguments.checked("--controller", controller, _http_url)
+    if ca_file and urlsplit(url).scheme != "https":
+        raise InvalidInputError("--ca-file needs an https:// URL in --controller; with http:// nothing is encrypted")
+    if len(socket_mode) > 4 or not socket_mode or socket_mode.strip("01234567"):
+        raise InvalidInputError(f"--socket-mode: {socket_mode!r} is not an octal mode, such as 660")
+    from nodemend.workers import logs, signals
+    from nodemend.workers.relay import Relay
+
+    logs.configure(json=output is Format.json)
+    relay = Relay(node, url, token.get_secret_value() if token else None, ca_file)
+    relay.run(socket, int(socket_mode, 8), signals.stop_event())
+
+
+def _http_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or parts.username:
+        raise ValueError("not a URL; write http://host:port or https://host:port")
+    return text

@@ -28,11 +28,10 @@ def uninstall(
 ) -> None:
     """Remove every finalizer, label, annotation and gate taint of nodemend's. Needs only a kubeconfig."""
     settings = options.settings(config, None, assignments)
-    from nodemend._kube.api import Api
     from nodemend._kube.cluster import Cluster
     from nodemend.workers.uninstall import Uninstall
 
-    job = Uninstall(Cluster(Api.connect(context)), settings)
+    job = Uninstall(Cluster.connect(context), settings)
     tell = display.say if output is Format.text else display.aside
     for line in [*map(_describe, job.removals), *(f"{name}: delete" for name in job.objects)]:
         tell(line)

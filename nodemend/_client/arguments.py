@@ -8,13 +8,12 @@ from datetime import datetime
 from typing import Any
 
 from nodemend._errors import InvalidInputError
-from nodemend._messages import ACTIONS
+from nodemend._messages import ACTIONS, OUTCOMES
 from nodemend._text import printable, suggestion
 from nodemend.config import names, selectors
 
 _REASON_LENGTH = 512
 _BATCH = 10_000
-_OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")
 
 
 def checked(field: str, value: object, check: Callable[[str], str]) -> str:
@@ -49,8 +48,8 @@ def selector(value: object) -> str:
 def outcomes(given: Iterable[str]) -> list[str]:
     found = [given] if isinstance(given, str) else list(given)
     for state in found:
-        if state not in _OUTCOMES:
-            raise InvalidInputError(f"outcome: {state!r} is not one; {suggestion(str(state), _OUTCOMES)}")
+        if state not in OUTCOMES:
+            raise InvalidInputError(f"outcome: {state!r} is not one; {suggestion(str(state), OUTCOMES)}")
     return found
 
 
@@ -62,8 +61,8 @@ def moment(field: str, value: datetime | None, otherwise: float) -> float:
 
 def action(value: object) -> str:
     if value not in ACTIONS:
-        hint = suggestion(str(value), ACTIONS)
-        raise InvalidInputError(f"action: {value!r} is not one of {', '.join(ACTIONS)}" + f"; {hint}" * ("?" in hint))
+        hint = suggestion(str(value), ACTIONS, "choose one")
+        raise InvalidInputError(f"action: {value!r} is not one of {', '.join(ACTIONS)}; {hint}")
     return str(value)
 
 

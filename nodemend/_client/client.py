@@ -253,7 +253,6 @@ def _configured_url() -> str | None:
 
 
 def _cluster_of(context: str) -> str:
-    from nodemend._kube.api import Api
     from nodemend._kube.cluster import Cluster
 
-    return Cluster(Api.connect(context)).identity()
+    return Cluster.connect(context).identity()

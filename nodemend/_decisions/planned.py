@@ -25,6 +25,7 @@ class Skip(NamedTuple):
     outcome: Outcome
     notice: Notice
     standing: bool  # a fault's, which comes up again at every look and is to be told once
+    why: str = ""
 
 
 class Heard(NamedTuple):
@@ -62,4 +63,4 @@ class Planned:
         )
         said = {"message": message, "code": excluded.code, "cause": f"{excluded.code} {episode}"}
         notice = Notice(run=request.id, reason="RemediationSkipped", at=self.now, **said)
-        self.skips[request.id] = Skip(outcome, notice, episode is not None)
+        self.skips[request.id] = Skip(outcome, notice, episode is not None, excluded.why)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Self
 
 from nodemend._decisions.objects import Attachment, Claim, DisruptionBudget, Node, Object, Pod
 from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError
@@ -18,6 +18,10 @@ _KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 class Cluster:
     def __init__(self, api: Api) -> None:
         self.api = api
+
+    @classmethod
+    def connect(cls, context: str | None) -> Self:
+        return cls(Api.connect(context))
 
     def identity(self) -> str:
         return self.api.get(_KUBE_SYSTEM, Object).uid

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from nodemend._decisions.record import STAGES
-from nodemend._messages import ACTIONS
+from nodemend._messages import ACTIONS, OUTCOMES
 from nodemend._store import board, intake, metrics, presence, shared_time
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.health import Health
@@ -20,7 +20,7 @@ _EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
     ("stage",): [(stage,) for stage in STAGES],
     ("stage", "result"): list(product(STAGES, ("done", "timeout", "failed"))),
     ("status",): [(status,) for status in ("400", "401", "403", "413", "429")],
-    ("action", "outcome"): list(product(ACTIONS, ("succeeded", "failed", "cancelled", "skipped", "held", "parked"))),
+    ("action", "outcome"): list(product(ACTIONS, OUTCOMES)),
 }
 Series = dict[tuple[str, ...], dict[str, float]]  # labels -> bucket or "sum" or "" -> value
 

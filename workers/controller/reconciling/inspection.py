@@ -58,7 +58,7 @@ def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | No
     """`hold` is the code and the reason of what would keep it queued."""
     name, run = planned.name, planned.change.run if planned.change else None
     if (skip := planned.skips.get(request.id)) or run is None:
-        code, why = (skip.outcome.code, skip.outcome.message.partition(" skipped: ")[2]) if skip else ("", "")
+        code, why = (skip.outcome.code, skip.why) if skip else ("", "")
         return Preview(node=name, action=request.action, verdict="skipped", code=code, why=why)
     action = (run.next or run).action
     if run.state != "queued":

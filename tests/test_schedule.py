@@ -1,0 +1,37 @@
+"""The order and the amount in which runs leave the due set."""
+
+from nodemend._store import presence, schedule
+from nodemend.tasks.app import QUEUE
+from tests.harness.waiting import until
+
+
+def test_the_queue_has_room_for_64_messages_a_worker_and_for_as_many_without_one(stopped):
+    redis = stopped.redis
+    for number in range(200):
+        schedule.wake(redis, f"gpu-{number}")
+    redis.lpush(QUEUE, *range(10))
+    room = []
+    for worker in ("first", "second", "third"):
+        room.append(len(schedule.due(redis, QUEUE)[0]))
+        presence.pulse(redis, worker, 600)
+
+    assert room == [54, 54, 118]
+
+
+def test_a_run_keeps_its_turn_when_it_is_woken_again(stopped):
+    for node, head_start in [("z", 0), ("y", 0), ("new", 60), ("z", 0), ("new", 0)]:
+        schedule.wake(stopped.redis, node, head_start)
+
+    assert schedule.due(stopped.redis, QUEUE)[0] == ["new", "z", "y"]
+
+
+def test_a_new_run_goes_ahead_of_a_backlog(stopped, cluster):
+    stopped.configure({})
+    stopped.spawn("controller").wait_until(stopped.client.fleet)
+    stopped.redis.lpush(QUEUE, *range(64))
+    schedule.wake(stopped.redis, "earlier")
+
+    stopped.submit(node := cluster.node())
+
+    until(lambda: node.name in schedule.scheduled(stopped.redis))
+    assert stopped.redis.zrange("nodemend:v1:due", 0, -1) == [node.name, "earlier"]
