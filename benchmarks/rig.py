@@ -52,7 +52,7 @@ class Rig:
         self.nodes: dict[str, Node] = {}
         self.processes: list[Child] = []  # the controller, then the workers
         self.port = 0
-        self._changed, self._rebooting, stop = threading.Condition(), set[str](), threading.Event()
+        self._changed, stop = threading.Condition(), threading.Event()
         stack.callback(stop.set)
         Watch(self.api, NODES, Node, lambda nodes, _: self._see_all(nodes), self._see).start(stop)
 
@@ -140,9 +140,8 @@ class Rig:
 
     def _see(self, node: Node, gone: bool) -> None:
         """Also the baselines' platform: it reboots at their bare label, as the sandbox's does at a signal."""
-        if BASELINE_LABEL in node.labels and node.uid not in self._rebooting:
-            self._rebooting.add(node.uid)
-            self.pool.submit(self.sandbox.machines.reboot, node.name)
+        if BASELINE_LABEL in node.labels:
+            self.sandbox.machines.reboot_once(node)
         with self._changed:
             self.nodes[node.name] = node
             if gone:

@@ -11,7 +11,7 @@ from nodemend._store.connection import SOCKET_SECONDS
 
 QUEUE = "nodemend"
 
-# The same JSON on the wire, without a call into Python for each object in a message.
+# Plain JSON, which is all that we send. Kombu's own calls into Python for each object, to look for its type markers.
 _encoder = msgspec.json.Encoder(enc_hook=lambda value: value.__json__())
 register("json", _encoder.encode, msgspec.json.decode, "application/json")  # type: ignore[arg-type]
 

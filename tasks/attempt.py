@@ -1,6 +1,6 @@
 """The frame around every stage: claim the lease, look, decide, write, then go on or park.
 
-This is the one place where exceptions become outcomes.
+This is the one place where a stage's exceptions become outcomes.
 """
 
 import random
@@ -20,7 +20,7 @@ from nodemend._store.connection import Redis
 from nodemend._text import printable, shorten
 from nodemend.tasks.runtime import Runtime
 from nodemend.tasks.step import MovedOnError, Step, Work
-from nodemend.tasks.ticket import DONE, FAILED, STOPPED, WAITING, Result, Ticket
+from nodemend.tasks.ticket import DONE, FAILED, GOES_ON, STOPPED, WAITING, Result, Ticket
 
 log = structlog.get_logger()
 
@@ -33,7 +33,6 @@ _BACKOFF_FIRST, _BACKOFF_MOST = 0.5, 30.0
 class Ending:
     kind: str
     text: str
-    goes_on: bool = False  # to the next task of the chain
     due_in: float = 0
     code: str = ""
     message: str = ""
@@ -50,12 +49,12 @@ class Attempt:
         self._took: dict[str, float] = {}  # by stage: those that this attempt's write ended
         self.timed_out = ""  # the timeout's message, if it was applied
 
-    def run(self) -> tuple[Result, bool]:
-        """The task's result, and whether the chain goes on. Raises only if Redis is away, and then the lease lapses."""
+    def run(self) -> Result:
+        """Raises only if Redis is away, and then the lease lapses."""
         runtime, ticket = self._runtime, self._ticket
         claimed = schedule.renew(runtime.redis, self._name, ticket.token, runtime.lease)
         if claimed is None:
-            return Result(ticket, STOPPED, ticket.farewell or f"{self._name}: this message is out of date"), False
+            return Result(ticket, STOPPED, ticket.farewell or f"{self._name}: this message is out of date")
         memo, self._attached = claimed
         stored = msgspec.json.encode(memo)
         self._memo = memo if memo.run == ticket.run else self._memo
@@ -65,13 +64,13 @@ class Attempt:
             self._measure(pipeline, ending)
             if msgspec.json.encode(self._memo) != stored:
                 schedule.keep(pipeline, self._name, ticket.token, self._memo)
-            if not ending.goes_on:
+            if ending.kind != GOES_ON:
                 said = (ending.code, ending.message, ending.interest)
                 schedule.park(
                     pipeline, ticket.token, ending.due_in, schedule.Report(self._name, ticket.run, self._stage, *said)
                 )
             pipeline.execute()
-        return Result(ticket, ending.kind, ending.text), ending.goes_on
+        return Result(ticket, ending.kind, ending.text)
 
     def _measure(self, redis: Redis, ending: Ending) -> None:
         """Only the worker whose conditional write ended a stage observes it, so several never count it twice."""
@@ -142,7 +141,7 @@ class Attempt:
             can_wait = progress.write_can_wait(step.change, verdict) and not (self._timing_out or self._memo.write_each)
             self._pass_on(step) if can_wait else self._write(step)
         ending, before = self._ending(step, verdict), step.change.before
-        if before and ending and ending.kind in (DONE, FAILED):
+        if before and ending and ending.kind in (GOES_ON, DONE, FAILED):
             (self._ticket.took if self._ticket.unwritten else self._took)[self._stage] = max(step.now - before.since, 0)
         return ending
 
@@ -163,7 +162,7 @@ class Attempt:
         if why := interruption(step.change):
             return self._stopped(why)
         if STAGES.index(run.stage) > STAGES.index(self._stage):
-            return Ending(DONE, f"{self._name}: done earlier", goes_on=True)
+            return Ending(GOES_ON, f"{self._name}: done earlier")
         return Ending(STOPPED, run.message) if run.stage != self._stage else None
 
     def _ending(self, step: Step, verdict: Verdict) -> Ending | None:
@@ -173,7 +172,7 @@ class Attempt:
         if run.state != "running" or run.stage is None:
             return self._over(run)
         if STAGES.index(run.stage) > STAGES.index(self._stage):
-            return Ending(DONE, self.timed_out or f"{self._name}: {getattr(verdict, 'message', '')}", goes_on=True)
+            return Ending(GOES_ON, self.timed_out or f"{self._name}: {getattr(verdict, 'message', '')}")
         if isinstance(verdict, LetGo) and not self._ticket.node.metadata.finalizers:
             return Ending(DONE, f"{self._name}: the Node is gone", due_in=self._runtime.lease)
         if isinstance(verdict, Send | Sent | LetGo):
@@ -191,7 +190,7 @@ class Attempt:
         if (said := f"{self._stage} {wait.code}") not in self._memo.announced and wait.warn is None:
             self._memo.announced.add(said)
             log.info(message, code=wait.code)
-        return Ending(WAITING, f"{wait.code}: {message}", False, max(due_in, 0), wait.code, message, wait.interest)
+        return Ending(WAITING, f"{wait.code}: {message}", max(due_in, 0), wait.code, message, wait.interest)
 
     def _retry(self, error: Exception) -> Ending:
         self._drop_unwritten()

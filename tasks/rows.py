@@ -5,13 +5,13 @@ from typing import Any
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from nodemend.tasks.ticket import DONE, FAILED, STOPPED, WAITING
+from nodemend.tasks.ticket import DONE, FAILED, GOES_ON, STOPPED, WAITING
 
 _FLUSH_SECONDS = 0.5
 
 
 def event_for(kind: str, text: str) -> tuple[str, dict[str, Any]]:
-    if kind == DONE:
+    if kind in (DONE, GOES_ON):
         return "task-succeeded", {"result": text, "exception": "", "runtime": 0}
     name = {WAITING: "task-retried", FAILED: "task-failed", STOPPED: "task-revoked"}[kind]
     return name, {"exception": text, "traceback": ""}
@@ -21,17 +21,19 @@ class StageRequest(Request):
     """Reports a wait as RETRY and a failure as FAILURE, without the cost and the noise of a traceback."""
 
     def send_event(self, type: str, **fields: Any) -> None:
+        can_wait = type == "task-started"
         if type == "task-succeeded":
             kind, _, text = fields.pop("result").partition(" ")
             type, shown = event_for(kind, text)
-            fields = shown | fields
+            fields, can_wait = shown | fields, kind == GOES_ON
         super().send_event(type, **fields)
-        if type not in ("task-started", "task-succeeded") and self.eventer:
-            self.eventer.flush()  # the row's next event may come from another worker, and must not overtake this one
+        # Where the chain stops, a later event from another worker must not overtake this one, nor a crash lose it.
+        if self.eventer and not can_wait:
+            self.eventer.flush()
 
 
 class GatheringConsumer(Consumer):
-    """Sends task events on a timer. Sent as they come, they take a tenth of a busy worker's time."""
+    """Sends the task events that can wait on a timer. Sent as they come, they take a tenth of a busy worker's time."""
 
     event_dispatcher: Any
 

@@ -12,7 +12,7 @@ from nodemend.tasks.app import app
 from nodemend.tasks.attempt import Attempt
 from nodemend.tasks.rows import StageRequest
 from nodemend.tasks.step import Work
-from nodemend.tasks.ticket import WAITING, Result, Ticket
+from nodemend.tasks.ticket import GOES_ON, WAITING, Result, Ticket
 
 WORK: dict[str, Work] = {}
 
@@ -24,10 +24,10 @@ def task(name: str) -> Callable[[Callable[..., Result]], Any]:
 def perform(running: "Task[Any, Any]", ticket: Ticket, attempt: Attempt) -> Result:
     with structlog.contextvars.bound_contextvars(run=ticket.run, task=running.name):
         try:
-            result, goes_on = attempt.run()
+            result = attempt.run()
         except RedisError as error:
-            result, goes_on = Result(ticket, WAITING, f"{ticket.node.name}: Redis is away: {error}"), False
-    if not goes_on:
+            result = Result(ticket, WAITING, f"{ticket.node.name}: Redis is away: {error}")
+    if result.kind != GOES_ON:
         running.request.chain = None
     return result
 

@@ -14,6 +14,7 @@ log = structlog.get_logger()
 
 # Celery hands a Request only the repr of a task's result, so the repr's first word says which event to send.
 WAITING, FAILED, STOPPED, DONE = "waiting", "failed", "stopped", "done"
+GOES_ON = "goes-on"  # done, and the next task of the chain follows
 
 
 class Ticket(msgspec.Struct, kw_only=True):

@@ -24,7 +24,9 @@ def test_a_reboot_makes_at_most_25_requests_and_one_a_pod(engine, cluster):
     node.event("RemediationSucceeded")
     until(lambda: not cluster.places())
     made = Counter(entry["objectRef"].get("subresource") for entry in requests(cluster) if "objectRef" in entry)
-    assert (made["eviction"], made[None] <= 25) == (len(pods), True), made
+    assert (made["eviction"], made.total() - made["eviction"] <= 25) == (len(pods), True), made
+    lists = [entry["requestURI"] for entry in requests(cluster) if entry["verb"] == "list"]
+    assert sum("resourceVersion=0" not in uri for uri in lists) == 1, "one consistent read, before the signal"
 
 
 def test_no_run_of_a_large_batch_queues_while_there_is_room(engine, cluster):

@@ -66,16 +66,3 @@ def test_a_node_is_terminated(engine, cluster):
     assert (run.state, node.get(), pod.get()) == ("succeeded", None, None)
     assert [signal["action"] for signal in node.signals()] == ["terminate"]
     assert node.event("RemediationSucceeded")["note"] == f"{node.name}: terminated"
-
-
-def test_a_reboot_makes_at_most_25_requests_and_one_a_pod(engine, cluster):
-    node = cluster.node()
-    pods = [node.pod() for _ in range(10)]
-
-    engine.submit(node).wait(45)
-    until(lambda: node.name not in cluster.places())
-
-    counted = [e for e in cluster.audit() if e["verb"] != "watch" and e["objectRef"]["resource"] != "leases"]
-    assert len(counted) <= 25 + len(pods), [(entry["verb"], entry["requestURI"]) for entry in counted]
-    lists = [entry["requestURI"] for entry in counted if entry["verb"] == "list"]
-    assert sum("resourceVersion=0" not in uri for uri in lists) == 1, "one consistent read, before the signal"

@@ -8,16 +8,19 @@ import threading
 
 import pytest
 
+from nodemend import InvalidInputError
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES, Cluster
 
 
 @pytest.fixture
 def connect(sandbox, tmp_path):
-    def with_cluster(**changes):
+    def with_cluster(token="{}", **changes):
         config = json.loads(sandbox.control_plane.kubeconfig("admin").read_text())
         cluster = config["clusters"][0]["cluster"] | {key.replace("_", "-"): value for key, value in changes.items()}
         config["clusters"][0]["cluster"] = {key: value for key, value in cluster.items() if value is not None}
+        user = config["users"][0]["user"]
+        user["token"] = token.format(user["token"])
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         return Cluster(Api.connect(kubeconfig=tmp_path / "kubeconfig"))
 
@@ -86,5 +89,33 @@ def test_the_server_may_have_a_path(connect, proxy):
     proxy.refuse = lambda request: paths.append(request.path) or 404
 
     server = json.loads(proxy.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
-    assert connect(server=f"{server}/k8s/clusters/c-1").node("gpu-7") is None
-    assert paths == ["/k8s/clusters/c-1/api/v1/nodes/gpu-7"]
+    assert connect(server=f"{server}/k8s/clusters/é/").node("gpu-7") is None
+    assert paths == ["/k8s/clusters/é/api/v1/nodes/gpu-7"]
+
+
+def test_a_token_may_end_in_a_newline(connect, identity):
+    assert connect(token="{}\n").identity() == identity
+
+
+@pytest.mark.parametrize("token", ["hunter2\n{}", "hunter2\N{EN DASH}{}"], ids=ascii)
+def test_a_token_that_cannot_be_sent_is_not_shown(connect, token):
+    with pytest.raises(ApiError, match="cannot use the token") as caught:
+        connect(token=token).identity()
+
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        "127.0.0.1:6443",
+        "https://127.0.0.1:99999",
+        "https://127.0.0.1:x",
+        "ftp://127.0.0.1",
+        "https:",
+        " https://127.0.0.1",
+    ],
+)
+def test_a_server_that_is_not_a_url_is_named(connect, server):
+    with pytest.raises(InvalidInputError, match=f"server '{server}' is not a URL"):
+        connect(server=server)

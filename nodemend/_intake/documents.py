@@ -62,7 +62,7 @@ def _shallow(documents: list[Any]) -> list[Any]:
     level: list[Any] = [documents]
     for _ in range(_DEPTH + 1):
         children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
-        level = list({id(child): child for child in children if isinstance(child, dict | list)}.values())
+        level = list({id(child): child for child in children if isinstance(child, (dict, list))}.values())
     if level:
         raise InvalidInputError(_TOO_DEEP)
     return documents

@@ -102,7 +102,7 @@ def _name(field: str, value: str | int, unknown: IntEnum) -> str:
 
 
 def _text(field: str, value: object, longest: int = _FIELD_LENGTH) -> str:
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, (str, int, float)):  # a union would be built at each call
         raise ValueError(f"{field}: expected text")
     text = str(value).lower() if isinstance(value, bool) else str(value)
     if len(text) > longest:
@@ -112,7 +112,7 @@ def _text(field: str, value: object, longest: int = _FIELD_LENGTH) -> str:
 
 def _list(field: str, fields: Mapping[str, Any]) -> list[Any]:
     value = fields.get(field, [])
-    items = list(value) if isinstance(value, list | tuple) else [value]
+    items = list(value) if isinstance(value, (list, tuple)) else [value]
     if len(items) > OPEN_FAULTS:
         raise ValueError(f"{field}: more than {OPEN_FAULTS} items")
     return items

@@ -183,7 +183,11 @@ class Api:
         """The client rereads its configuration at each call, and renews a token minutes before it expires."""
         read_at, headers = self._last_credentials
         if time.monotonic() - read_at > _CREDENTIALS_SECONDS:
-            headers = {one["key"]: one["value"] for one in self._configuration.auth_settings().values() if one["value"]}
+            settings = self._configuration.auth_settings().values()
+            headers = {one["key"]: one["value"].strip() for one in settings if one["value"]}
+            if not all(value.isascii() and value.isprintable() for value in headers.values()):
+                why = Failure(401, "it has a line break, or a character that is not ASCII")
+                raise ApiError("cannot use the token for the API server", why)
             self._last_credentials = time.monotonic(), headers
         return headers
 

@@ -5,13 +5,15 @@ the CPU of urllib3's `urlopen`, and nothing can retry or redirect it: a repeated
 """
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 
 from kubernetes import client
 from urllib3.exceptions import HTTPError
+
+from nodemend._errors import InvalidInputError
 
 _CONNECT_SECONDS = 3
 _CONNECTIONS_KEPT = 128
@@ -22,11 +24,12 @@ FAILURES = (OSError, HTTPException, HTTPError)
 class Transport:
     def __init__(self, configuration: Any) -> None:
         configuration.connection_pool_maxsize = _CONNECTIONS_KEPT
-        server = urlsplit(configuration.host)
+        server = _server(configuration.host)
         self.address = server.netloc.rpartition("@")[2]
-        self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(configuration.host)
+        origin = f"{server.scheme}://{self.address}"
+        self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(origin)
         forwarded = self._pool.proxy and server.scheme == "http"  # and not tunnelled, so the proxy needs the whole URL
-        self._base = configuration.host if forwarded else server.path
+        self._base = (origin if forwarded else "") + quote(server.path.rstrip("/"), safe="/%")
 
     @contextmanager
     def exchange(
@@ -53,3 +56,12 @@ class Transport:
             self._pool._prepare_proxy(connection)
         if connection.is_closed:
             connection.connect()
+
+
+def _server(url: str) -> SplitResult:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.split() == [url]:
+            return parts
+    shown = url.rpartition("@")[2]  # without a password
+    raise InvalidInputError(f"the kubeconfig's server {shown!r} is not a URL; write https://host:port")

@@ -86,6 +86,11 @@ class Machines:
     def reboot(self, node: str, ready: str = "True") -> None:
         self.report(node, ready, str(uuid.uuid4()))
 
+    def reboot_once(self, node: Node) -> None:
+        """In the background, as the platform does at a signal."""
+        with self._lock:
+            self._once((node.uid, "reboot"), 0, partial(self.reboot, node.name))
+
     def _watch(self, path: str, kind: Any, node_of: Callable[[Any], str], look: Callable[[Any], None]) -> None:
         def changed(found: Object, gone: bool = False) -> None:
             with self._lock:

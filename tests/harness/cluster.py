@@ -153,7 +153,7 @@ class Cluster:
         self.namespace = f"test-{secrets.token_hex(3)}"
         self.pods_path = f"/api/v1/namespaces/{self.namespace}/pods"
         self.budgets_path = f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets"
-        self._audit_from = sandbox.control_plane.audit_log.stat().st_size
+        self.begin_audit()
         self._nodes = []
         self.objects.add_namespace(self.namespace)
 
@@ -186,6 +186,9 @@ class Cluster:
         ledger = self.objects.get(LEDGER)
         places = json.loads(ledger["data"]["ledger.json"])["places"] if ledger else {}
         return sorted(place["node"] for place in places.values())
+
+    def begin_audit(self):
+        self._audit_from = self.sandbox.control_plane.audit_log.stat().st_size
 
     def audit(self, user="nodemend"):
         """The user's requests, or with None everyone's, since this test began, in the order in which they ended."""

@@ -13,6 +13,7 @@ from nodemend._kube.ledger import LedgerFile
 from nodemend._store import metrics, presence, shared_time
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
+from nodemend.workers.controller.departures import Departures
 from nodemend.workers.controller.dispatching.dispatcher import Dispatcher
 from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.hearing.inbox import Inbox
@@ -45,9 +46,10 @@ class Leader:
         self._places = Places(LedgerFile(api, namespace), self._view, settings, name)
         shared = (settings, connections, self._view, self._inbox, self._places)
         self._reconciler = (Rehearsal if settings.dry_run else Reconciler)(*shared)
-        self._desk = Desk(self._reconciler, namespace)
+        self._desk = Desk(connections, self._view, self._inbox, self._places, self._reconciler, namespace)
         self._dispatcher = Dispatcher(redis, self._view, settings.lease)
         self._reporter = Reporter(*shared)
+        self._departures = Departures(connections.cluster, self._view, self._places, self._reporter)
 
     def lead(self, leading: Callable[[], bool]) -> None:
         news, pause, said = self._news, 0.0, ""
@@ -88,7 +90,7 @@ class Leader:
             self._reporter.note_admission(admission)
         self._spread_changes()
         self._dispatcher.follow_up(settled, admission.admitted if admission else ())
-        self._reporter.turn(settled, self._reconciler.work.failing)
+        self._reporter.turn(settled, self._reconciler.failing)
         if self._places.trouble or self._settings.dry_run:
             return self._reconciler.pause()
         return min(self._dispatcher.turn(self._places.ledger.places), self._reconciler.pause())
@@ -101,7 +103,7 @@ class Leader:
                 presence.stamp(redis, self._connections.identity)
                 self._resynced_at = 0
             shared_time.follow(redis)
-            self._reporter.announcer.settle()
+            self._reporter.beat()
             metrics.count_requests(redis, self._connections.cluster.api.take_counts())
 
     def _catch_up(self) -> None:
@@ -113,12 +115,11 @@ class Leader:
                 part.resync(in_doubt=in_doubt)
             self._resynced_at = time.monotonic()
         self._spread_changes()
-        if resync or self._places.needs_a_look(waited_for=False):
-            self._reporter.departures.find_missed(on_board=resync)
+        self._departures.find_missed(on_board=resync)
 
     def _spread_changes(self) -> None:
         for old, new in self._view.take_changes():
-            for part in (self._reconciler, self._dispatcher, self._reporter):
+            for part in (self._reconciler, self._dispatcher, self._reporter, self._departures):
                 part.node_changed(old, new)
 
     def _step_parked(self, report: Report) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Container, Iterable
 
 from nodemend._decisions import progress
+from nodemend._decisions.change import Change
 from nodemend._kube.cluster import BUDGETS, PODS
 from nodemend._store import schedule, shared_time
 from nodemend._store.connection import Redis
@@ -57,16 +58,12 @@ class Dispatcher:
     def follow_up(self, settled: Iterable[Settled], admitted: Iterable[str]) -> None:
         """Wake the runs that the controller has changed. Where it ended a stage, close the stage's row in Flower."""
         self._admitted.update(admitted)
-        for item in settled:
-            if not (item.wrote and (change := item.planned.change)):
-                continue
-            self._waking.wake([item.name])
-            old, new = change.before, change.run
-            goes_on = old and new and (new.id, new.state) == (old.id, "running")
-            if old and old.state == "running" and old.stage and not goes_on:
-                end = new if new and new.id == old.id else change.memory.outcomes[-1]
-                text = f"{end.code}: {end.message}"
-                chain.send(Ticket(run=old.id, token="", node=change.node, farewell=text), old.action, old.stage)
+        written = [change for item in settled if item.wrote and (change := item.planned.change)]
+        self._waking.wake(change.node.name for change in written)
+        if ended := list(filter(_ends_a_stage, written)):
+            with chain.together() as producer:
+                for change in ended:
+                    _send_farewell(change, producer)
 
     def turn(self, seated: Container[str]) -> float:
         """Returns the seconds until there is more to do. A run whose node's UID is not `seated` takes no step."""
@@ -112,3 +109,16 @@ class Dispatcher:
                 self._waking.step_sent(name, run)
                 ticket, overdue = Ticket(run=run.id, token=tokens[name], node=entry.node), progress.overdue(run, now)
                 chain.send(ticket, run.action, run.stage, overdue=overdue, producer=producer)
+
+
+def _ends_a_stage(change: Change) -> bool:
+    old, new = change.before, change.run
+    return old is not None and old.state == "running" and not (new and (new.id, new.state) == (old.id, "running"))
+
+
+def _send_farewell(change: Change, producer: object) -> None:
+    old, new = change.before, change.run
+    assert old is not None and old.stage is not None  # noqa: PT018
+    end = new if new and new.id == old.id else change.memory.outcomes[-1]
+    ticket = Ticket(run=old.id, token="", node=change.node, farewell=f"{end.code}: {end.message}")
+    chain.send(ticket, old.action, old.stage, producer=producer)

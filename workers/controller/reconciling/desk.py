@@ -16,44 +16,51 @@ from nodemend._reports import Preview
 from nodemend._store import intake, shared_time
 from nodemend._text import clock
 from nodemend.config.selectors import matches
+from nodemend.workers.controller.hearing.inbox import Inbox
+from nodemend.workers.controller.hearing.view import View
 from nodemend.workers.controller.reconciling.inspection import Inspection, begin_preview
+from nodemend.workers.controller.reconciling.places import Places
 from nodemend.workers.controller.reconciling.reconciler import Reconciler
+from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
 
 
 class Desk:
-    def __init__(self, reconciler: Reconciler, namespace: str) -> None:
-        self._reconciler, self._redis, self._namespace = reconciler, reconciler.redis, namespace
+    def __init__(
+        self, connections: Connections, view: View, inbox: Inbox, places: Places, reconciler: Reconciler, namespace: str
+    ) -> None:
+        self._cluster, self._redis, self._namespace = connections.cluster, connections.redis, namespace
+        self._view, self._inbox, self._places, self._reconciler = view, inbox, places, reconciler
         self._pool = ThreadPoolExecutor(2)  # for answers that take requests to the API server
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def serve(self) -> None:
-        inbox = self._reconciler.inbox
-        for entry_id, given in list(inbox.pending.get(FLEET, {}).items()):
+        for entry_id, given in list(self._inbox.pending.get(FLEET, {}).items()):
             try:
                 if not self._serve(given):
                     continue
             except ValueError as error:  # a client checks the selector, but anything can write to Redis
                 intake.answer(self._redis, given.id, Reply(refusal=str(error)))
             intake.remove(self._redis, entry_id)
-            inbox.done(FLEET, [entry_id])
+            self._inbox.done(FLEET, [entry_id])
 
     def _serve(self, given: Input) -> bool:
         """False if it has to wait: a pause is acknowledged only once the ledger has it."""
-        view = self._reconciler.view
         match given:
             case Command(verb="pause" | "resume"):
                 because = f" ({given.reason})" if given.reason else ""
                 text = f"paused by {given.by} at {clock(given.at, 0)}{because}" if given.verb == "pause" else None
-                if not self._reconciler.places.set_pause(text, given.id, given.at):
+                if not self._places.set_pause(text, given.id, given.at):
                     return False
                 log.info(text or f"resumed by {given.by}")
                 intake.answer(self._redis, given.id, Reply())
             case Query(about="nodes"):
-                names = [name for name, entry in view.entries.items() if matches(given.selector, entry.node.labels)]
+                names = [
+                    name for name, entry in self._view.entries.items() if matches(given.selector, entry.node.labels)
+                ]
                 intake.answer(self._redis, given.id, Reply(names=sorted(names)))
             case Query(about="preview", request=Request() as request):
                 self._pool.submit(self._complete, given.id, self._preview(request, given.names))
@@ -67,29 +74,29 @@ class Desk:
         """The same planning and admission as for real requests, on drafts that are then thrown away."""
         reconciler, plans, now = self._reconciler, {}, shared_time.now()
         for number, name in enumerate(names):
-            entry, context = reconciler.view.entries.get(name), reconciler.planner.context(name)
+            entry, context = self._view.entries.get(name), reconciler.planner.context(name)
             asked = replace(request, node=name, at=now - context.skew + number / 1e6)
             plans[name] = planning.plan(name, entry.node if entry else None, [asked], context)
         drafts = {name: planned.change for name, planned in plans.items() if planned.change}
         waiting = reconciler.waiting({})
         waiting |= {name: (c.node, c.run) for name, c in drafts.items() if c.run and c.run.state == "queued"}
-        held = reconciler.places.would_admit(waiting, reconciler.view.situation(drafts)).held
+        held = self._places.would_admit(waiting, self._view.situation(drafts)).held
         return [
             (
                 begin_preview(planned, request, held[name][::2] if name in held else None),
                 planned.change,
-                reconciler.view.attachments.volumes(name),
+                self._view.attachments.volumes(name),
             )
             for name, planned in plans.items()
         ]
 
     def _complete(self, reply_to: str, begun: list[tuple[Preview, Change | None, list[str]]]) -> None:
-        inspection = Inspection(self._reconciler.cluster)
+        inspection = Inspection(self._cluster)
         self._answer(reply_to, Reply(previews=[inspection.complete(*one) for one in begun]))
 
     def _permissions(self, reply_to: str) -> None:
         try:
-            reply = Reply(names=permissions.missing(self._reconciler.cluster.api, "controller", self._namespace))
+            reply = Reply(names=permissions.missing(self._cluster.api, "controller", self._namespace))
         except ApiError as error:
             reply = Reply(refusal=str(error))
         self._answer(reply_to, reply)

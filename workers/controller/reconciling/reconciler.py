@@ -33,6 +33,11 @@ class Reconciler:
         self.planner, self.work = Planner(settings, self.redis, inbox), Worklist()
         self._line, self._pool = Line(), ThreadPoolExecutor(8)
 
+    @property
+    def failing(self) -> Mapping[str, ApiError]:
+        """By node: why its last write failed."""
+        return self.work.failing
+
     def close(self) -> None:
         self._pool.shutdown()
 
@@ -56,7 +61,9 @@ class Reconciler:
         """The seconds until there is more to do."""
         now, rechecks = shared_time.now(), self.planner.recheck_at
         self.work.mark([name for name, at in rechecks.items() if at <= now])
-        return 0 if self.work.batch() else min(rechecks.values(), default=math.inf) - now
+        if self.work.batch():
+            return 0
+        return min((at - now for at in rechecks.values() if at > now), default=math.inf)  # the others are backing off
 
     def turn(self) -> tuple[list[Settled], Admission | None]:
         """Returns the plans that are on their Nodes, or needed no write, and the admission if there was one."""

@@ -12,7 +12,6 @@ from nodemend.workers.controller.reconciling.places import Places
 from nodemend.workers.controller.reconciling.planner import Settled
 from nodemend.workers.controller.reporting.announcing import Announcer
 from nodemend.workers.controller.reporting.answering import Answerer
-from nodemend.workers.controller.reporting.departures import Departures
 from nodemend.workers.controller.reporting.fleet import FleetReporter
 from nodemend.workers.controller.reporting.mirroring import Mirror
 from nodemend.workers.controller.reporting.runs import Runs
@@ -22,21 +21,23 @@ from nodemend.workers.startup import Connections
 class Reporter:
     def __init__(self, settings: Settings, connections: Connections, view: View, inbox: Inbox, places: Places) -> None:
         self._redis, self._view = connections.redis, view
-        self._runs, self._mirror = Runs(), Mirror(view)
+        self.runs, self._mirror = Runs(), Mirror(view)
         self.announcer = Announcer(connections, settings)
-        self.departures = Departures(connections.cluster, view, places, self._runs, self.announcer)
-        self._answerer = Answerer(self._redis, inbox, self._runs, self.announcer)
+        self._answerer = Answerer(self._redis, inbox, self.runs, self.announcer)
         self._fleet = FleetReporter(self._redis, view, places)
         self._to_show: list[str] = []
 
     def close(self) -> None:
         self.announcer.close()
 
+    def beat(self) -> None:
+        self.announcer.settle()
+
     def resync(self, *, in_doubt: bool) -> None:
-        self._runs.resync(self._redis)
+        self.runs.resync(self._redis)
         self._mirror.resync(self._redis)
         for entry in self._view.entries.values():
-            self._runs.show(entry)
+            self.runs.show(entry)
         if in_doubt:
             self._answerer.forget()
             self._fleet.forget()
@@ -45,17 +46,15 @@ class Reporter:
         self._mirror.node_changed(old, new)
         if new:
             self.announcer.node_changed(old, new)
-            self._runs.show(new, first=old is None)
-        elif old:
-            self.departures.seen(old)
+            self.runs.show(new, first=old is None)
 
     def step_parked(self, report: Report) -> None:
-        self._runs.step_parked(report)
+        self.runs.step_parked(report)
         self._show(report.node)
 
     def note_admission(self, admission: Admission) -> None:
         """Call it before the changes that followed, so that a run is never shown as queued without its limit."""
-        self._to_show += [*self._runs.held(admission.held), *admission.admitted]
+        self._to_show += [*self.runs.held(admission.held), *admission.admitted]
 
     def turn(self, settled: list[Settled], failing: Mapping[str, ApiError]) -> None:
         """`failing` has the nodes that could not be written."""
@@ -71,4 +70,4 @@ class Reporter:
 
     def _show(self, name: str) -> None:
         if entry := self._view.entries.get(name):
-            self._runs.show(entry)
+            self.runs.show(entry)

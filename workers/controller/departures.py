@@ -1,4 +1,6 @@
-"""Ends the runs of Nodes that no longer exist, which have no record left to say how."""
+"""Ends the runs of Nodes that no longer exist, which have no record left to say how, and settles their places."""
+
+import time
 
 from nodemend._decisions import reactions
 from nodemend._decisions.record import Ask, Notice
@@ -6,17 +8,21 @@ from nodemend._kube.cluster import Cluster
 from nodemend._messages import UNDER_WAY
 from nodemend._store import shared_time
 from nodemend.workers.controller.hearing.view import Entry, View
-from nodemend.workers.controller.reconciling.places import Places
-from nodemend.workers.controller.reporting.announcing import Announcer
-from nodemend.workers.controller.reporting.runs import Runs
+from nodemend.workers.controller.reconciling.places import LOOK_SECONDS, Places
+from nodemend.workers.controller.reporting.reporter import Reporter
 
 
 class Departures:
-    def __init__(self, cluster: Cluster, view: View, places: Places, runs: Runs, announcer: Announcer) -> None:
+    def __init__(self, cluster: Cluster, view: View, places: Places, reporter: Reporter) -> None:
         self._cluster, self._view, self._places = cluster, view, places
-        self._runs, self._announcer = runs, announcer
+        self._runs, self._announcer = reporter.runs, reporter.announcer
+        self._looked_at = float("-inf")
 
-    def seen(self, entry: Entry) -> None:
+    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+        if old and not new:
+            self._seen(old)
+
+    def _seen(self, entry: Entry) -> None:
         node, run = entry.node, entry.run
         signal = run.signal if run and run.action == "terminate" else None
         for ask in (run, run and run.next):
@@ -27,6 +33,9 @@ class Departures:
 
     def find_missed(self, *, on_board: bool) -> None:
         """Nodes that went while no controller watched. In doubt we terminated them, which keeps their places."""
+        if not on_board and time.monotonic() - self._looked_at < LOOK_SECONDS:
+            return
+        self._looked_at = time.monotonic()
         for uid, place in self._places.unaccounted().items():
             if (node := self._cluster.node(place.node)) and node.uid == uid:
                 self._view.see(node)
