@@ -16,7 +16,7 @@ from benchmarks.rig import NAMESPACE, Rig, node_writes
 from nodemend._kube.cluster import NODES
 
 Contender = Callable[[Sequence[str]], float]
-_KUBECTL_AT_ONCE = (8, 16, 32)
+_KUBECTL_AT_ONCE = (4, 8, 16, 32)
 _BUDGETS = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets"
 _KUBECTL_RETRIES_IN = 5  # seconds
 
@@ -44,17 +44,25 @@ def one_node(stack: ExitStack) -> Iterator[Figure]:
     yield Figure("1 node with 10 pods, from request to back in service", "s", samples)
 
 
-def storm(stack: ExitStack) -> Iterator[Figure]:
-    rig, samples = Rig(stack), dict[str, list[float]]({ENGINE: [], KUBECTL: [], FLOOR: []})
-    measure = partial(time_reboot, rig, nodes=200, pods=5)
-    tried = {at_once: measure(partial(by_kubectl, rig, at_once=at_once)) for at_once in _KUBECTL_AT_ONCE}
+def storm(_: ExitStack) -> Iterator[Figure]:
+    """Each storm has a new sandbox, since an earlier one's history makes etcd's scans slower."""
+
+    def measure(contender: str, at_once: int = 1) -> float:
+        with ExitStack() as stack:
+            rig = Rig(stack)
+            reboot: Contender = partial(by_kubectl, rig, at_once=at_once)
+            if contender == ENGINE:
+                stack.enter_context(rig.engine())
+                reboot = partial(by_engine, rig)
+            elif contender == FLOOR:
+                reboot = partial(by_floor, rig, stack.enter_context(floor.process()))
+            return time_reboot(rig, reboot, nodes=200, pods=5)
+
+    tried = {at_once: measure(KUBECTL, at_once) for at_once in _KUBECTL_AT_ONCE}
     yield Figure("kubectl's storm, by its parallelism", "s", {f"{n} at once": [took] for n, took in tried.items()})
-    for _ in range(5):
-        with rig.engine():
-            samples[ENGINE].append(measure(partial(by_engine, rig)))
-        samples[KUBECTL].append(measure(partial(by_kubectl, rig, at_once=min(tried, key=tried.__getitem__))))
-        with floor.process() as process:
-            samples[FLOOR].append(measure(partial(by_floor, rig, process)))
+    best, samples = min(tried, key=tried.__getitem__), dict[str, list[float]]({ENGINE: [], KUBECTL: [], FLOOR: []})
+    for contender in [*samples] * 5:
+        samples[contender].append(measure(contender, best))
     yield Figure("200 nodes with 5 pods each, at once", "s", samples)
 
 
