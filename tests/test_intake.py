@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from nodemend import InvalidInputError
-from nodemend._cli.events import _documents
+from nodemend._cli.publishing import _documents
 from nodemend._errors import TooLargeError
 from nodemend._intake import documents
 from nodemend._intake.alerts import parse_alerts
