@@ -111,6 +111,22 @@ def test_a_replayed_request_signals_no_second_time(engine, cluster):
     assert (run.refresh().state, len(node.signals()), node.marks) == ("succeeded", 1, [])
 
 
+def test_a_request_that_is_replayed_after_its_node_has_gone_keeps_its_outcome(engine, cluster):
+    node = cluster.node()
+    engine.stop()
+    runs = [engine.submit(node, "terminate") for _ in range(2)]  # the second joins the first
+    entries = engine.redis.xrange("nodemend:v1:intake")
+    engine.restart()
+    assert runs[0].wait(45).state == "succeeded"
+
+    for _, entry in entries:
+        engine.redis.xadd("nodemend:v1:intake", entry)
+    engine.await_intake()
+
+    assert [run.refresh().state for run in runs] == ["succeeded"] * 2
+    assert [run.state for run in engine.client.history(node.name)] == ["succeeded"]
+
+
 def test_a_request_for_an_earlier_node_of_the_name_is_skipped(engine, cluster):
     old = cluster.node()
     engine.stop()

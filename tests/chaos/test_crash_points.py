@@ -23,6 +23,7 @@ SETTINGS = {
 LASTING_EVENTS = {"RemediationSucceeded", "RemediationCancelled", "RemediationFailed", "RemediationTimeout"}
 SHARED_STAGES = ("before", "running drain", "running detach_volumes")  # their writes count once, in the reboot
 TRIES = 6  # which writes fall into which stage varies a little from run to run
+ROUNDS = 3  # of those tries, while too many points are missed
 
 
 def reboot(engine, cluster, action="reboot", **policy):
@@ -155,6 +156,7 @@ class Trial:
         until(lambda: not engine.client.runs() and not cluster.places())
         engine.catch_up(cluster)  # a controller that was killed is back
         cluster.clear()
+        until(lambda: not engine.client.fleet().managed)  # or this clean-up's writes would be the next trial's points
         return state
 
     def _settled(self, scenario, cluster, node, expected):
@@ -199,13 +201,17 @@ def test_a_fault_at_any_write_changes_nothing_in_the_end(trial, scenario, fault,
     trial.run(reboot)
     shared = {point for point in trial.points if point[2] in SHARED_STAGES and "PATCH node" not in point[1]}
     healthy = trial.run(scenario)
-    points, missed = [point for point in trial.points if scenario is reboot or point not in shared], []
+    points = missed = [point for point in trial.points if scenario is reboot or point not in shared]
     assert healthy["signals"] == (scenario not in (cancel, gate))
     assert any(kind.startswith("PATCH node") for _, kind, _ in points)
 
-    for point in points:
-        if not any(trial.run(scenario, (point, fault), healthy) and trial.struck for _ in range(TRIES)):
-            missed.append(point)
+    def strikes(point):
+        return any(trial.run(scenario, (point, fault), healthy) and trial.struck for _ in range(TRIES))
+
+    for _ in range(ROUNDS):
+        missed = [point for point in missed if not strikes(point)]
+        if len(missed) <= len(points) / 4:
+            break
 
     record_property(
         "figures", f"{scenario.__name__}, {fault}: {len(points) - len(missed)} of {len(points)} points struck"

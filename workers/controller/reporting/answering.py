@@ -28,8 +28,9 @@ class Answerer:
         self._told.clear()
 
     def answer(self, settled: list[Settled]) -> None:
+        served = self._served(settled)
         for item in settled:
-            self._tell(item)
+            self._tell(item, served)
         self._runs.flush(self._redis)
         with self._redis.pipeline() as transaction:
             for item in settled:
@@ -67,11 +68,20 @@ class Answerer:
             intake.remove(self._redis, entry_id)
         self._inbox.done(name, entry_ids)
 
-    def _tell(self, item: Settled) -> None:
+    def _served(self, settled: list[Settled]) -> set[str]:
+        """The skipped requests that have had a run: after a lost reply one comes up again, and its Node may be gone."""
+        ids = [run_id for item in settled for run_id, skip in item.planned.skips.items() if not skip.standing]
+        if not ids:
+            return set()
+        self._runs.flush(self._redis)
+        found = zip(ids, board.find_all(self._redis, ids), strict=True)
+        return {run_id for run_id, status in found if status and status.node_uid and status.state != "skipped"}
+
+    def _tell(self, item: Settled, served: set[str]) -> None:
         planned = item.planned
         for notice in planned.change.notices if planned.change else ():
             self._announcer.announce(item.name, item.uid, notice)
-        for skip in filter(self._is_news, planned.skips.values()):
+        for skip in filter(self._is_news, (skip for id_, skip in planned.skips.items() if id_ not in served)):
             self._runs.conclude(item.name, item.uid, skip.outcome)
             if item.uid or not skip.standing:  # a publisher can make up names without end
                 self._announcer.announce(item.name, item.uid, skip.notice)
