@@ -12,21 +12,8 @@ from tests.harness.proxy import Proxy
 
 BEFORE, AFTER, LOST = "killed before", "killed after", "reply lost"
 
-_READS = {
-    "GET",
-    "HGET",
-    "HMGET",
-    "HGETALL",
-    "HKEYS",
-    "EXISTS",
-    "MGET",
-    "LLEN",
-    "XLEN",
-    "XREAD",
-    "ZRANGE",
-    "SMEMBERS",
-    "TIME",
-}
+_READS = {"GET", "MGET", "HGET", "HMGET", "HGETALL", "HKEYS", "EXISTS", "LLEN", "XLEN", "XREAD", "ZRANGE", "SMEMBERS"}
+_READS |= {"TIME"}
 _CHATTER = {"PING", "SELECT", "CLIENT", "HELLO", "MULTI", "EXEC", "PSUBSCRIBE", "SUBSCRIBE", "BRPOP", "PUBLISH", "SADD"}
 _CHATTER |= {"SCRIPT", "EVALSHA"}  # kombu's lock as a worker starts
 _SCRIPT_WRITES = re.compile(r"'(HSET|HDEL|ZADD|XADD|XDEL|SET|HINCRBY\w*)'")
