@@ -71,7 +71,8 @@ def engine(_engine, cluster, request):
     cluster.clear()
     if not _engine.tampered and all(child.exit_code is None for child in _engine.children):
         until(lambda: not _engine.client.runs(), _engine.client.runs)
-        _engine.tampered = "budget" in wanted and bool(cluster.places())
+        # A terminated node's place outlasts its test, and the next one must not count it.
+        _engine.tampered = cluster.awaits_replacement() or ("budget" in wanted and bool(cluster.places()))
     assert "Traceback" not in log or request.node.get_closest_marker("logs_traceback")
 
 

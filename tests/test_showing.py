@@ -35,7 +35,8 @@ def test_status_fits_a_large_fleet_on_one_screen_with_the_failures_first(engine,
 
     assert len(lines) < 24
     text = "\n".join(lines)
-    assert all(said in text for said in ("1 worker", "31 of 1000 places", "closed", "not paused", "1 failed, 30 held"))
+    for said in ("1 worker", "31 of 1000 places", "closed", "not paused", "1 failed, 30 held"):
+        assert said in text
     assert lines[next(n for n, line in enumerate(lines) if line.startswith("NODE")) + 1].startswith(doomed.name)
     assert all(node.name in "".join(everything) for everything in [screen(engine, "status", "--all")] for node in nodes)
 

@@ -187,6 +187,9 @@ class Cluster:
         places = json.loads(ledger["data"]["ledger.json"])["places"] if ledger else {}
         return sorted(place["node"] for place in places.values())
 
+    def awaits_replacement(self):
+        return '"action":"terminate"' in (self.objects.get(LEDGER) or {}).get("data", {}).get("ledger.json", "")
+
     def begin_audit(self):
         self._audit_from = self.sandbox.control_plane.audit_log.stat().st_size
 
