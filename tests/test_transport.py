@@ -119,3 +119,65 @@ def test_a_token_that_cannot_be_sent_is_not_shown(connect, token):
 def test_a_server_that_is_not_a_url_is_named(connect, server):
     with pytest.raises(InvalidInputError, match=f"server '{server}' is not a URL"):
         connect(server=server)
+
+
+@pytest.fixture
+def gateway(connect):
+    """Something in front of the API server that answers each connection's first request with these bytes."""
+
+    class Gateway(socketserver.StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline().strip():
+                pass
+            self.wfile.write(server.reply)
+
+    def answering(reply):
+        server.reply = reply
+        return connect(server=f"http://127.0.0.1:{server.server_address[1]}").api
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Gateway) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield answering
+        server.shutdown()
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"HTTP/1.0 200 OK\r\nDATE: today\r\n\r\nwhole",
+        b"HTTP/1.1 200 OK\r\ndate: today\r\nConnection: close\r\nContent-Length: 5\r\n\r\nwhole",
+        b"HTTP/1.1 200 \r\nDate: today\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n"
+        b"2\r\nwh\r\n3\r\nole\r\n0\r\n\r\n",
+        b"HTTP/1.1 103 Early Hints\r\nContent-Length: 0\r\n\r\nHTTP/1.1 200 OK\r\nDate: today\r\n\r\nwhole",
+    ],
+    ids=["until it closes", "by length", "in chunks", "after a hint"],
+)
+def test_a_reply_is_read_however_it_is_framed(gateway, reply):
+    api = gateway(reply)
+
+    assert [api.request("GET", NODES) for _ in range(2)] == [(200, "today", b"whole")] * 2
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        b"",
+        b"HTTP/1.1 200 OK\r\nDate: to",
+        b'HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"items": []}',
+        b'HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nd\r\n{"items": []}\r\n',
+        b"HTTP/1.1 100 Continue\r\n\r\n",
+        b"HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n",
+        b"SSH-2.0-OpenSSH\r\n",
+    ],
+    ids=ascii,
+)
+def test_a_reply_that_is_cut_short_or_is_not_http_counts_as_none(gateway, reply):
+    with pytest.raises(ApiError, match=r"cannot reach the API server at 127\.0\.0\.1:\d+: \w") as caught:
+        gateway(reply).request("GET", NODES)
+
+    assert caught.value.status == 0
+
+
+def test_a_gateways_own_refusal_is_named(gateway):
+    with pytest.raises(ApiError, match="got 502: Bad Gateway"):
+        gateway(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 6\r\n\r\n<html>").request("GET", NODES)

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from http.client import HTTPMessage, HTTPResponse
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
@@ -18,6 +17,7 @@ from kubernetes import client, config
 
 from nodemend._errors import InvalidInputError, UnavailableError
 from nodemend._kube.pace import Pace
+from nodemend._kube.reply import Reply
 from nodemend._kube.transport import FAILURES, Transport
 from nodemend._text import printable, shorten
 
@@ -71,7 +71,7 @@ class NotFoundError(ApiError):
 
 class Response(NamedTuple):
     status: int
-    headers: HTTPMessage
+    date: str
     data: bytes
 
 
@@ -123,7 +123,7 @@ class Api:
         """Stream a watch. It fails after `silence` seconds without a byte."""
         with self._exchange("WATCH", path, None, query, silence) as response:
             rest = b""
-            while chunk := response.read1():
+            for chunk in response.parts():
                 *complete, rest = (rest + chunk).split(b"\n")
                 yield from complete
 
@@ -131,7 +131,7 @@ class Api:
         self, method: str, path: str, body: object = None, query: Mapping[str, str | int] | None = None
     ) -> Response:
         with self._exchange(method, path, body, query, _READ_SECONDS) as response:
-            return Response(response.status, response.headers, response.read())
+            return Response(response.status, response.header("Date"), response.read())
 
     def take_counts(self) -> Counter[tuple[str, str, str]]:
         """The requests since the last call, by method, resource and status."""
@@ -142,7 +142,7 @@ class Api:
     @contextmanager
     def _exchange(
         self, verb: str, path: str, body: object, query: Mapping[str, str | int] | None, silence: float
-    ) -> Iterator[HTTPResponse]:
+    ) -> Iterator[Reply]:
         """Yields only a success. `verb` is the method, or WATCH."""
         method, found = "GET" if verb == "WATCH" else verb, _RESOURCE.match(path)
         resource = "/".join(filter(None, found.groups())) if found else ""
@@ -162,7 +162,7 @@ class Api:
             cause = failure.__cause__ or failure
             why = Failure(message=getattr(cause, "strerror", None) or str(cause))
             raise ApiError(f"cannot reach the API server at {self._transport.address}", why) from None
-        self._heed(response.headers.get("Retry-After", ""), error)
+        self._heed(response.header("Retry-After"), error)
         raise error
 
     def _await_turn(self, method: str, path: str, resource: str) -> None:
@@ -197,7 +197,7 @@ class Api:
             self.pace.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
 
 
-def _refusal(what: str, response: HTTPResponse) -> ApiError:
+def _refusal(what: str, response: Reply) -> ApiError:
     try:
         failure = msgspec.json.decode(response.read(), type=Failure)
     except msgspec.DecodeError:  # from a proxy in between

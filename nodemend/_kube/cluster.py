@@ -28,7 +28,7 @@ class Cluster:
 
     def clock(self) -> float:
         """The API server's time, rounded down to the second."""
-        return parsedate_to_datetime(self.api.request("GET", _KUBE_SYSTEM).headers["Date"]).timestamp()
+        return parsedate_to_datetime(self.api.request("GET", _KUBE_SYSTEM).date).timestamp()
 
     def node(self, name: str) -> Node | None:
         return self.api.find(f"{NODES}/{name}", Node)

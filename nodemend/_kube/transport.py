@@ -1,24 +1,27 @@
 """HTTP on the Kubernetes client's connections, which have the kubeconfig's TLS and proxy settings.
 
-A request takes a connection from urllib3's pool and uses it as the `http.client` connection that it is. That costs half
-the CPU of urllib3's `urlopen`, and nothing can retry or redirect it: a repeated write has to be decided anew.
+A request borrows a connection from urllib3's pool and goes out in one write. That costs a fraction of the CPU of
+urllib3's `urlopen`, and nothing can retry or redirect it: a repeated write has to be decided anew.
 """
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from http.client import HTTPConnection, HTTPException, HTTPResponse
+from http.client import HTTPException
 from typing import Any
 from urllib.parse import SplitResult, quote, urlsplit
 
+from httptools import HttpParserError, HttpParserUpgrade
 from kubernetes import client
 from urllib3.exceptions import HTTPError
+from urllib3.util import parse_url
 
 from nodemend._errors import InvalidInputError
+from nodemend._kube.reply import Reply
 
 _CONNECT_SECONDS = 3
 _CONNECTIONS_KEPT = 128
 
-FAILURES = (OSError, HTTPException, HTTPError)
+FAILURES = (OSError, HTTPException, HTTPError, HttpParserError, HttpParserUpgrade)
 
 
 class Transport:
@@ -28,26 +31,29 @@ class Transport:
         self.address = server.netloc.rpartition("@")[2]
         origin = f"{server.scheme}://{self.address}"
         self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(origin)
+        self._headers = {"Host": str(parse_url(origin).netloc), "Accept-Encoding": "identity"}
         forwarded = self._pool.proxy and server.scheme == "http"  # and not tunnelled, so the proxy needs the whole URL
         self._base = (origin if forwarded else "") + quote(server.path.rstrip("/"), safe="/%")
 
     @contextmanager
     def exchange(
         self, method: str, target: str, body: bytes | None, headers: Mapping[str, str], silence: float
-    ) -> Iterator[HTTPResponse]:
-        """Raises one of FAILURES, also after `silence` seconds without a byte. Read the response to its end."""
-        connection = self._pool._get_conn()
+    ) -> Iterator[Reply]:
+        """Raises one of FAILURES, also after `silence` seconds without a byte. The caller quotes the target."""
+        length = {} if body is None else {"Content-Length": len(body)}
+        fields = "".join(f"{name}: {value}\r\n" for name, value in {**self._headers, **headers, **length}.items())
+        request = f"{method} {self._base}{target} HTTP/1.1\r\n{fields}\r\n".encode() + (body or b"")
+        connection, reply = self._pool._get_conn(), None
         try:
             if connection.is_closed:
                 self._connect(connection)
-            connection.sock.settimeout(silence)
-            HTTPConnection.request(connection, method, self._base + target, body, headers)
-            with HTTPConnection.getresponse(connection) as response:
-                yield response
-        except BaseException:  # also a watch that its reader has left
-            connection.close()
-            raise
+            if connection.sock.gettimeout() != silence:  # setting it is a system call
+                connection.sock.settimeout(silence)
+            connection.sock.sendall(request)
+            yield (reply := Reply(connection.sock))
         finally:
+            if not (reply and reply.leaves_it_open):  # also a watch that its reader has left
+                connection.close()
             self._pool._put_conn(connection)
 
     def _connect(self, connection: Any) -> None:
