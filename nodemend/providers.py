@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Protocol
 
 from nodemend._errors import NodemendError
@@ -87,13 +87,18 @@ class DeleteProvider:
 
 
 @cache
+def _entry_points() -> EntryPoints:
+    return entry_points(group=_GROUP)
+
+
+@cache
 def _installed() -> tuple[str, ...]:
-    return tuple(sorted(entry_points(group=_GROUP).names))
+    return tuple(sorted(_entry_points().names))
 
 
 @cache
 def _load(name: str) -> Provider:
     if name not in _installed():
         raise ProviderError(f"no provider named {name} is installed on this worker")
-    provider: Provider = entry_points(group=_GROUP)[name].load()()
+    provider: Provider = _entry_points()[name].load()()
     return provider

@@ -24,6 +24,7 @@ app.conf.update(
         lambda *_, **__: {"declare": []}
     ],  # a queue in Redis needs no declaring, which would copy it each time
     task_ignore_result=True,
+    result_backend_thread_safe=True,  # there is none; else each thread searches every installed package for it
     task_acks_late=True,
     task_publish_retry=False,
     worker_prefetch_multiplier=1,

@@ -13,6 +13,7 @@ from celery.signals import setup_logging, worker_ready
 from kombu.exceptions import KombuError
 from redis import RedisError
 
+from nodemend import providers
 from nodemend._errors import WrongClusterError
 from nodemend._store import metrics, presence, shared_time
 from nodemend.config.settings import Settings
@@ -30,6 +31,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     if connections is None:
         return
     runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings.lease))
+    providers._installed()  # searches every package, which the first signal should not wait for
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     upkeep = _Upkeep(connections, settings.lease, name)
     worker_ready.connect(upkeep.start)

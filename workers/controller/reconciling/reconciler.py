@@ -1,7 +1,7 @@
 """Plans each node that needs it, admits what the limits allow, and writes the Nodes."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -22,7 +22,6 @@ from nodemend.workers.controller.reconciling.planner import Planner, Settled
 from nodemend.workers.controller.reconciling.worklist import Worklist
 from nodemend.workers.startup import Connections
 
-A = TypeVar("A")
 R = TypeVar("R")
 
 
@@ -118,7 +117,7 @@ class Reconciler:
     def _plan_batch(self) -> dict[str, Settled]:
         names = self.work.batch()
         doubted = [name for name in names if self._in_doubt(name)]
-        for name, found in zip(doubted, self._pool.map(_catching(self.cluster.node), doubted), strict=True):
+        for name, found in self._for_each(doubted, self.cluster.node).items():
             if isinstance(found, ApiError):
                 self.work.back_off(name, found)
             elif found:
@@ -143,12 +142,12 @@ class Reconciler:
         return item
 
     def _write(self, batch: list[Settled]) -> list[Settled]:
-        def write(item: Settled) -> Node | None:
-            change = item.planned.change
-            return self.cluster.patch_node(change.node, patch) if change and (patch := change.patch()) else None
-
+        changes = {item.name: change for item in batch if (change := item.planned.change)}
+        patches = {name: patch for name, change in changes.items() if (patch := change.patch())}
+        results = self._for_each(patches, lambda name: self.cluster.patch_node(changes[name].node, patches[name]))
         settled = []
-        for item, result in zip(batch, self._pool.map(_catching(write), batch), strict=True):
+        for item in batch:
+            result = results.get(item.name)
             if isinstance(result, ApiError):
                 self.work.back_off(item.name, result)
                 if result.definite:
@@ -160,6 +159,17 @@ class Reconciler:
             settled.append(self._finish(item))
         return settled
 
+    def _for_each(self, names: Collection[str], request: Callable[[str], R]) -> dict[str, R | ApiError]:
+        """Side by side; a single one without the wait for another thread."""
+
+        def caught(name: str) -> R | ApiError:
+            try:
+                return request(name)
+            except ApiError as error:
+                return error
+
+        return dict(zip(names, (self._pool.map if len(names) > 1 else map)(caught, names), strict=True))
+
     def _finish(self, item: Settled) -> Settled:
         self.work.done(item.name)
         if len(item.inputs) < len(self.inbox.pending.get(item.name, ())):
@@ -169,13 +179,3 @@ class Reconciler:
 
 def _fence(change: Change) -> None:
     change.memory.fence = change.node.version
-
-
-def _catching(call: Callable[[A], R]) -> Callable[[A], R | ApiError]:
-    def caught(argument: A) -> R | ApiError:
-        try:
-            return call(argument)
-        except ApiError as error:
-            return error
-
-    return caught
