@@ -8,6 +8,9 @@ from datetime import datetime
 
 import pytest
 
+from nodemend._kube.api import Api, ApiError
+from nodemend._kube.cluster import NODES
+from nodemend._kube.pace import Pace
 from tests.harness.waiting import until
 
 
@@ -76,3 +79,22 @@ def test_the_client_and_status_import_neither_celery_nor_kubernetes(engine, comm
 
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert (done.returncode, imported & {"redis", "celery", "kombu", "kubernetes"}) == (0, {"redis"})
+
+
+def test_a_request_that_waits_for_its_turn_also_heeds_a_later_retry_after(monkeypatch):
+    pace, sleep = Pace(10), time.sleep
+    while pace.take_turn(0):
+        pass
+    monkeypatch.setattr(time, "sleep", lambda seconds: (pace.hold(60), sleep(seconds)))
+
+    assert not pace.take_turn(5)
+
+
+def test_a_watch_waits_out_a_long_retry_after_and_goes_on_without_listing(sandbox, cluster):
+    api, node = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin")), cluster.node()
+    api.pace.hold(8)
+
+    with pytest.raises(ApiError, match="held by Retry-After"):
+        api.request("GET", NODES)
+    lines = api.lines(NODES, 10, watch=1, resourceVersion=0, fieldSelector=f"metadata.name={node.name}")
+    assert node.name.encode() in next(lines)

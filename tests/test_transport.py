@@ -1,5 +1,6 @@
 """The ways in which a kubeconfig can lead to the API server."""
 
+import base64
 import json
 import select
 import socket
@@ -15,12 +16,11 @@ from nodemend._kube.cluster import NODES, Cluster
 
 @pytest.fixture
 def connect(sandbox, tmp_path):
-    def with_cluster(token="{}", **changes):
+    def with_cluster(token="{}", user=None, **changes):
         config = json.loads(sandbox.control_plane.kubeconfig("admin").read_text())
         cluster = config["clusters"][0]["cluster"] | {key.replace("_", "-"): value for key, value in changes.items()}
         config["clusters"][0]["cluster"] = {key: value for key, value in cluster.items() if value is not None}
-        user = config["users"][0]["user"]
-        user["token"] = token.format(user["token"])
+        config["users"][0]["user"] = user or {"token": token.format(config["users"][0]["user"]["token"])}
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         return Cluster(Api.connect(kubeconfig=tmp_path / "kubeconfig"))
 
@@ -42,8 +42,8 @@ def tunnel(sandbox, monkeypatch):
         def handle(self):
             server.asked.append(self.rfile.readline().split()[:2])
             server.clients.append(self.request)
-            while self.rfile.readline().strip():
-                pass
+            while line := self.rfile.readline().strip():
+                server.headers.append(line.lower())
             with socket.create_connection(("127.0.0.1", sandbox.control_plane.port)) as upstream:
                 self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
                 other = {self.request: upstream, upstream: self.request}
@@ -52,6 +52,7 @@ def tunnel(sandbox, monkeypatch):
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
         server.asked, server.clients, server.daemon_threads = [], [], True
+        server.headers = []
         server.url = f"http://127.0.0.1:{server.server_address[1]}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -71,7 +72,7 @@ def test_requests_share_a_connection_through_a_proxy_until_it_is_dropped(connect
 def test_a_watch_that_is_left_early_spoils_no_later_request(connect, identity, cluster):
     cluster.node()
     reached = connect()
-    lines = reached.api.lines(NODES, 10, watch=1)
+    lines = reached.api.lines(NODES, 10, watch=1, resourceVersion=0)
 
     assert json.loads(next(lines))["type"] == "ADDED"
     lines.close()
@@ -178,6 +179,78 @@ def test_a_reply_that_is_cut_short_or_is_not_http_counts_as_none(gateway, reply)
     assert caught.value.status == 0
 
 
-def test_a_gateways_own_refusal_is_named(gateway):
+@pytest.mark.parametrize("body", [b"<html>", b"{}", b'{"message": "\xff"}'])
+def test_a_gateways_own_refusal_is_named(gateway, body):
     with pytest.raises(ApiError, match="got 502: Bad Gateway"):
-        gateway(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 6\r\n\r\n<html>").request("GET", NODES)
+        gateway(b"HTTP/1.0 502 Bad Gateway\r\n\r\n" + body).request("GET", NODES)
+
+
+@pytest.mark.parametrize("ask", [Cluster.identity, Cluster.clock])
+def test_a_gateways_own_page_is_an_error_that_can_be_retried(gateway, ask):
+    with pytest.raises(ApiError, match="API server's") as caught:
+        ask(Cluster(gateway(b"HTTP/1.0 200 OK\r\n\r\n<html>Sign in")))
+
+    assert not caught.value.definite
+
+
+def test_a_proxy_gets_the_login_in_its_url(connect, tunnel, identity):
+    assert connect(proxy_url=tunnel.url.replace("//", "//ops:p%40ss@")).identity() == identity
+    assert b"proxy-authorization: basic " + base64.b64encode(b"ops:p@ss").lower() in tunnel.headers
+
+
+@pytest.mark.parametrize("url", ["socks5://ops:hunter2@127.0.0.1:1", "127.0.0.1:1", "http://127.0.0.1:x"])
+def test_a_proxy_of_another_kind_is_refused(connect, tunnel, url):
+    with pytest.raises(InvalidInputError, match=r"cannot use the proxy '[^@]*127\.0\.0\.1"):
+        connect(proxy_url=url)
+
+
+def plugin(*command):
+    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command[0], "args": command[1:]}}
+
+
+@pytest.fixture
+def token(sandbox):
+    return json.loads(sandbox.control_plane.kubeconfig("admin").read_text())["users"][0]["user"]["token"]
+
+
+@pytest.mark.parametrize("source", ["tokenFile", "exec"])
+def test_credentials_are_fetched_again_once_they_are_refused(connect, identity, token, tmp_path, source):
+    def issue(text):
+        credential = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+        file.write_text(json.dumps(credential | {"status": {"token": text}}) if source == "exec" else text)
+
+    file = tmp_path / "credentials"
+    issue("expired")
+    cluster = connect(user=plugin("cat", str(file)) if source == "exec" else {"tokenFile": str(file)})
+    issue(token)
+
+    with pytest.raises(ApiError, match="got 401"):
+        cluster.identity()
+    assert cluster.identity() == identity
+
+
+@pytest.mark.parametrize("change", ["current context", "server"])
+def test_fetching_credentials_again_never_leads_elsewhere(connect, token, tmp_path, change):
+    cluster, file = connect(token="expired"), tmp_path / "kubeconfig"
+    config = json.loads(file.read_text())
+    if change == "server":
+        config["users"][0]["user"]["token"] = token
+        config["clusters"][0]["cluster"]["server"] += "/elsewhere"
+    else:
+        config["users"].append({"name": "other", "user": {"token": token}})
+        config["contexts"].append({"name": "other", "context": config["contexts"][0]["context"] | {"user": "other"}})
+        config["current-context"] = "other"
+    file.write_text(json.dumps(config))
+
+    for _ in range(2):
+        with pytest.raises(ApiError, match="got 401"):
+            cluster.identity()
+
+
+@pytest.mark.parametrize(
+    ("user", "said"),
+    [({"token": "x", "as": "nobody"}, "impersonates a user"), (plugin("no-such-plugin"), "no-such-plugin gave no")],
+)
+def test_a_kubeconfig_is_refused_if_it_would_be_used_as_somebody_else(connect, user, said):
+    with pytest.raises(InvalidInputError, match=said):
+        connect(user=user)

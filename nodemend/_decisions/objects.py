@@ -35,7 +35,7 @@ class Meta(_Fields):
 
 
 class Object(_Fields):
-    metadata: Meta = field(default_factory=Meta)
+    metadata: Meta  # required, so that a gateway's own JSON does not pass for an object
 
     @property
     def name(self) -> str:

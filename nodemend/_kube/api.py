@@ -1,35 +1,32 @@
 """Requests to the API server, each with a timeout, and its failures as three exceptions."""
 
-import os
+import math
 import re
 import threading
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
-import yaml
-from kubernetes import client, config
 
-from nodemend._errors import InvalidInputError, UnavailableError
+from nodemend._errors import UnavailableError
+from nodemend._kube.access import Access
+from nodemend._kube.kubeconfig import Found, find
 from nodemend._kube.pace import Pace
 from nodemend._kube.reply import Reply
-from nodemend._kube.transport import FAILURES, Transport
+from nodemend._kube.transport import FAILURES
 from nodemend._text import printable, shorten
 
 T = TypeVar("T")
 
 _READ_SECONDS = 10
-_CREDENTIALS_SECONDS = 1
 _TURN_SECONDS = 5  # a request that would wait longer fails, and its run backs off without occupying a thread
 _LONGEST_RETRY_AFTER = 60
 _RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/[^/]+/([^/]+))?")
 _DRY_RUN_WRITES = ("leases", "selfsubjectaccessreviews")
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 class _Cause(msgspec.Struct):
@@ -76,38 +73,20 @@ class Response(NamedTuple):
 
 
 class Api:
-    def __init__(self, configuration: Any, namespace: str = "default") -> None:
-        self.own_namespace = namespace
+    def __init__(self, found: Found) -> None:
+        self.own_namespace = found.namespace
         self.dry_run = False
         self.pace = Pace()
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._counting = threading.Lock()
-        self._configuration = configuration
-        self._last_credentials = float("-inf"), dict[str, str]()
-        self._transport = Transport(configuration)
+        self._access = Access(found)
 
     @classmethod
     def connect(cls, context: str | None = None, kubeconfig: Path | None = None) -> "Api":
-        """Find the cluster as kubectl does: by kubeconfig, or else from inside a pod."""
-        configuration = client.Configuration()
-        paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
-        try:
-            if any(Path(path).is_file() for path in paths.split(os.pathsep)):
-                config.load_kube_config(paths, context, configuration, persist_config=False)
-                return cls(configuration)
-            if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
-            config.load_incluster_config(configuration)
-            return cls(configuration, _POD_NAMESPACE.read_text().strip())
-        except (config.ConfigException, OSError) as error:
-            raise InvalidInputError(f"cannot use the kubeconfig {paths}: {error}") from None
-        except (yaml.YAMLError, TypeError, AttributeError, ValueError) as error:  # their text may quote a token
-            if isinstance(error, InvalidInputError):
-                raise
-            raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
+        return cls(find(context, kubeconfig))
 
     def get(self, path: str, kind: type[T], **query: str | int) -> T:
-        return msgspec.json.decode(self.request("GET", path, query=query).data, type=kind)
+        return _decode(f"GET {path}", self.request("GET", path, query=query), kind)
 
     def find(self, path: str, kind: type[T]) -> T | None:
         try:
@@ -117,7 +96,7 @@ class Api:
 
     def write(self, method: str, path: str, body: object, kind: type[T]) -> T:
         """A PATCH is a JSON merge patch."""
-        return msgspec.json.decode(self.request(method, path, body).data, type=kind)
+        return _decode(f"{method} {path}", self.request(method, path, body), kind)
 
     def lines(self, path: str, silence: float, **query: str | int) -> Iterator[bytes]:
         """Stream a watch. It fails after `silence` seconds without a byte."""
@@ -146,11 +125,12 @@ class Api:
         """Yields only a success. `verb` is the method, or WATCH."""
         method, found = "GET" if verb == "WATCH" else verb, _RESOURCE.match(path)
         resource = "/".join(filter(None, found.groups())) if found else ""
-        self._await_turn(method, path, resource)
+        self._await_turn(verb, path, resource)
         target, status = quote(path) + (f"?{urlencode(query)}" if query else ""), 0
         data = None if body is None else msgspec.json.encode(body)
+        headers, transport = self._headers(method), self._access.transport
         try:
-            with self._transport.exchange(method, target, data, self._headers(method), silence) as response:
+            with transport.exchange(method, target, data, headers, silence) as response:
                 self._count(verb, resource, status := response.status)
                 if status < 300:
                     yield response
@@ -161,35 +141,31 @@ class Api:
                 self._count(verb, resource, status)
             cause = failure.__cause__ or failure
             why = Failure(message=getattr(cause, "strerror", None) or str(cause))
-            raise ApiError(f"cannot reach the API server at {self._transport.address}", why) from None
+            raise ApiError(f"cannot reach the API server at {transport.address}", why) from None
         self._heed(response.header("Retry-After"), error)
+        if status == 401:
+            self._access.refused()
         raise error
 
-    def _await_turn(self, method: str, path: str, resource: str) -> None:
-        if self.dry_run and method != "GET" and resource not in _DRY_RUN_WRITES:
-            raise ApiError(f"{method} {path} was not sent", Failure(403, "dry_run is on"))
-        if resource != "leases" and not self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
-            raise ApiError(f"{method} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
+    def _await_turn(self, verb: str, path: str, resource: str) -> None:
+        if self.dry_run and verb not in ("GET", "WATCH") and resource not in _DRY_RUN_WRITES:
+            raise ApiError(f"{verb} {path} was not sent", Failure(403, "dry_run is on"))
+        patience = math.inf if verb == "WATCH" else _TURN_SECONDS  # one that gave up would have to list again
+        if resource != "leases" and not self.pace.take_turn(patience):  # a busy leader must stay the leader
+            raise ApiError(f"{verb} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
 
     def _count(self, verb: str, resource: str, status: int) -> None:
         with self._counting:
             self._counts[verb, resource, str(status)] += 1
 
     def _headers(self, method: str) -> dict[str, str]:
+        credentials = self._access.headers()
+        if not all(value.isascii() and value.isprintable() for value in credentials.values()):
+            self._access.refused()
+            why = Failure(401, "it has a line break, or a character that is not ASCII")
+            raise ApiError("cannot use the token for the API server", why)
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        return {"User-Agent": "nodemend", "Accept": "application/json", "Content-Type": content} | self._credentials()
-
-    def _credentials(self) -> dict[str, str]:
-        """The client rereads its configuration at each call, and renews a token minutes before it expires."""
-        read_at, headers = self._last_credentials
-        if time.monotonic() - read_at > _CREDENTIALS_SECONDS:
-            settings = self._configuration.auth_settings().values()
-            headers = {one["key"]: one["value"].strip() for one in settings if one["value"]}
-            if not all(value.isascii() and value.isprintable() for value in headers.values()):
-                why = Failure(401, "it has a line break, or a character that is not ASCII")
-                raise ApiError("cannot use the token for the API server", why)
-            self._last_credentials = time.monotonic(), headers
-        return headers
+        return {"User-Agent": "nodemend", "Accept": "application/json", "Content-Type": content} | credentials
 
     def _heed(self, retry_after: str, error: ApiError) -> None:
         """A PodDisruptionBudget's refusal has the header too, but is about one pod, and a watch tells when it opens."""
@@ -197,10 +173,17 @@ class Api:
             self.pace.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
 
 
+def _decode(what: str, response: Response, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(response.data, type=kind)
+    except (msgspec.DecodeError, UnicodeError) as error:  # a proxy's maintenance page, say
+        raise ApiError(f"{what} got a reply that is not the API server's", Failure(message=str(error))) from None
+
+
 def _refusal(what: str, response: Reply) -> ApiError:
     try:
         failure = msgspec.json.decode(response.read(), type=Failure)
-    except msgspec.DecodeError:  # from a proxy in between
-        failure = Failure(message=response.reason)
-    failure.code = response.status
+    except (msgspec.DecodeError, UnicodeError):  # from a proxy in between
+        failure = Failure()
+    failure.code, failure.message = response.status, failure.message or response.reason
     return {404: NotFoundError, 409: ConflictError}.get(response.status, ApiError)(what, failure)

@@ -28,7 +28,11 @@ class Cluster:
 
     def clock(self) -> float:
         """The API server's time, rounded down to the second."""
-        return parsedate_to_datetime(self.api.request("GET", _KUBE_SYSTEM).date).timestamp()
+        date = self.api.request("GET", _KUBE_SYSTEM).date
+        try:
+            return parsedate_to_datetime(date).timestamp()
+        except ValueError:
+            raise ApiError("cannot read the API server's clock", Failure(message=f"its Date is {date!r}")) from None
 
     def node(self, name: str) -> Node | None:
         return self.api.find(f"{NODES}/{name}", Node)

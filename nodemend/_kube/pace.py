@@ -10,10 +10,11 @@ class Pace:
     def __init__(self, per_second: float = float("inf")) -> None:
         self._gap = 1 / per_second
         self._next = float("-inf")  # the earliest moment for the next request
+        self._held_until = float("-inf")
         self._lock = threading.Lock()
 
     def take_turn(self, patience: float) -> bool:
-        """Wait for a turn. If that would take longer than `patience` seconds, take none."""
+        """Wait for a turn. If that would take longer than `patience` seconds, take none. A hold voids earlier turns."""
         with self._lock:
             now = time.monotonic()
             turn = max(self._next, now - _BURST_SECONDS)
@@ -22,8 +23,9 @@ class Pace:
             self._next = turn + self._gap
         if turn > now:
             time.sleep(turn - now)
-        return True
+        return self._held_until <= max(turn, now) or self.take_turn(patience - (time.monotonic() - now))
 
     def hold(self, seconds: float) -> None:
         with self._lock:
-            self._next = max(self._next, time.monotonic() + seconds)
+            self._held_until = max(self._held_until, time.monotonic() + seconds)
+            self._next = max(self._next, self._held_until)

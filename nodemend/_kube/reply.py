@@ -39,6 +39,8 @@ class Reply:
             self._whole = True
         else:
             raise ConnectionError("the connection closed before the whole reply had come")
+        if self._whole:
+            del self._parser  # it refers to us, and the cycle would be work for the garbage collector
 
     def on_message_begin(self) -> None:
         self.reason, self._headers = "", {}

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import SplitResult, quote, urlsplit
+from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from httptools import HttpParserError, HttpParserUpgrade
 from kubernetes import client
 from urllib3.exceptions import HTTPError
-from urllib3.util import parse_url
+from urllib3.util import make_headers, parse_url
 
 from nodemend._errors import InvalidInputError
 from nodemend._kube.reply import Reply
@@ -27,12 +27,14 @@ FAILURES = (OSError, HTTPException, HTTPError, HttpParserError, HttpParserUpgrad
 class Transport:
     def __init__(self, configuration: Any) -> None:
         configuration.connection_pool_maxsize = _CONNECTIONS_KEPT
+        configuration.proxy_headers = _proxy_login(configuration)
         server = _server(configuration.host)
         self.address = server.netloc.rpartition("@")[2]
         origin = f"{server.scheme}://{self.address}"
         self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(origin)
         self._headers = {"Host": str(parse_url(origin).netloc), "Accept-Encoding": "identity"}
         forwarded = self._pool.proxy and server.scheme == "http"  # and not tunnelled, so the proxy needs the whole URL
+        self._headers |= configuration.proxy_headers if forwarded else {}
         self._base = (origin if forwarded else "") + quote(server.path.rstrip("/"), safe="/%")
 
     @contextmanager
@@ -71,3 +73,14 @@ def _server(url: str) -> SplitResult:
             return parts
     shown = url.rpartition("@")[2]  # without a password
     raise InvalidInputError(f"the kubeconfig's server {shown!r} is not a URL; write https://host:port")
+
+
+def _proxy_login(configuration: Any) -> dict[str, str]:
+    """The client leaves the user and password in the proxy's URL unsent."""
+    if not configuration.proxy or client.rest.should_bypass_proxies(configuration.host, configuration.no_proxy or ""):
+        return {}
+    with suppress(ValueError):
+        if (proxy := parse_url(configuration.proxy)).scheme in ("http", "https") and proxy.host:
+            return make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth), proxy_basic_auth_encoding="utf-8")
+    shown = configuration.proxy.rpartition("@")[2]
+    raise InvalidInputError(f"cannot use the proxy {shown!r}; nodemend needs one of the form http[s]://host:port")

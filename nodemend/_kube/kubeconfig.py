@@ -1,0 +1,54 @@
+"""Finds the cluster and the credentials as kubectl does: in a kubeconfig, or else inside a pod."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes import client, config
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+from nodemend._errors import InvalidInputError
+
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@dataclass(frozen=True)
+class Found:
+    configuration: Any  # the Kubernetes client's
+    namespace: str
+    again: Callable[[], "Found"]  # from the same context, whichever is current by then
+
+
+def find(context: str | None, kubeconfig: Path | str | None) -> Found:
+    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+    try:
+        if any(Path(path).is_file() for path in paths.split(os.pathsep)):
+            return _in_kubeconfig(context, paths)
+        if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
+        config.load_incluster_config(configuration := client.Configuration())
+        return Found(configuration, _POD_NAMESPACE.read_text().strip(), partial(find, None, paths))
+    except InvalidInputError:
+        raise
+    except (config.ConfigException, OSError) as error:
+        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {error}") from None
+    except (yaml.YAMLError, TypeError, AttributeError, ValueError):  # their text may quote a token
+        raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
+
+
+def _in_kubeconfig(context: str | None, paths: str) -> Found:
+    """The client ignores impersonation and a plugin that fails, and would go on as somebody else."""
+    if (merged := KubeConfigMerger(paths).config) is None:
+        raise config.ConfigException("it is empty")
+    loader = KubeConfigLoader(merged, context, config_base_path=None)
+    name, user = loader.current_context["name"], loader._user or {}
+    if "as" in user:
+        raise config.ConfigException(f"the context {name} impersonates a user with `as`, which nodemend cannot do")
+    loader.load_and_set(configuration := client.Configuration())
+    if "exec" in user and not (configuration.api_key or configuration.cert_file):
+        raise config.ConfigException(f"the exec plugin {user['exec']['command']} gave no credentials")
+    return Found(configuration, "default", partial(find, name, paths))
