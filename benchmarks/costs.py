@@ -17,7 +17,7 @@ from nodemend._store import intake
 
 _PODS = 10
 _QUIET_SECONDS = 1  # for the requests that follow a run's end: its last Event, and the ledger
-_WAIT_MINUTES = 2
+_WAIT_MINUTES = 5  # as long as the leader's resync takes to come round
 _FLOOD_SECONDS, _FLOOD_NODES, _FLOOD_BATCH = 10, 10, 1000
 
 
@@ -64,7 +64,7 @@ def flood(stack: ExitStack) -> Iterator[Figure]:
                 cordons.append(time_cordon(rig, partial(send_fault, rig)))
             over.set()
             taken = publisher.result()
-            rig.processes[0].wait_until(lambda: not rig.redis.xlen(intake.STREAM))
+            rig.processes["controller"].wait_until(lambda: not rig.redis.xlen(intake.STREAM))
             rates.append(taken / (time.monotonic() - began))
     yield Figure("Repeated health events, in batches of 1,000", "a second", {"taken in": rates})
     yield Figure("Meanwhile, another node's fault", "ms", {"until it is cordoned": cordons})

@@ -25,7 +25,12 @@ _AT_ONCE = 32
 @contextmanager
 def process() -> Iterator[Executor]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+        executor.submit(_started).result()
         yield executor
+
+
+def _started() -> None:
+    """Once this has run, the process has made its imports."""
 
 
 def reboot(kubeconfig: Path, names: Sequence[str]) -> float:

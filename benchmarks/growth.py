@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.contenders import by_engine
 from benchmarks.figures import Figure
-from benchmarks.races import time_reboot
+from benchmarks.races import counting_cpu, time_reboot
 from benchmarks.rig import OPEN_BUDGET, Rig, node_writes
 
 _CLUSTERS = (500, 5000)
@@ -23,17 +23,14 @@ def storms(stack: ExitStack) -> Iterator[Figure]:
             for part, megabytes in zip(("controller", "worker"), rig.megabytes(), strict=True):
                 memory[f"{part}, {nodes:,} nodes"] = [megabytes]
     yield Figure("Storms with 5 pods a node: time for each node", "ms", took)
-    yield Figure("Storms: memory at the end", "MB", memory)
+    yield Figure("Storms: peak memory", "MB", memory)
 
 
 def two_workers(stack: ExitStack) -> Iterator[Figure]:
-    rig = Rig(stack)
+    rig, used = Rig(stack), dict[str, list[float]]()
     with rig.engine(workers=2):
-        before = rig.cpu_seconds()
-        took = time_reboot(rig, partial(by_engine, rig), 200, 5)
-        used = [[now - then] for now, then in zip(rig.cpu_seconds(), before, strict=True)]
-    parts = ("the controller's CPU", "the first worker's CPU", "the second worker's CPU")
-    yield Figure("The storm of 200 with two workers", "s", {"elapsed": [took]} | dict(zip(parts, used, strict=True)))
+        time_reboot(rig, counting_cpu(rig, partial(by_engine, rig), used), 200, 5)
+    yield Figure("CPU time for each node with two workers", "ms", {name: used[name] for name in rig.processes})
 
 
 def large_clusters(stack: ExitStack) -> Iterator[Figure]:
@@ -45,7 +42,7 @@ def large_clusters(stack: ExitStack) -> Iterator[Figure]:
             rest, reads = zip(*[_one_reboot(rig) for _ in range(8)][1:], strict=True)
             memory = rig.megabytes()[0]
         yield Figure(f"One reboot among {where}", "s", {"the consistent read": list(reads), "the rest": list(rest)})
-        yield Figure(f"The controller's memory with {where}", "MB", {"resident": [memory]})
+        yield Figure(f"The controller's memory with {where}", "MB", {"peak": [memory]})
 
 
 def _one_reboot(rig: Rig) -> tuple[float, float]:
@@ -71,7 +68,7 @@ def admission(stack: ExitStack) -> Iterator[Figure]:
             each["to resume, for each in the queue"] = _time_until_done(rig, names[:1]) / size
             each["to admit and reboot each"] = _time_until_done(rig, names[1 : _ROLLED + 1]) / _ROLLED
             yield Figure(f"Admission with {size:,} queued runs", "ms", {what: [s * 1000] for what, s in each.items()})
-            yield Figure(f"The controller's memory with {size:,} queued runs", "MB", {"resident": rig.megabytes()[:1]})
+            yield Figure(f"The controller's memory with {size:,} queued runs", "MB", {"peak": rig.megabytes()[:1]})
 
 
 def _time_until_done(rig: Rig, names: list[str]) -> float:

@@ -29,6 +29,19 @@ def time_reboot(rig: Rig, reboot: Contender, nodes: int, pods: int) -> float:
     return node_writes(requests)[-1] - began
 
 
+def counting_cpu(rig: Rig, reboot: Contender, used: dict[str, list[float]]) -> Contender:
+    """It adds each program's milliseconds for a node to `used`."""
+
+    def counted(names: Sequence[str]) -> float:
+        before, began = rig.cpu_seconds(), reboot(names)
+        for program, seconds in sorted(rig.cpu_seconds().items()):
+            if seconds > before[program]:
+                used.setdefault(program, []).append((seconds - before[program]) / len(names) * 1000)
+        return began
+
+    return counted
+
+
 def warm(measure: Callable[[], float], times: int) -> list[float]:
     """After one run that does not count, in which connections open and caches fill."""
     return [measure() for _ in range(times + 1)][1:]
@@ -47,7 +60,7 @@ def one_node(stack: ExitStack) -> Iterator[Figure]:
 def storm(_: ExitStack) -> Iterator[Figure]:
     """Each storm has a new sandbox, since an earlier one's history makes etcd's scans slower."""
 
-    def measure(contender: str, at_once: int = 1) -> float:
+    def measure(contender: str, at_once: int, used: dict[str, list[float]]) -> float:
         with ExitStack() as stack:
             rig = Rig(stack)
             reboot: Contender = partial(by_kubectl, rig, at_once=at_once)
@@ -56,14 +69,17 @@ def storm(_: ExitStack) -> Iterator[Figure]:
                 reboot = partial(by_engine, rig)
             elif contender == FLOOR:
                 reboot = partial(by_floor, rig, stack.enter_context(floor.process()))
-            return time_reboot(rig, reboot, nodes=200, pods=5)
+            return time_reboot(rig, counting_cpu(rig, reboot, used), nodes=200, pods=5)
 
-    tried = {at_once: measure(KUBECTL, at_once) for at_once in _KUBECTL_AT_ONCE}
+    tried = {at_once: measure(KUBECTL, at_once, {}) for at_once in _KUBECTL_AT_ONCE}
     yield Figure("kubectl's storm, by its parallelism", "s", {f"{n} at once": [took] for n, took in tried.items()})
     best, samples = min(tried, key=tried.__getitem__), dict[str, list[float]]({ENGINE: [], KUBECTL: [], FLOOR: []})
+    cpu: dict[str, dict[str, list[float]]] = {contender: {} for contender in samples}
     for contender in [*samples] * 5:
-        samples[contender].append(measure(contender, best))
+        samples[contender].append(measure(contender, best, cpu[contender]))
     yield Figure("200 nodes with 5 pods each, at once", "s", samples)
+    for contender, used in cpu.items():
+        yield Figure(f"CPU for each node in the storm by {contender}", "ms", {f"by {p}": v for p, v in used.items()})
 
 
 def budget_opens(stack: ExitStack) -> Iterator[Figure]:
@@ -87,7 +103,7 @@ def budget_opens(stack: ExitStack) -> Iterator[Figure]:
     yield Figure("A PDB opens, until the label is written", "ms", samples)
 
 
-def fault(node: str, **fields: Any) -> dict[str, Any]:
+def fault(node: str) -> dict[str, Any]:
     """A fatal XID 79, as NVSentinel's monitor reports it."""
     return {
         "nodeName": node,
@@ -99,7 +115,7 @@ def fault(node: str, **fields: Any) -> dict[str, Any]:
         "recommendedAction": "RESTART_BM",
         "message": "GPU has fallen off the bus",
         "entitiesImpacted": [{"entityType": "PCI", "entityValue": "0000:3b:00"}],
-    } | fields
+    }
 
 
 def post_events(rig: Rig, body: bytes | list[dict[str, Any]]) -> int:

@@ -5,12 +5,14 @@ import random
 import secrets
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -50,7 +52,7 @@ class Rig:
         self.client, self.redis = Client(self.sandbox.redis_url), connection.connect(self.sandbox.redis_url)
         self.pool = stack.enter_context(ThreadPoolExecutor(8))
         self.nodes: dict[str, Node] = {}
-        self.processes: list[Child] = []  # the controller, then the workers
+        self.processes: dict[str, Child] = {}  # the controller, then the workers
         self.port = 0
         self._changed, stop = threading.Condition(), threading.Event()
         stack.callback(stop.set)
@@ -63,20 +65,31 @@ class Rig:
         self.port, config = free_port(), self.sandbox.folder / "engine.yaml"
         defaults = {"drain": {"settle": "0s"}, "budget": OPEN_BUDGET, "http": {"port": self.port}}
         config.write_text(json.dumps(defaults | settings))
-        parts = [["controller"], *(["worker", "--name", f"worker-{number}"] for number in range(workers))]
+        parts = {"controller": ["controller"]}
+        parts |= {f"worker {n}": ["worker", "--name", f"worker-{n}"] for n in range(1, workers + 1)}
         with ExitStack() as stack:
-            self.processes = [
-                stack.enter_context(self.sandbox.nodemend(*part, "--config", str(config))) for part in parts
-            ]
-            self.processes[0].wait_until(lambda: self.client.fleet() and len(self.client.engine().workers) == workers)
+            self.processes = {
+                name: stack.enter_context(self.sandbox.nodemend(*part, "--config", str(config)))
+                for name, part in parts.items()
+            }
+            controller = self.processes["controller"]
+            controller.wait_until(lambda: self.client.fleet() and len(self.client.engine().workers) == workers)
             yield
 
     def megabytes(self) -> list[float]:
-        """Each process's resident memory."""
-        return [psutil.Process(child.process.pid).memory_info().rss / 1e6 for child in self.processes]
+        """The most that each process has had resident. Needs Linux."""
+        statuses = (Path(f"/proc/{child.process.pid}/status").read_text() for child in self.processes.values())
+        return [int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6 for status in statuses]
 
-    def cpu_seconds(self) -> list[float]:
-        return [sum(psutil.Process(child.process.pid).cpu_times()[:2]) for child in self.processes]
+    def cpu_seconds(self) -> dict[str, float]:
+        """So far, by program. The simulated machines run in this process, and kubectl is its only child to end."""
+        names, here = {child.process.pid: name for name, child in self.processes.items()}, psutil.Process()
+        own = here.cpu_times()
+        used = defaultdict(float, {"simulated machines": sum(own[:2]), "kubectl": sum(own[2:4])})
+        for process in here.children():
+            name = names.get(process.pid) or ("bare client" if "python" in process.name() else process.name())
+            used[name] += sum(process.cpu_times()[:2])
+        return used
 
     def add_nodes(self, number: int, pods: int, **behaviour: Any) -> list[str]:
         """Returns once the control plane has finished with the new nodes, and their pods run."""
