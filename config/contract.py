@@ -1,5 +1,6 @@
 """The keys and values through which nodemend and the platform talk."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -7,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from nodemend.config.fields import LabelKey, Section, Text
 from nodemend.config.names import as_label_value, label_value
 
-_RESERVED = {f"nodemend.io/{name}" for name in ("state", "stage", "run", "memory", "faults", "hold")}
+_OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|hold|gate-.*)")
 
 
 def _template(text: str) -> str:
@@ -53,7 +54,7 @@ class Contract(Section):
     @model_validator(mode="after")
     def _distinct(self) -> Self:
         annotations = {self.annotations.signal, self.annotations.ack, self.annotations.error}
-        if taken := _RESERVED & {*annotations, self.reboot.key, self.terminate.key}:
+        if taken := list(filter(_OWN_KEY.fullmatch, {*annotations, self.reboot.key, self.terminate.key})):
             raise ValueError(f"{min(taken)} is one of nodemend's own keys; choose another")
         if len(annotations) < 3:
             raise ValueError("the signal, ack and error annotations need three different keys")

@@ -73,6 +73,8 @@ def nest(assignments: Iterable[str]) -> dict[str, Any]:
             level = level.setdefault(parent, {})
             if not isinstance(level, dict):
                 raise InvalidInputError(f"{parent} is given both whole and key by key")
+        if isinstance(level.get(key), dict):
+            raise InvalidInputError(f"{key} is given both whole and key by key")
         level[key] = value.strip()
     return nested
 

@@ -13,7 +13,7 @@ from nodemend._errors import (
     WaitTimeoutError,
     WrongClusterError,
 )
-from nodemend._messages import Entity, HealthEvent
+from nodemend._health_events import Entity, HealthEvent
 from nodemend._reports import Fleet, PodPreview, Preview
 
 __all__ = [

@@ -1,17 +1,18 @@
 """What clients and the controller tell each other through Redis. Stored formats: add fields, never change one."""
 
-from collections.abc import Sequence
-from datetime import datetime
-from enum import IntEnum
-from typing import Any
+from typing import Any, Literal, get_args
 
 from msgspec import Struct
 
+from nodemend._health_events import HealthEvent
 from nodemend._reports import Preview
 
-ACTIONS = ("cordon", "drain", "reboot", "terminate")  # weakest first
+Action = Literal["cordon", "drain", "reboot", "terminate"]  # weakest first
+ACTIONS: tuple[str, ...] = get_args(Action)
 UNDER_WAY = ("queued", "running")
 OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")  # every other state
+CALLED_OFF = ("CancelledDeletion", "CancelledAfterSignal")  # the codes of runs that are held with their work undone
+ADMITS_NOTHING = "admits nothing"  # how the sentence about a limit of 0 ends
 FLEET = ""  # in place of a node's name, for an input about them all
 
 
@@ -43,53 +44,6 @@ class Query(_Input, tag="query", kw_only=True):
     request: Request | None = None
 
 
-class RecommendedAction(IntEnum):
-    NONE = 0
-    COMPONENT_RESET = 2
-    CONTACT_SUPPORT = 5
-    RUN_FIELDDIAG = 6
-    RESTART_VM = 15
-    RESTART_BM = 24
-    REPLACE_VM = 25
-    RUN_DCGMEUD = 26
-    CUSTOM = 27
-    UNKNOWN = 99
-
-
-class ProcessingStrategy(IntEnum):
-    UNSPECIFIED = 0
-    EXECUTE_REMEDIATION = 1
-    STORE_ONLY = 2
-    STORE_AND_ANALYSE = 3
-
-
-class Entity(Struct, frozen=True, rename="camel"):
-    """A part of a node, such as ("PCI", "0000:3b:00")."""
-
-    entity_type: str = ""
-    entity_value: str = ""
-
-
-class HealthEvent(Struct, frozen=True, kw_only=True, rename="camel", omit_defaults=True):
-    """A monitor's word on a node, in NVSentinel's format. As a dict or JSON, the names are in camelCase."""
-
-    node_name: str
-    agent: str = ""
-    component_class: str = ""
-    check_name: str = ""
-    is_fatal: bool = False
-    is_healthy: bool = False
-    message: str = ""
-    recommended_action: str | int = "NONE"
-    custom_recommended_action: str = ""
-    error_code: Sequence[str] = ()
-    entities_impacted: Sequence[Entity] = ()
-    metadata: dict[str, str] = {}
-    generated_timestamp: datetime | None = None
-    processing_strategy: str | int = "UNSPECIFIED"
-    id: str = ""
-
-
 class Sightings(_Input, tag="events", kw_only=True):
     """One node's share of a batch of health events."""
 
@@ -97,7 +51,6 @@ class Sightings(_Input, tag="events", kw_only=True):
 
 
 Input = Request | Command | Sightings | Query
-ALERTMANAGER = "alertmanager"  # the agent of an alert
 OPEN_FAULTS = 128  # on one node
 
 

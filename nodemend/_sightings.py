@@ -4,7 +4,7 @@ import hashlib
 from functools import lru_cache
 from itertools import product
 
-from nodemend._messages import HealthEvent
+from nodemend._health_events import HealthEvent
 from nodemend._text import shorten
 
 Identity = tuple[str, str, str, str, str]  # agent, component class, check, entity, error code

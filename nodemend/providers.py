@@ -6,16 +6,12 @@ A package adds one with an entry point in the group `nodemend.providers` that na
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
-from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Protocol
 
 from nodemend._errors import NodemendError
 from nodemend._text import some
 
 __all__ = ["Cluster", "DeleteProvider", "LabelProvider", "Order", "Provider", "ProviderError"]
-
-_GROUP = "nodemend.providers"
 
 
 class ProviderError(NodemendError):
@@ -84,21 +80,3 @@ class DeleteProvider:
 
     def send(self, order: Order, cluster: Cluster) -> None:
         cluster.delete_node(order.node, order.node_uid)
-
-
-@cache
-def _entry_points() -> EntryPoints:
-    return entry_points(group=_GROUP)
-
-
-@cache
-def _installed() -> tuple[str, ...]:
-    return tuple(sorted(_entry_points().names))
-
-
-@cache
-def _load(name: str) -> Provider:
-    if name not in _installed():
-        raise ProviderError(f"no provider named {name} is installed on this worker")
-    provider: Provider = _entry_points()[name].load()()
-    return provider

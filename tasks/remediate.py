@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from nodemend import providers
+from nodemend import _installed
 from nodemend._decisions import remediate as decide
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run
 from nodemend._decisions.verdicts import Done, Sent, Verdict, Wait
-from nodemend.providers import Order, ProviderError
+from nodemend.providers import Order, Provider, ProviderError
 from nodemend.tasks.detach_volumes import emptiness
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
@@ -45,8 +45,8 @@ def labels_for(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> 
     return _provider(run).prepare(_order(node, run, now + run.policy.remediate.timeout, pods_left))
 
 
-def _provider(run: Run) -> providers.Provider:
-    return providers._load(run.policy.remediate.provider)
+def _provider(run: Run) -> Provider:
+    return _installed.provider(run.policy.remediate.provider)
 
 
 def _order(node: Node, run: Run, deadline: float, pods_left: tuple[str, ...] = ()) -> Order:

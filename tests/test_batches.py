@@ -32,9 +32,10 @@ def test_cancelling_a_batch_gives_each_node_back_the_run_that_it_had(engine, clu
     batch = queue(engine, nodes, "reboot")
     assert shown(engine, *nodes) == [("reboot", "queued")] * 4
 
-    said = engine.cli("cancel", "--batch", batch.id).stdout
+    said = engine.cli("cancel", "--batch", batch.id, "--reason", "wrong kernel").stdout
     engine.client.resume()
 
+    assert "wrong kernel" in engine.client.status(plain.name).message
     assert ("cancelled 1 queued run" in said, f"{parked.name}: cordon, parked" in said) == (True, True)
     engine.reaches(faulty, code="OutsideWindow")
     assert shown(engine, held, parked, plain) == [("cordon", "held"), ("cordon", "parked"), ("reboot", "cancelled")]

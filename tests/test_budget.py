@@ -74,6 +74,25 @@ def test_a_long_line_starts_in_the_order_of_its_batch(engine, cluster):
     engine.tampered = True
 
 
+@pytest.mark.settings(budget={"per_label": {"zone": 1}})
+def test_a_long_line_holds_up_neither_a_fault_nor_another_zone(engine, cluster):
+    engine.tampered = True
+    first, faulty, other = cluster.node(platform_acts_in=None), cluster.node(), cluster.node({"zone": "b"})
+    names = [cluster.node().name for _ in range(240)]
+    engine.submit(first)
+    engine.reaches(first, code="AwaitingPlatform")
+    batch = engine.client.submit_batch([*names, other.name], "reboot")
+
+    assert batch.runs[-1].wait(45).state == "succeeded"
+    until(lambda: {run.code for run in batch.refresh().runs[:-1]} == {"GroupFull"})
+    engine.publish(faulty)
+    first.reboot()
+    batch.runs[0].wait(45)
+
+    signals = [w["objectRef"]["name"] for w in cluster.writes("nodes", verb="patch") if "/reboot': 'req" in str(w)]
+    assert signals[:4] == [first.name, other.name, faulty.name, names[0]]
+
+
 @ONE
 def test_a_record_without_a_place_is_only_a_request(engine, cluster):
     first, forger = cluster.node(pods_stop_in=None), cluster.node()

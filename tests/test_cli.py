@@ -126,6 +126,8 @@ def test_commands_say_that_no_controller_is_running_and_lose_nothing(stopped, cl
         (["status", "--redis-url", "redis://:secret@host:port"], "not a Redis URL"),
         (["status", "--context", "elsewhere"], "elsewhere"),
         (["up", "--set", "node_selector=a=b=c"], "node_selector: 'a=b=c' is not a selector term"),
+        (["config", "check", "--set", "drain.timeout=1h", "--set", "drain={}"], "both whole and key by key"),
+        (["config", "check", "--set", "drain={}", "--set", "drain.timeout=1h"], "both whole and key by key"),
         (["config", "check", "missing.yaml"], "missing.yaml: No such file"),
         (["config", "check", "--set", "remediate.provider=labl"], "did you mean label?"),
     ],
@@ -156,6 +158,19 @@ def test_the_api_server_out_of_reach_is_one_sentence(sandbox, tmp_path):
 
     assert (result.returncode, len(result.stderr.splitlines())) == (1, 1)
     assert "cannot reach the API server at 127.0.0.1" in result.stderr
+
+
+@pytest.mark.parametrize(("enabled", "status"), [("true", 2), ("false", 0)])
+def test_config_check_asks_for_flowers_password_only_if_it_is_enabled(enabled, status):
+    flags = ["--set", "flower.host=192.0.2.1", "--set", f"flower.enabled={enabled}"]
+
+    assert cli("config", "check", *flags, env=os.environ).returncode == status
+
+
+def test_a_workers_check_takes_the_flags_that_the_worker_takes(engine):
+    flags = ["--set", f"redis_url={engine.sandbox.redis_url}"]
+
+    assert cli("worker", "--check", *flags, env=os.environ).returncode == 0
 
 
 def test_config_check_hides_secrets_and_schema_is_json():

@@ -15,6 +15,7 @@ from tests.harness.waiting import until
 RULES = [
     {"name": "noise", "event": {"errorCode": 13}, "action": "ignore"},
     {"name": "dead-board", "event": {"checkName": "SysLogs*", "errorCode": ["48"]}, "action": "terminate"},
+    {"name": "brackets", "event": {"checkName": "Xid[79]"}, "action": "ignore"},
     {"name": "hot", "event": {"checkName": "Thermal"}, "nodes": "pool=h100", "action": "cordon"},
     {"name": "proof", "event": {"errorCode": "95"}, "action": "reboot", "wait_for_recovery": True},
     {"name": "forgetful", "event": {"errorCode": "94"}, "action": "reboot", "cancel_on_recovery": False},
@@ -85,6 +86,8 @@ def test_a_fatal_event_reboots_the_node_once_however_often_it_is_repeated(engine
         ({"recommendedAction": 15}, {}, "reboot", "opened"),
         ({"errorCode": "48"}, {}, "terminate", "opened"),
         ({"errorCode": ["48", "13"]}, {}, None, "ignored"),
+        ({"checkName": "Xid[79]"}, {}, None, "ignored"),
+        ({"checkName": "Xid7"}, {}, "reboot", "opened"),
         ({"isFatal": False}, {}, None, "noted"),
         ({"processingStrategy": "STORE_ONLY", "errorCode": "48"}, {}, None, "noted"),
         ({"isFatal": False, "checkName": "Thermal"}, {"pool": "h100"}, "cordon", "opened"),

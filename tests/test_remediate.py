@@ -75,12 +75,13 @@ def test_an_empty_boot_id_is_not_a_reboot(engine, cluster):
     assert engine.reaches(node, code="PlatformWorking").stage == "remediate"
 
 
-def test_the_platform_can_fail_its_own_run_but_not_a_later_one(engine, cluster):
+@pytest.mark.parametrize("form", ["{}:", " {} :"])
+def test_the_platform_can_fail_its_own_run_but_not_a_later_one(engine, cluster, form):
     node, run = signalled(engine, cluster)
     node.annotate({"nodemend.io/error": "0123456789ab: old news", "nodemend.io/ack": run.id})
     engine.reaches(node, code="PlatformWorking")
 
-    node.annotate({"nodemend.io/error": f"{run.id}: BMC \x1b[31munreachable"})
+    node.annotate({"nodemend.io/error": f"{form.format(run.id)} BMC \x1b[31munreachable"})
 
     failed = run.wait(45)
     assert (failed.state, failed.code) == ("failed", "PlatformError")
@@ -88,6 +89,7 @@ def test_the_platform_can_fail_its_own_run_but_not_a_later_one(engine, cluster):
     assert REBOOT not in node.labels
     engine.client.park(node.name)
     assert engine.client.release(node.name).code == "Released"
+    assert "nodemend.io/error" not in node.annotations
 
 
 def test_an_empty_boot_id_fails_the_run_before_the_signal(engine, cluster):

@@ -61,6 +61,7 @@ def test_flags_beat_the_environment_which_beats_the_file(load, monkeypatch):
         ("label: {reboot: {key: a/b/c}}", "label.reboot.key: 'a/b/c' is not a label key"),
         ("label: {reboot: {value: '{why}'}}", "is not a label value"),
         ("label: {reboot: {key: nodemend.io/state}}", "one of nodemend's own keys"),
+        ("label: {annotations: {ack: nodemend.io/gate-gpu}}", "one of nodemend's own keys"),
         ("label: {reboot: {key: x}, terminate: {key: x}}", "could not tell reboot from terminate"),
         ("lease: 0s", "lease: must be at least 1s"),
         ("- a", "expected keys and values"),

@@ -1,1 +1,1 @@
-"""The long-running processes: controller, Celery worker, Flower, and `up`. Not part of the public API."""
+"""The processes, and the commands that reach the cluster themselves. Not part of the public API."""

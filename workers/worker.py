@@ -13,8 +13,8 @@ from celery.signals import setup_logging, worker_ready
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from nodemend import providers
 from nodemend._errors import WrongClusterError
+from nodemend._installed import provider_names
 from nodemend._store import metrics, presence, shared_time
 from nodemend.config.settings import Settings
 from nodemend.tasks import chain, probe, runtime, tidy  # noqa: F401  (importing them registers their tasks)
@@ -31,7 +31,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     if connections is None:
         return
     runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings.lease))
-    providers._installed()  # searches every package, which the first signal should not wait for
+    provider_names()  # searches every package, which the first signal should not wait for
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     upkeep = _Upkeep(connections, settings.lease, name)
     worker_ready.connect(upkeep.start)

@@ -25,7 +25,8 @@ def check(
 
     settings = options.checked_settings(file or config, None, assignments)
     require_token(settings.http, settings.grpc)
-    require_password(settings.flower)
+    if settings.flower.enabled:
+        require_password(settings.flower)
     effective = settings.model_dump(mode="json", by_alias=True)
     if output is Format.json:
         display.print_json(effective)

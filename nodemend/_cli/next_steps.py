@@ -1,6 +1,7 @@
 """What a person should do about a run, by its code or else its state."""
 
 from nodemend._client import Run
+from nodemend._messages import ADMITS_NOTHING
 
 _NEXT_STEPS = {
     "Accepted": "Nothing, if a controller is running; `nodemend doctor` checks.",
@@ -29,7 +30,7 @@ _NEXT_STEPS = {
 
 
 def next_step(run: Run) -> str | None:
-    if run.code in ("BudgetFull", "GroupFull") and run.message.endswith("admits nothing"):
+    if run.code in ("BudgetFull", "GroupFull") and run.message.endswith(ADMITS_NOTHING):
         return "Raise that limit in the settings, and restart the controllers."
     step = _NEXT_STEPS.get(run.code) if not run.ended or run.state == "skipped" else None
     step = step or (None if run.ended else _NEXT_STEPS.get(run.state))

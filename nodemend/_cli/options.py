@@ -49,9 +49,9 @@ def settings(config: Path | None, redis_url: str | None = None, assignments: lis
 
 def checked_settings(config: Path | None, redis_url: str | None, assignments: list[str] | None) -> "Settings":
     """Also makes sure of what the settings name outside themselves."""
-    from nodemend import providers
+    from nodemend._installed import provider_names
 
-    loaded, installed = settings(config, redis_url, assignments), providers._installed()
+    loaded, installed = settings(config, redis_url, assignments), provider_names()
     named = {"": loaded, **{f"rules: in {rule.name}, ": rule.policy for rule in loaded.rules}}
     for where, policy in named.items():
         if (name := policy.remediate.provider) not in installed:

@@ -8,6 +8,7 @@ from typer import Exit
 from nodemend._cli import display, following, tables
 from nodemend._cli.options import Format
 from nodemend._client import Client, Run
+from nodemend._messages import CALLED_OFF
 from nodemend._text import count
 
 _FIRST_WORD_SECONDS = 3
@@ -53,5 +54,5 @@ def _first_word(client: Client, runs: list[Run]) -> list[Run]:
 
 
 def _fell_short(run: Run) -> bool:
-    as_asked = run.state == "succeeded" or (run.state == "held" and not run.code.startswith("Cancelled"))
+    as_asked = run.state == "succeeded" or (run.state == "held" and run.code not in CALLED_OFF)
     return not (run.under_way or as_asked or run.code == "DryRun")

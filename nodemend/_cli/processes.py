@@ -66,6 +66,8 @@ def worker(
     """Take the steps of runs. Start as many as you like."""
     name = name or gethostname()
     if check:
+        if assignments and (url := options.settings(config, redis_url, assignments).redis_url):
+            redis_url = url.get_secret_value()
         consuming = name in options.client(redis_url, config, context).engine().workers
         if output is Format.json:
             display.print_json({"worker": name, "consuming": consuming})

@@ -36,7 +36,7 @@ def cancel(
     if nodes or selector:
         raise InvalidInputError("give either --batch, or nodes and --selector")
     before = options.client(redis_url, config, context).batch(batch or "")
-    after = before.cancel()
+    after = before.cancel(reason=reason)
     if output is Format.json:
         display.print_json([run.to_dict() for run in after.runs])
         return

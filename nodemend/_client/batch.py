@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from msgspec import structs
+
 from nodemend._client import arguments
 from nodemend._client.results import Run
 from nodemend._client.session import Session, new_id
@@ -36,9 +38,9 @@ class Batch:
             pass
         return last
 
-    def cancel(self) -> "Batch":
+    def cancel(self, *, reason: str = "") -> "Batch":
         """Take back what has not started. A node that had a run before the batch has that one again."""
         queued = [run.node for run in self.refresh().runs if run.state == "queued"]
-        by = arguments.caller()
-        self._session.order([Command(id=new_id(), node=node, verb="cancel", by=by, batch=self.id) for node in queued])
+        asked = Command(id="", node="", verb="cancel", by=arguments.caller(), reason=arguments.reason(reason))
+        self._session.order([structs.replace(asked, id=new_id(), node=node, batch=self.id) for node in queued])
         return self.refresh()

@@ -14,9 +14,10 @@ from nodemend._client.batch import Batch
 from nodemend._client.results import Engine, Fault, HeardEvent, Run, fault_from, run_from
 from nodemend._client.session import Session, new_id
 from nodemend._errors import InvalidInputError, RefusedError
+from nodemend._health_events import HealthEvent
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
-from nodemend._messages import FLEET, Command, HealthEvent, Query, Request, Status
+from nodemend._messages import FLEET, Command, Query, Request, Status
 from nodemend._reports import Fleet, Preview
 from nodemend._store import board, discovery, faults, presence, publishing
 from nodemend.config import urls

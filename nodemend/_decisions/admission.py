@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from nodemend._decisions.ledger import Ledger, Place, place_for
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run
+from nodemend._messages import ADMITS_NOTHING
 from nodemend._text import clock, count, some
 from nodemend.config.quantities import nodes_allowed
 from nodemend.config.settings import Settings
@@ -22,6 +23,9 @@ class Hold(NamedTuple):
     code: str
     limit: str
     why: str
+
+    def same_limit(self, other: Self) -> bool:
+        return (self.code, self.limit) == (other.code, other.limit)
 
 
 @dataclass(frozen=True)
@@ -73,13 +77,18 @@ class _Group(NamedTuple):
 _ALL, _CONTROL_PLANE = _Group("BudgetFull"), _Group("ControlPlaneBusy")
 
 
-def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, situation: Situation) -> Admission:
+def rank(run: Run) -> tuple[bool, bool, float]:
     """Runs that claim a place which the ledger lacks come first, since their nodes are already out of service. Then
-    faults, then planned work, each in order of arrival. A run that is held never holds up one behind it."""
+    faults, then planned work, each in order of arrival."""
+    return not run.seated, run.planned, run.created
+
+
+def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, situation: Situation) -> Admission:
+    """By rank. A run that is held never holds up one behind it."""
     result, seats, stops = Admission(dict(ledger.places)), _Seats(situation, ledger.places), _stops(ledger, situation)
     room = situation.allowed(situation.settings.budget.max_quarantined) - situation.quarantined
     full: dict[str, _Group] = {}
-    for node, run in sorted(waiting, key=lambda pair: (not pair[1].seated, pair[1].planned, pair[1].created)):
+    for node, run in sorted(waiting, key=lambda pair: rank(pair[1])):
         result.order.append(node.name)
         if stop := _stop_for(run, stops):
             result.held[node.name] = stop
@@ -146,7 +155,7 @@ class _Seats:
             "ControlPlaneBusy": "control-plane nodes go one at a time",
         }[group.code]
         if not size:
-            return Hold(group.code, repr(tuple(group)), f"{why}, so it admits nothing")
+            return Hold(group.code, repr(tuple(group)), f"{why}, so it {ADMITS_NOTHING}")
         names = some(map(self._describe, holders), 5)
         stuck = all(self._situation.state_at(place) in ("failed", "held") for place in holders)
         then = "starts after a `retry`, `park` or `release` there" if stuck else "starts when a place is free"

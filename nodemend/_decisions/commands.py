@@ -20,7 +20,7 @@ def obey(change: Change, command: Command, settings: Settings) -> str:
     if run is None:
         raise RefusedError(f"{name}: it has no run to {command.verb}")
     if command.verb == "cancel" and command.batch:
-        why = f"{command.by} cancelled batch {command.batch}"
+        why = f"{command.by} cancelled batch {command.batch}{_because(command)}"
         batches.withdraw(change, command.batch, why)
         revoking.revoke(change, settings, Exclusion("Cancelled", why))
     else:

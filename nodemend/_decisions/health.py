@@ -5,9 +5,10 @@ from fnmatch import fnmatchcase
 from itertools import islice, product
 
 from nodemend._decisions.change import Change
-from nodemend._decisions.record import Action, Fault, strength
-from nodemend._messages import ALERTMANAGER, OPEN_FAULTS, HealthEvent
-from nodemend._sightings import identities, key_of, part, summary
+from nodemend._decisions.record import Fault, strength
+from nodemend._health_events import ALERTMANAGER, HealthEvent
+from nodemend._messages import OPEN_FAULTS, Action
+from nodemend._sightings import Identity, identities, key_of, part, summary
 from nodemend.config.rules import EventMatch, Rule
 from nodemend.config.selectors import matches
 from nodemend.config.settings import Settings
@@ -108,9 +109,7 @@ def _recover(change: Change, event: HealthEvent, at: float, last_seen: dict[str,
     return effect
 
 
-def _fault(
-    event: HealthEvent, identity: tuple[str, str, str, str, str], action: Action, rule: Rule | None, at: float
-) -> Fault:
+def _fault(event: HealthEvent, identity: Identity, action: Action, rule: Rule | None, at: float) -> Fault:
     cancels = rule.cancel_on_recovery if rule else None
     return Fault(
         key=key_of(identity),
@@ -140,7 +139,7 @@ def _fits(event: HealthEvent, match: EventMatch) -> bool:
         ),
     ]
     return match.is_fatal in (None, event.is_fatal) and all(
-        any(fnmatchcase(value, pattern) for value, pattern in product(values, patterns))
+        any(fnmatchcase(value, pattern.replace("[", "[[]")) for value, pattern in product(values, patterns))
         for patterns, values in wanted
         if patterns
     )

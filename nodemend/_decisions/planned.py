@@ -7,7 +7,8 @@ from typing import NamedTuple
 from nodemend._decisions.change import Change
 from nodemend._decisions.record import Notice, Outcome
 from nodemend._decisions.scope import Exclusion
-from nodemend._messages import Command, HealthEvent, Reply, Request
+from nodemend._health_events import HealthEvent
+from nodemend._messages import Command, Reply, Request
 from nodemend.config.settings import Settings
 
 

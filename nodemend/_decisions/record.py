@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from nodemend._decisions.objects import Node
-from nodemend._messages import ACTIONS
+from nodemend._messages import ACTIONS, Action
+from nodemend._sightings import Identity
 from nodemend.config.contract import Contract
 from nodemend.config.policy import Policy
 from nodemend.config.problems import explain
@@ -25,15 +26,13 @@ HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"
 STAGE_LABEL = "nodemend.io/stage"
 
-STAGES = ("drain", "detach_volumes", "remediate", "verify", "restore")
+Stage = Literal["drain", "detach_volumes", "remediate", "verify", "restore"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
 FINALIZERS = {
     "drain": "nodemend.io/drain-protection",
     "detach_volumes": "nodemend.io/volume-protection",
     "remediate": "nodemend.io/remediation",
 }
-
-Action = Literal["cordon", "drain", "reboot", "terminate"]
-Stage = Literal["drain", "detach_volumes", "remediate", "verify", "restore"]
 
 
 def strength(action: str) -> int:
@@ -163,6 +162,11 @@ class Run(Plan):
     def acknowledged_on(self, node: Node) -> bool:
         return node.annotations.get(self.label.annotations.ack) == self.id
 
+    def error_on(self, node: Node) -> str | None:
+        """What the platform reports of this run."""
+        blamed, _, text = node.annotations.get(self.label.annotations.error, "").partition(":")
+        return text if blamed.strip() == self.id else None
+
     @model_validator(mode="after")
     def _coherent(self) -> Self:
         if self.state == "running" and not (self.stage and self.deadline and self.cordon):
@@ -201,8 +205,7 @@ class Fault(Stored):
     rule: str = ""
     since: float = _time()
     condition: ConditionMatch | None = None
-    # An event's identity, to compare with a recovery's: agent, component class, check, entity, error code.
-    identity: tuple[str, str, str, str, str] | None = None
+    identity: Identity | None = None  # an event's, to compare with a recovery's
     awaits_recovery: bool = False
     binding: bool = False
     planned: bool = False

@@ -41,10 +41,9 @@ def follow(node: Node, run: Run, signal: Signal) -> Done | Fail | LetGo | Wait:
     rebooted = signal.outlived_by(node)
     removed = any(key not in node.labels for key in signal.labels)
     acknowledged = run.acknowledged_on(node)
-    blamed, _, error = node.annotations.get(run.label.annotations.error, "").partition(":")
     # A second deletion shows nothing, so on a Node that was already being deleted the platform has to answer.
     answered = not signal.while_deleting or acknowledged or removed or not signal.labels
-    if blamed.strip() == run.id:
+    if (error := run.error_on(node)) is not None:
         return Fail("PlatformError", f"the platform reports: {_quoted(error)}")
     if node.deleting and answered:
         return _deletion(node, run)

@@ -10,7 +10,7 @@ from nodemend._decisions import batches, transitions
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Ask, Demand, Plan, Run, strength
-from nodemend._messages import UNDER_WAY
+from nodemend._messages import CALLED_OFF, UNDER_WAY
 from nodemend.config.policy import Policy
 from nodemend.config.selectors import matches
 from nodemend.config.settings import Settings
@@ -84,7 +84,7 @@ def final_state(run: Run) -> str:
     """How a run that someone ends or replaces goes into the history."""
     if run.state == "failed":
         return "failed"
-    done = run.state == "held" and not run.code.startswith("Cancelled")
+    done = run.state == "held" and run.code not in CALLED_OFF
     return "succeeded" if done else "cancelled"
 
 

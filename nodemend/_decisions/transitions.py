@@ -209,9 +209,10 @@ def close(change: Change, state: str) -> None:
     """Remember how the run ended, and clear the platform's answers to it."""
     withdraw(change)
     run = change.live
-    for key in (run.label.annotations.ack, run.label.annotations.error):
-        if change.node.annotations.get(key, "").partition(":")[0] == run.id:
-            change.annotations[key] = None
+    if run.acknowledged_on(change.node):
+        change.annotations[run.label.annotations.ack] = None
+    if run.error_on(change.node) is not None:
+        change.annotations[run.label.annotations.error] = None
     if state in _OUTCOME_EVENTS:
         change.notify(_OUTCOME_EVENTS[state], run.message, durable=True)
     remember(change, outcome_of(run, state, run.code, run.message, change.now))

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 
 from nodemend._errors import InvalidInputError
+from nodemend._health_events import ALERTMANAGER, HealthEvent
 from nodemend._intake.events import parse_event, require_batch_size
-from nodemend._messages import ALERTMANAGER, HealthEvent
 from nodemend._sightings import digest
 from nodemend.config.names import node_name
 

@@ -9,7 +9,8 @@ import msgspec
 from msgspec.structs import replace
 
 from nodemend._errors import InvalidInputError, TooLargeError
-from nodemend._messages import OPEN_FAULTS, HealthEvent, ProcessingStrategy, RecommendedAction
+from nodemend._health_events import HealthEvent, ProcessingStrategy, RecommendedAction
+from nodemend._messages import OPEN_FAULTS
 from nodemend._text import printable, suggestion
 from nodemend.config.names import node_name
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import msgspec
 
 from nodemend._errors import OverloadedError
-from nodemend._messages import OPEN_FAULTS, HealthEvent, Sightings
+from nodemend._health_events import HealthEvent
+from nodemend._messages import OPEN_FAULTS, Sightings
 from nodemend._sightings import identities, key_of
 from nodemend._store import faults
 from nodemend._store.connection import Redis

@@ -27,7 +27,7 @@ def run(settings: Settings, context: str | None) -> None:
     sys.setswitchinterval(0.001)  # or, in a flood of events, each of the leader's requests waits 5 ms for the GIL
     stop, health = signals.stop_event(), Health(settings.lease)
     door = Door(settings.http)
-    with ExitStack() as stack:
+    with signals.stop_if_a_thread_crashes(stop), ExitStack() as stack:
         servers.serve(settings, health, door, stack)
         if connections := startup.connect(settings, context, stop):
             health.connections, door.redis = connections, connections.redis

@@ -15,7 +15,6 @@ from redis import RedisError
 from nodemend._errors import InvalidInputError, UnavailableError
 from nodemend._intake.documents import BODY_BYTES
 from nodemend._intake.events import parse_batch
-from nodemend._store.metrics import REFUSED
 from nodemend.config.listeners import Http, require_token
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.health import Health
@@ -58,8 +57,7 @@ def _serve_grpc(settings: Settings, address: str, door: Door, stack: ExitStack) 
                 door.check(authorization)
             door.take(lambda: parse_batch(events))
         except RefusalError as refusal:
-            if refusal.status != 503:
-                door.count(REFUSED, str(refusal.status))
+            door.count_refusal(refusal)
             raise
 
     server = rpc.serve(address, accept, (cert, key) if on_tcp and cert and key else None)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from redis import RedisError
 
 from nodemend._errors import InvalidInputError, OverloadedError, TooLargeError
-from nodemend._messages import HealthEvent
+from nodemend._health_events import HealthEvent
 from nodemend._store import metrics, publishing
 from nodemend._store.connection import Redis
 from nodemend.config.listeners import Http
@@ -46,6 +46,10 @@ class Door:
         except RedisError:
             raise RefusalError(503, "the events could not be stored; try again") from None
         return len(events)
+
+    def count_refusal(self, refusal: RefusalError) -> None:
+        if refusal.status != 503:  # then Redis is away
+            self.count(metrics.REFUSED, str(refusal.status))
 
     def count(self, metric: metrics.Metric, *labels: str, amount: int = 1) -> None:
         if self.redis is not None:

@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodemend._errors import InvalidInputError
+from nodemend._health_events import HealthEvent
 from nodemend._intake import alerts, documents, events
-from nodemend._messages import HealthEvent
 from nodemend._store import metrics
 from nodemend.workers.intake.door import Door, RefusalError
 
@@ -54,8 +54,7 @@ def _handler(door: Door, take: Callable[[bytes], dict[str, int]]) -> Handler:
             door.check(request.headers.get("Authorization", ""))
             return web.json_response(await asyncio.to_thread(take, await _body(request)), status=202)
         except RefusalError as refusal:
-            if refusal.status != 503:
-                await asyncio.to_thread(door.count, metrics.REFUSED, str(refusal.status))
+            await asyncio.to_thread(door.count_refusal, refusal)
             headers = _HEADERS.get(refusal.status)
             return web.json_response({"error": str(refusal)}, status=refusal.status, headers=headers)
 

@@ -99,8 +99,17 @@ class Inbox:
                         on_inputs(entries)
                     else:
                         self._redis.xdel(stream, *(entry_id for entry_id, _ in entries))
-                        for _, fields in entries:
-                            on_report(msgspec.json.decode(fields["report"], type=Report))
+                        for report in filter(None, (_report(fields) for _, fields in entries)):
+                            on_report(report)
             except RedisError:  # the leader's loop notices too, and says so
                 self._rewind.set()
                 stop.wait(0.2)
+
+
+def _report(fields: dict[str, str]) -> Report | None:
+    """Without its report, a run is only woken later, when it comes due."""
+    try:
+        return msgspec.json.decode(fields.get("report", ""), type=Report)
+    except msgspec.DecodeError as error:
+        log.warning("dropping a worker's report that cannot be read", error=str(error))
+        return None

@@ -83,7 +83,7 @@ class Desk:
         held = self._places.would_admit(waiting, self._view.situation(drafts)).held
         return [
             (
-                begin_preview(planned, request, held[name][::2] if name in held else None),
+                begin_preview(planned, request, held.get(name)),
                 planned.change,
                 self._view.attachments.volumes(name),
             )

@@ -5,6 +5,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from nodemend._decisions import drain, preview, remediate, volumes
+from nodemend._decisions.admission import Hold
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.planned import Planned
@@ -54,8 +55,8 @@ def _signal(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> tup
     return labels, next((f"would fail: {v.message}" for v in verdicts if isinstance(v, Fail)), None)
 
 
-def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | None) -> Preview:
-    """`hold` is the code and the reason of what would keep it queued."""
+def begin_preview(planned: Planned, request: Request, hold: Hold | None) -> Preview:
+    """`hold` is what would keep it queued."""
     name, run = planned.name, planned.change.run if planned.change else None
     if (skip := planned.skips.get(request.id)) or run is None:
         code, why = (skip.outcome.code, skip.why) if skip else ("", "")
@@ -64,7 +65,7 @@ def begin_preview(planned: Planned, request: Request, hold: tuple[str, ...] | No
     if run.state != "queued":
         why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
         return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
-    code, why = hold or ("Admitted", "it would start now")
+    code, why = (hold.code, hold.why) if hold else ("Admitted", "it would start now")
     if planned.change and (before := planned.change.before) and before.state not in UNDER_WAY:
         why += f"; its {before.action} is {before.state} now, and this takes over from it"
     return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)

@@ -5,11 +5,11 @@ from functools import partial
 
 import structlog
 
-from nodemend import providers
 from nodemend._decisions import planning
 from nodemend._decisions.objects import Node
 from nodemend._decisions.planned import Context, Planned
 from nodemend._decisions.scope import Exclusion
+from nodemend._installed import provider_names
 from nodemend._kube.cluster import Cluster
 from nodemend._messages import Input, Request, Sightings
 from nodemend._store import faults, shared_time
@@ -46,7 +46,7 @@ class Planner:
 
     def context(self, name: str, last_seen: dict[str, float] | None = None) -> Context:
         since = self._matching_since.get(name, {})
-        return Context(self._settings, providers._installed(), shared_time.now(), self.skew, last_seen or {}, since)
+        return Context(self._settings, provider_names(), shared_time.now(), self.skew, last_seen or {}, since)
 
     def plan(self, name: str, node: Node | None) -> Settled:
         inputs = self._inbox.next_for(name)

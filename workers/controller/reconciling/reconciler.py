@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from nodemend._decisions import transitions
-from nodemend._decisions.admission import Admission, Hold
+from nodemend._decisions.admission import Admission, Hold, rank
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run
@@ -68,12 +68,12 @@ class Reconciler:
         """Returns the plans that are on their Nodes, or needed no write, and the admission if there was one."""
         batch = self._plan_batch()
         drafts = {name: item.planned.change for name, item in batch.items() if item.planned.change}
-        claims = any(
-            self._claims(change.node, change.run) or self.work.retrying(name) for name, change in drafts.items()
-        )
+        claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.work.retrying(name)]
         if not (claims or self.places.needs_a_look(waited_for=bool(self._line.held))):
             return self._write(list(batch.values())), None
-        front = None if claims else self._line.front()
+        front = self._line.front()
+        if front and claims and not self._line_up(claims, drafts, behind=front[-1]):
+            front = None
         admission = self.places.admit(self.waiting(drafts, front), self.view.situation(drafts))
         self._line.note(admission.held, admission.order, front)
 
@@ -85,16 +85,28 @@ class Reconciler:
         edit(list(self.places.take_unfenced() - set(admission.admitted)), _fence)
         edit(admission.admitted, transitions.seat)
         edit(admission.quarantine, transitions.quarantine)
+        held = self._line.held
         edit(
-            list(admission.held.keys() & batch.keys()),
-            lambda c: transitions.queued(c, *admission.held[c.node.name][::2]),
+            list(held.keys() & batch.keys()),
+            lambda change: transitions.queued(change, held[change.node.name].code, held[change.node.name].why),
         )
         settled = self._write(list(batch.values()))
-        admission.held = self._line.held | {
+        admission.held = held | {
             name: Hold("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
             for name, error in self.work.failing.items()
         }
         return settled, admission
+
+    def _line_up(self, names: list[str], drafts: Mapping[str, Change], behind: str) -> bool:
+        """Add them to the line without a look at all of it, if each must wait anyway and ranks after `behind`."""
+        waiting, last = self.waiting(drafts, names), self.view.entries.get(behind)
+        if not (last and last.run) or any(rank(run) < rank(last.run) for _, run in waiting.values()):
+            return False
+        alone = self.places.would_admit(waiting, self.view.situation(drafts))
+        if len(alone.held) < len(names) or alone.quarantine:
+            return False
+        self._line.held |= alone.held
+        return True
 
     def waiting(self, drafts: Mapping[str, Change], among: list[str] | None = None) -> dict[str, tuple[Node, Run]]:
         found = {}

@@ -52,7 +52,7 @@ class Rehearsal(Reconciler):
 
     def _conclude(self, planned: Planned, change: Change, hold: Hold | None, inspection: Inspection) -> None:
         run, name = change.live, planned.name
-        begun = begin_preview(planned, Request(id=run.id, node=name, action=run.action), hold[::2] if hold else None)
+        begun = begin_preview(planned, Request(id=run.id, node=name, action=run.action), hold)
         message = f"{name}: {preview.summary(inspection.complete(begun, change, self.view.attachments.volumes(name)))}"
         outcome = transitions.outcome_of(run, "skipped", "DryRun", message, change.now)
         notice = Notice(run=run.id, reason="DryRun", message=message, at=change.now)

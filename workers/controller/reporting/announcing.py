@@ -1,7 +1,8 @@
 """The controller's Events, and those that a crashed writer left unwritten."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from dataclasses import dataclass
 
 import structlog
 from redis import RedisError
@@ -16,18 +17,35 @@ from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
 
+_LONGEST_PAUSE = 300  # seconds between two tries at an Event that the API server refuses
+_CLOSING_SECONDS = 2  # for the Events that are still to be written when a term ends
+
+
+@dataclass
+class _Owed:
+    node: str
+    uid: str
+    notice: Notice
+    due: float
+    tries: int = 0
+    writing: Future[None] | None = None
+
 
 class Announcer:
     def __init__(self, connections: Connections, settings: Settings) -> None:
         self._api, self._redis, self._pool = connections.cluster.api, connections.redis, ThreadPoolExecutor(2)
         self._lease, self._dry_run = settings.lease, settings.dry_run
-        self._owed: dict[str, tuple[str, str, Notice]] = {}
+        self._owed: dict[str, _Owed] = {}
+        self._unwritten: set[Future[None]] = set()
 
     def close(self) -> None:
-        self._pool.shutdown()
+        wait(self._unwritten.copy(), _CLOSING_SECONDS)
+        self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def announce(self, node: str, uid: str, notice: Notice) -> None:
-        self._pool.submit(self.emit, node, uid, notice)
+    def announce(self, node: str, uid: str, notice: Notice) -> Future[None]:
+        self._unwritten.add(writing := self._pool.submit(self.emit, node, uid, notice))
+        writing.add_done_callback(self._unwritten.discard)
+        return writing
 
     def emit(self, node: str, uid: str, notice: Notice) -> None:
         if self._dry_run:
@@ -39,7 +57,7 @@ class Announcer:
     def owe(self, node: str, uid: str, notice: Notice) -> None:
         """Make sure of this Event once its writer has had a lease's time."""
         if not self._dry_run and shared_time.now() - notice.at < receipts.SECONDS:
-            self._owed[events.event_name(node, notice)] = node, uid, notice
+            self._owed.setdefault(events.event_name(node, notice), _Owed(node, uid, notice, notice.at + self._lease))
 
     def node_changed(self, old: Entry | None, new: Entry) -> None:
         if new.error and new.managed and not (old and old.error):
@@ -55,8 +73,10 @@ class Announcer:
                 self.owe(new.node.name, new.node.uid, notice)
 
     def settle(self) -> None:
-        ages = {name: shared_time.now() - notice.at for name, (_, _, notice) in self._owed.items()}
+        now = shared_time.now()
+        ages = {name: now - owed.notice.at for name, owed in self._owed.items()}
         self._owed = {name: self._owed[name] for name in receipts.outstanding(self._redis, ages)}
-        for name, owed in self._owed.items():
-            if ages[name] > self._lease:
-                self.announce(*owed)
+        for owed in self._owed.values():
+            if owed.due <= now and owed.writing not in self._unwritten:
+                owed.writing = self.announce(owed.node, owed.uid, owed.notice)
+                owed.due, owed.tries = now + min(self._lease * 2**owed.tries, _LONGEST_PAUSE), owed.tries + 1

@@ -54,7 +54,7 @@ class Runs:
     def held(self, holds: Mapping[str, Hold]) -> list[str]:
         """Returns the nodes for which that is a change."""
         changed = (name for name, hold in holds.items() if hold is not self._holds.get(name))
-        new = [name for name in changed if name not in self._holds or self._holds[name][:2] != holds[name][:2]]
+        new = [name for name in changed if name not in self._holds or not holds[name].same_limit(self._holds[name])]
         new += self._holds.keys() - holds.keys()
         self._holds = dict(holds)
         self._limits = {hold.limit: hold.why for hold in holds.values() if hold.limit}
