@@ -5,12 +5,15 @@ import sys
 import time
 from collections import Counter
 from datetime import datetime
+from threading import Event
 
 import pytest
 
-from nodemend._kube.api import Api, ApiError
+from nodemend._decisions.objects import Node
+from nodemend._kube.api import Api
 from nodemend._kube.cluster import NODES
 from nodemend._kube.pace import Pace
+from nodemend._kube.watch import Watch
 from tests.harness.waiting import until
 
 
@@ -82,19 +85,17 @@ def test_the_client_and_status_import_neither_celery_nor_kubernetes(engine, comm
 
 
 def test_a_request_that_waits_for_its_turn_also_heeds_a_later_retry_after(monkeypatch):
-    pace, sleep = Pace(10), time.sleep
-    while pace.take_turn(0):
-        pass
-    monkeypatch.setattr(time, "sleep", lambda seconds: (pace.hold(60), sleep(seconds)))
+    pace = Pace()
+    pace.hold(300)
+    monkeypatch.setattr(time, "sleep", lambda _: pace.hold(900))
 
-    assert not pace.take_turn(5)
+    assert not pace.take_turn(600)
 
 
-def test_a_watch_waits_out_a_long_retry_after_and_goes_on_without_listing(sandbox, cluster):
-    api, node = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin")), cluster.node()
-    api.pace.hold(8)
+def test_a_watch_that_a_long_retry_after_holds_counts_as_broken(sandbox):
+    api, broke, stop = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin")), Event(), Event()
 
-    with pytest.raises(ApiError, match="held by Retry-After"):
-        api.request("GET", NODES)
-    lines = api.lines(NODES, 10, watch=1, resourceVersion=0, fieldSelector=f"metadata.name={node.name}")
-    assert node.name.encode() in next(lines)
+    Watch(api, NODES, Node, lambda *_: api.pace.hold(60), lambda *_: None, broke.set).start(stop)
+
+    assert broke.wait(45)
+    stop.set()

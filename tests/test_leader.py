@@ -9,20 +9,24 @@ import pytest
 
 from nodemend._decisions.ledger import Ledger, Place
 from nodemend._decisions.record import Notice
+from nodemend._intake.events import parse_batch
 from nodemend._kube.api import Api, ApiError, Failure
 from nodemend._kube.cluster import Cluster
 from nodemend._kube.ledger import LedgerFile
+from nodemend._messages import Request, Sightings
 from nodemend._store import shared_time
 from nodemend._store.schedule import REPORTS
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.hearing.inbox import Inbox
 from nodemend.workers.controller.hearing.view import View
+from nodemend.workers.controller.reconciling import line
 from nodemend.workers.controller.reconciling.places import Places
 from nodemend.workers.controller.reconciling.reconciler import Reconciler
 from nodemend.workers.controller.reporting.announcing import Announcer
 from nodemend.workers.signals import stop_if_a_thread_crashes
 from nodemend.workers.startup import Connections
 from tests.harness.cluster import LEDGER
+from tests.harness.engine import xid
 from tests.harness.waiting import until
 
 
@@ -38,6 +42,42 @@ def test_a_recheck_that_is_overdue_does_not_spin_the_loop_while_its_node_backs_o
         reconciler.work.back_off("gpu-7", ApiError("PATCH", Failure(403)))
 
     assert reconciler.pause() == math.inf
+
+
+@pytest.mark.parametrize(
+    ("newcomer", "first", "cordoned"), [("same", 0, False), ("other zone", 0, True), ("fault", -1, True)]
+)
+def test_a_newcomer_joins_the_back_of_a_long_line_only_if_it_belongs_there(
+    stopped, cluster, monkeypatch, newcomer, first, cordoned
+):
+    """With the looks at the whole line, which would mend a mistake, put off."""
+    monkeypatch.setattr(line, "_SECONDS_A_RUN", 60)
+    stopped.clear()
+    settings = Settings(budget={"per_label": {"zone": 1}})
+    view, connections = View(settings), Connections(Cluster(cluster.api), "", stopped.redis)
+    places, inbox = Places(LedgerFile(cluster.api, "default"), view, settings, "leader"), Inbox(stopped.redis)
+    reconciler = Reconciler(settings, connections, view, inbox, places)
+    places.load()
+
+    def arrive(name, kind=Request, **fields):
+        until(lambda: not connections.cluster.node(name).spec.taints)  # or the control plane's write would conflict
+        view.see(connections.cluster.node(name))
+        inbox.pending[name]["1-0"] = kind(id=name, node=name, at=time.time(), **fields)
+        reconciler.work.mark([name])
+        admission = reconciler.turn()[1]
+        inbox.done(name, ["1-0"])
+        return admission
+
+    names = [cluster.node().name for _ in range(110)]
+    for name in names:
+        arrive(name, action="cordon")
+    last = cluster.node({"zone": "b"} if newcomer == "other zone" else {})
+    fault = {"kind": Sightings, "events": parse_batch([xid(last.name)])}
+
+    admission = arrive(last.name, **fault if newcomer == "fault" else {"action": "cordon"})
+
+    assert (admission.order[0], last.cordoned) == ([*names[1:], last.name][first], cordoned)
+    assert len(admission.order) == (100 if newcomer == "same" else 110)
 
 
 def test_many_places_whose_nodes_went_unseen_are_freed_for_a_run_that_waits(stopped, cluster):
@@ -58,9 +98,10 @@ def announcer(stopped, proxy):
     return Announcer(connections, Settings())
 
 
-def test_an_event_that_is_refused_is_tried_again_ever_less_often(announcer, proxy, monkeypatch):
+@pytest.mark.parametrize("status", [403, 200], ids=["by the API server", "by a gateway"])
+def test_an_event_that_is_refused_is_tried_again_ever_less_often(announcer, proxy, monkeypatch, status):
     began, tried = time.time(), []
-    proxy.refuse = lambda _: tried.append(round(shared_time.now() - began)) or 403
+    proxy.refuse = lambda _: tried.append(round(shared_time.now() - began)) or status
     announcer.owe("gpu-7", "uid", Notice(run="refused", reason="RemediationFailed", message="", at=began))
 
     for second in range(800):

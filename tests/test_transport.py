@@ -6,10 +6,13 @@ import select
 import socket
 import socketserver
 import threading
+from pathlib import Path
 
 import pytest
+from kubernetes.client import Configuration
 
 from nodemend import InvalidInputError
+from nodemend._kube import access
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES, Cluster
 
@@ -254,3 +257,27 @@ def test_fetching_credentials_again_never_leads_elsewhere(connect, token, tmp_pa
 def test_a_kubeconfig_is_refused_if_it_would_be_used_as_somebody_else(connect, user, said):
     with pytest.raises(InvalidInputError, match=said):
         connect(user=user)
+
+
+@pytest.mark.parametrize(
+    "user",
+    [
+        {"exec": {"apiVersion": "v1", "comand": "login", "args": ["hunter2"]}},
+        {"auth-provider": {"name": "oidc", "config": {"id-token": "e30.eyJleHAiOjF9.hunter2", "client-id": "a"}}},
+    ],
+    ids=["exec", "oidc"],
+)
+def test_credentials_that_cannot_be_had_are_an_error_without_their_secrets(connect, user):
+    with pytest.raises(InvalidInputError) as caught:
+        connect(user=user)
+
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, monkeypatch):
+    cluster = connect()
+    cluster.identity()
+    monkeypatch.setattr(access, "_TOKEN_SECONDS", 0)
+    monkeypatch.setattr(Configuration, "auth_settings", lambda _: Path("/no/such/token").read_text())
+
+    assert cluster.identity() == identity

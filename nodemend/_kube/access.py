@@ -50,6 +50,9 @@ class Access:
         self._read()
 
     def _read(self) -> None:
-        settings = self._found.configuration.auth_settings().values()
-        self._headers = {one["key"]: one["value"].strip() for one in settings if one["value"]}
+        try:
+            settings = self._found.configuration.auth_settings().values()
+            self._headers = {one["key"]: one["value"].strip() for one in settings if one["value"]}
+        except Exception as error:  # from a file, a plugin or an identity provider; its text may quote a token
+            log.warning("cannot renew the token; going on with the old one", error=type(error).__name__)
         self._read_at = time.monotonic()

@@ -1,6 +1,5 @@
 """Requests to the API server, each with a timeout, and its failures as three exceptions."""
 
-import math
 import re
 import threading
 from collections import Counter
@@ -23,7 +22,9 @@ from nodemend._text import printable, shorten
 T = TypeVar("T")
 
 _READ_SECONDS = 10
-_TURN_SECONDS = 5  # a request that would wait longer fails, and its run backs off without occupying a thread
+# A request that would wait longer fails. Its run backs off without occupying a thread; a watch counts as broken, so
+# that nothing is decided on what it showed last.
+_TURN_SECONDS = 5
 _LONGEST_RETRY_AFTER = 60
 _RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/[^/]+/([^/]+))?")
 _DRY_RUN_WRITES = ("leases", "selfsubjectaccessreviews")
@@ -150,8 +151,7 @@ class Api:
     def _await_turn(self, verb: str, path: str, resource: str) -> None:
         if self.dry_run and verb not in ("GET", "WATCH") and resource not in _DRY_RUN_WRITES:
             raise ApiError(f"{verb} {path} was not sent", Failure(403, "dry_run is on"))
-        patience = math.inf if verb == "WATCH" else _TURN_SECONDS  # one that gave up would have to list again
-        if resource != "leases" and not self.pace.take_turn(patience):  # a busy leader must stay the leader
+        if resource != "leases" and not self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
             raise ApiError(f"{verb} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
 
     def _count(self, verb: str, resource: str, status: int) -> None:

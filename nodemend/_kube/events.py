@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import structlog
 
 from nodemend._decisions.change import NOTE_BYTES
+from nodemend._decisions.objects import Object
 from nodemend._decisions.record import Notice
 from nodemend._kube.api import Api, ApiError, ConflictError
 from nodemend._text import shorten
@@ -33,7 +34,7 @@ def emit(api: Api, node: str, uid: str, notice: Notice) -> bool:
         "reportingInstance": socket.gethostname()[:128],
     }
     try:
-        api.request("POST", "/apis/events.k8s.io/v1/namespaces/default/events", event)
+        api.write("POST", "/apis/events.k8s.io/v1/namespaces/default/events", event, Object)
     except ConflictError:
         return True
     except ApiError as error:

@@ -35,9 +35,12 @@ def find(context: str | None, kubeconfig: Path | str | None) -> Found:
     except InvalidInputError:
         raise
     except (config.ConfigException, OSError) as error:
-        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {error}") from None
-    except (yaml.YAMLError, TypeError, AttributeError, ValueError):  # their text may quote a token
+        why = str(error).partition("/{")[0]  # there follows a whole entry, with its secrets
+        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {why}") from None
+    except (yaml.YAMLError, TypeError, AttributeError, KeyError, ValueError):  # their text may quote a token
         raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
+    except Exception as error:  # an identity provider's
+        raise InvalidInputError(f"cannot get the credentials that {paths} names: {type(error).__name__}") from None
 
 
 def _in_kubeconfig(context: str | None, paths: str) -> Found:

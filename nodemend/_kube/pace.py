@@ -15,15 +15,18 @@ class Pace:
 
     def take_turn(self, patience: float) -> bool:
         """Wait for a turn. If that would take longer than `patience` seconds, take none. A hold voids earlier turns."""
-        with self._lock:
-            now = time.monotonic()
-            turn = max(self._next, now - _BURST_SECONDS)
-            if turn - now > patience:
-                return False
-            self._next = turn + self._gap
-        if turn > now:
-            time.sleep(turn - now)
-        return self._held_until <= max(turn, now) or self.take_turn(patience - (time.monotonic() - now))
+        give_up = time.monotonic() + patience
+        while True:
+            with self._lock:
+                now = time.monotonic()
+                turn = max(self._next, now - _BURST_SECONDS)
+                if turn > max(give_up, now):
+                    return False
+                self._next = turn + self._gap
+            if turn > now:
+                time.sleep(turn - now)
+            if self._held_until <= max(turn, now):
+                return True
 
     def hold(self, seconds: float) -> None:
         with self._lock:

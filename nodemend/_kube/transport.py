@@ -80,7 +80,7 @@ def _proxy_login(configuration: Any) -> dict[str, str]:
     if not configuration.proxy or client.rest.should_bypass_proxies(configuration.host, configuration.no_proxy or ""):
         return {}
     with suppress(ValueError):
-        if (proxy := parse_url(configuration.proxy)).scheme in ("http", "https") and proxy.host:
+        if (proxy := parse_url(str(configuration.proxy))).scheme in ("http", "https") and proxy.host:
             return make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth), proxy_basic_auth_encoding="utf-8")
-    shown = configuration.proxy.rpartition("@")[2]
+    shown = str(configuration.proxy).rpartition("@")[2]
     raise InvalidInputError(f"cannot use the proxy {shown!r}; nodemend needs one of the form http[s]://host:port")

@@ -77,6 +77,6 @@ class Announcer:
         ages = {name: now - owed.notice.at for name, owed in self._owed.items()}
         self._owed = {name: self._owed[name] for name in receipts.outstanding(self._redis, ages)}
         for owed in self._owed.values():
-            if owed.due <= now and owed.writing not in self._unwritten:
+            if owed.due <= now and (owed.writing is None or owed.writing.done()):
                 owed.writing = self.announce(owed.node, owed.uid, owed.notice)
                 owed.due, owed.tries = now + min(self._lease * 2**owed.tries, _LONGEST_PAUSE), owed.tries + 1
