@@ -1,12 +1,15 @@
 """Watches, errors from the API server, health checks, and the stamp on Redis."""
 
+import json
 import signal
+import sys
 import urllib.error
 import urllib.request
+from base64 import b64decode
 
 import pytest
 
-from nodemend._programs.child import free_port
+from nodemend._programs.child import Child, free_port
 from nodemend.tasks.app import QUEUE, app, use_redis
 from tests.harness.waiting import until
 
@@ -97,6 +100,28 @@ def test_a_worker_that_is_alive_but_no_longer_consumes_fails_its_health_check(en
 
     until(lambda: not healthy())
     assert engine.worker.exit_code is None
+
+
+def test_flower_is_told_where_a_chain_stops_without_the_workers_timer(stopped, cluster):
+    stopped.configure({})
+    untimed = "import nodemend.tasks.rows as rows; rows._FLUSH_SECONDS = 3600; import nodemend.__main__"
+    command = [sys.executable, "-c", untimed, "worker", "--config", stopped.config]
+    stopped.worker = Child("worker", command, env=stopped.env, log=stopped.log)
+    stopped.children.append(stopped.worker)
+    stopped.controller = stopped.spawn("controller")
+    stopped.await_ready()
+    node, told = cluster.node(platform_acts_in=None), []
+
+    with stopped.redis.pubsub(ignore_subscribe_messages=True) as channel:
+        channel.psubscribe("*celeryev/task.*")
+
+        def waits_for_the_platform():
+            while message := channel.get_message():
+                told.extend(json.loads(b64decode(json.loads(message["data"])["body"])))
+            return any("waiting on the platform" in event.get("exception", "") for event in told)
+
+        stopped.submit(node)
+        until(waits_for_the_platform, lambda: told)
 
 
 def test_the_controller_waits_for_redis_alive_but_not_ready(stopped, cluster):
