@@ -31,6 +31,11 @@ class Request(_Input, tag="request", kw_only=True):
     policy: dict[str, Any] = {}
     in_window: bool = False
 
+    def asked(self) -> dict[str, Any]:
+        """The fields that its run, status and outcome all take from it."""
+        same = {name: getattr(self, name) for name in ("id", "action", "reason", "by", "batch")}
+        return same | {"created": self.at}
+
 
 class Command(_Input, tag="command", kw_only=True):
     verb: str

@@ -126,6 +126,7 @@ class Session:
 
 
 def _accepted(request: Request) -> Status:
-    asked = {name: getattr(request, name) for name in ("id", "node", "action", "reason", "by", "batch")}
+    asked = request.asked()
+    asked["created"] = time.time()  # Redis has yet to date it
     message = f"{request.node}: {request.action} accepted; waiting for the controller"
-    return Status(**asked, state="queued", code="Accepted", message=message, created=time.time())
+    return Status(**asked, node=request.node, state="queued", code="Accepted", message=message)

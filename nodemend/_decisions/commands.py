@@ -47,8 +47,7 @@ def _cancel(change: Change, run: Run, command: Command) -> None:
 
 def _retry(change: Change, run: Run, command: Command) -> None:
     _require_rest(change, run)
-    fields = {name: getattr(run, name) for name in Plan.model_fields}
-    plan = Plan(**fields | {"id": command.id, "by": command.by, "created": command.at, "requests": []})
+    plan = Plan(**Plan.fields_of(run) | {"id": command.id, "by": command.by, "created": command.at, "requests": []})
     plan.in_window, plan.demands = False, plan.demands | {"person": demand(plan)}
     if run.state == "failed":  # it keeps the cause
         transitions.close(change, "failed")

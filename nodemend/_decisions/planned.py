@@ -57,10 +57,9 @@ class Planned:
     def skip(self, request: Request, excluded: Exclusion, *, episode: str | None = None) -> None:
         """`episode` tells a fault's return from its last time."""
         message = f"{self.name}: {request.action} skipped: {excluded.why}"
-        asked = {name: getattr(request, name) for name in ("id", "action", "reason", "by", "batch")}
         # Unvalidated: the reason for the skip may be that the request is not valid.
         outcome = Outcome.model_construct(
-            **asked, created=request.at, state="skipped", code=excluded.code, message=message, ended=self.now
+            **request.asked(), state="skipped", code=excluded.code, message=message, ended=self.now
         )
         said = {"message": message, "code": excluded.code, "cause": f"{excluded.code} {episode}"}
         notice = Notice(run=request.id, reason="RemediationSkipped", at=self.now, **said)

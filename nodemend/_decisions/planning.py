@@ -84,9 +84,7 @@ def _plan_for(change: Change, request: Request, context: Context) -> Plan | Excl
     if change.node.deleting and change.run is None:
         return Exclusion("NodeDeleted", "the Node is being deleted")
     try:
-        ask = Ask(
-            **{name: getattr(request, name) for name in ("id", "action", "reason", "by", "batch")}, created=request.at
-        )
+        ask = Ask(**request.asked())
         found = requests.plan_for(change.node, ask, request.policy, context.settings)
     except ValidationError as error:
         return Exclusion("InvalidRequest", explain(error))

@@ -80,6 +80,11 @@ class Ask(Stored):
     created: float = _time()
     requests: list[str] = []  # the ids of those that joined it
 
+    @classmethod
+    def fields_of(cls, source: object) -> dict[str, Any]:
+        """This model's share of a larger record."""
+        return {name: getattr(source, name) for name in cls.model_fields}
+
 
 class Signal(Stored):
     at: float = _time()

@@ -30,8 +30,7 @@ def say(change: Change, code: str, text: str) -> None:
 def queue(change: Change, plan: Plan) -> None:
     """Open a run. It inherits the cordon and the place of the one that it replaces."""
     old = change.run
-    fields = {name: getattr(plan, name) for name in Plan.model_fields}
-    change.run = Run(**fields, node_uid=change.node.uid, since=change.now)
+    change.run = Run(**Plan.fields_of(plan), node_uid=change.node.uid, since=change.now)
     if old:
         change.run.cordon, change.run.seated = old.cordon, old.seated
     if old and old.id == plan.id:
@@ -223,6 +222,5 @@ def remember(change: Change, outcome: Outcome) -> None:
 
 
 def outcome_of(ask: Ask, state: str, code: str, message: str, now: float) -> Outcome:
-    fields = {name: getattr(ask, name) for name in Ask.model_fields}
     stage = ask.stage if isinstance(ask, Run) else None
-    return Outcome(**fields, state=state, stage=stage, code=code, message=message, ended=now)
+    return Outcome(**Ask.fields_of(ask), state=state, stage=stage, code=code, message=message, ended=now)

@@ -63,8 +63,7 @@ class Departures:
             if status.code != "Following"
         )
         for status in statuses:
-            ask = Ask.model_validate({field: getattr(status, field) for field in Ask.model_fields})
-            self._end(name, uid, ask, terminated=terminated)
+            self._end(name, uid, Ask(**Ask.fields_of(status)), terminated=terminated)
         return terminated
 
     def _end(self, name: str, uid: str, ask: Ask, *, terminated: bool) -> None:

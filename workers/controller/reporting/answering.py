@@ -48,8 +48,7 @@ class Answerer:
         requests: dict[str, Status] = {}
         for entry_id, given in list(self._inbox.pending.get(name, {}).items()):
             if isinstance(given, Request):
-                asked = {key: getattr(given, key) for key in ("id", "node", "action", "reason", "by", "batch")}
-                requests[entry_id] = Status(**asked, created=given.at, state="queued", code=_FAILING, message=why)
+                requests[entry_id] = Status(**given.asked(), node=name, state="queued", code=_FAILING, message=why)
             elif isinstance(given, Command) and error.definite:
                 drops = requests if given.verb == "cancel" and not has_run else {}
                 for status in drops.values():

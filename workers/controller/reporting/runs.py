@@ -160,5 +160,4 @@ class Runs:
 
 
 def _status(name: str, uid: str, ask: Ask) -> Status:
-    asked = {key: getattr(ask, key) for key in ("id", "action", "reason", "by", "batch", "created", "requests")}
-    return Status(**asked, node=name, node_uid=uid, state="queued", code="", message="")
+    return Status(**Ask.fields_of(ask), node=name, node_uid=uid, state="queued", code="", message="")
