@@ -17,7 +17,7 @@ import urllib3
 from platformdirs import user_cache_path
 
 from nodemend._programs import child, installer
-from tests.harness.engine import NODEMEND, cli
+from tests.harness.engine import NODEMEND, cli, xid
 from tests.harness.waiting import until
 
 
@@ -132,6 +132,8 @@ def test_it_works_on_loopback_apart_from_the_users_cluster_until_ctrl_c(terminal
     reboot = cli(*re.search(r"nodemend (reboot .*)", said)[1].split(), env=env)
     assert reboot.returncode == 0, reboot.stdout + reboot.stderr
     assert "rebooted, verified and back in service" in reboot.stdout
+    intake = re.search(r"Health events go to (\S+)", said)[1]
+    assert urllib3.request("POST", intake, json=xid("gpu-3", isFatal=False)).json() == {"accepted": 1}
     flower = re.search(r"Flower is at (\S+)", said)[1]
     assert urllib3.request("GET", flower, retries=urllib3.Retry(45, backoff_factor=0.1, backoff_max=1)).status == 200
 

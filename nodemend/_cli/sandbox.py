@@ -41,7 +41,7 @@ def demo(
             display.print_json(run.to_dict(), indent=None)
 
     tell("Starting etcd, kube-apiserver, the controller manager, the scheduler, Redis and nodemend on loopback.")
-    with _playground(engine=True) as (box, flower):
+    with _playground(engine=True) as (box, flower, _):
         tell(f"Flower is at {flower}", "")
         Demo(box, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show).play()
         if keep:
@@ -56,29 +56,32 @@ def sandbox(
     output: Output = Format.text,
 ) -> None:
     """A real local control plane with simulated nodes, until Ctrl-C."""
-    with _playground(engine=engine) as (box, flower):
+    with _playground(engine=engine) as (box, flower, intake):
         variables = {"KUBECONFIG": str(box.control_plane.kubeconfig("admin")), "NODEMEND_REDIS_URL": box.redis_url}
         if output is Format.json:
-            display.print_json({"env": variables, "bin": str(box.programs), "flower": flower}, indent=None)
+            where = {"env": variables, "bin": str(box.programs), "flower": flower, "intake": intake}
+            display.print_json(where, indent=None)
         else:
             exports = "".join(f"  export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             display.say(f"The sandbox is up, until Ctrl-C. In another terminal:\n\n{exports}", "")
             display.say(f"  {shlex.quote(str(box.programs / 'kubectl'))} get nodes")
             display.say("  nodemend reboot gpu-2 --wait\n" if engine else "  nodemend up\n")
-            display.say(f"Flower is at {flower}" if engine else "The engine is yours to start.")
+            addresses = f"Health events go to {intake}\nFlower is at {flower}"
+            display.say(addresses if engine else "The engine is yours to start.")
         signal.pause()
 
 
 @contextmanager
-def _playground(*, engine: bool) -> Iterator[tuple["Sandbox", str | None]]:
+def _playground(*, engine: bool) -> Iterator[tuple["Sandbox", str | None, str | None]]:
+    """Yields the addresses of Flower and of the intake too."""
     from nodemend._sandbox import playground, sandbox
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit())
     with ExitStack() as stack:
         box = stack.enter_context(sandbox.running())
-        up, flower = stack.enter_context(playground.engine(box)) if engine else (None, None)
+        up = stack.enter_context(playground.engine(box)) if engine else None
         playground.populate(box)
-        if up and flower:
-            playground.await_engine(up, Client(box.redis_url), flower)
-        yield box, flower
+        if up:
+            playground.await_engine(up, Client(box.redis_url))
+        yield (box, up.flower, up.intake) if up else (box, None, None)

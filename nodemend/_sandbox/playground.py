@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import urllib3
 
@@ -59,16 +60,22 @@ def populate(sandbox: Sandbox) -> None:
     until("pods", lambda: len(running_pods(sandbox)) == len(NODES) + 1 and objects.items(ATTACHMENTS))
 
 
+class Engine(NamedTuple):
+    process: Child
+    flower: str
+    intake: str
+
+
 @contextmanager
-def engine(sandbox: Sandbox) -> Iterator[tuple[Child, str]]:
-    """Runs `nodemend up` as a user would. Yields it with Flower's address."""
-    flower = free_port(5555)
+def engine(sandbox: Sandbox) -> Iterator[Engine]:
+    """Runs `nodemend up` as a user would, but away from the port to which this machine's monitors publish."""
+    flower, http = free_port(5555), free_port()
     file = sandbox.folder / "nodemend.yaml"
-    file.write_text(json.dumps(_SETTINGS | {"flower": {"port": flower}, "http": {"port": free_port()}}))
+    file.write_text(json.dumps(_SETTINGS | {"flower": {"port": flower}, "http": {"port": http}}))
     with sandbox.nodemend("up", "--config", str(file)) as up:
-        yield up, f"http://127.0.0.1:{flower}/tasks"
+        yield Engine(up, f"http://127.0.0.1:{flower}/tasks", f"http://127.0.0.1:{http}/v1/health-events")
 
 
-def await_engine(up: Child, client: Client, flower: str) -> None:
-    up.wait_until(lambda: urllib3.request("GET", flower, retries=False).status == 200)
-    up.wait_until(lambda: (alive := client.engine()).controller and alive.workers)
+def await_engine(up: Engine, client: Client) -> None:
+    up.process.wait_until(lambda: urllib3.request("GET", up.flower, retries=False).status == 200)
+    up.process.wait_until(lambda: (alive := client.engine()).controller and alive.workers)
