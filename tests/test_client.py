@@ -32,6 +32,26 @@ def test_a_malformed_request_is_refused_before_anything_is_queued(stopped, argum
     assert stopped.redis.keys() == []
 
 
+@pytest.mark.parametrize("timeout", ["5", timedelta(seconds=5), float("nan"), True], ids=repr)
+@pytest.mark.parametrize("method", ["wait", "watch"])
+def test_a_malformed_timeout_is_refused(stopped, method, timeout):
+    batch = stopped.client.submit_batch(["gpu-7"], "reboot")
+
+    for followed in (batch, batch.runs[0]):
+        with pytest.raises(InvalidInputError, match="timeout: expected a number of seconds"):
+            getattr(followed, method)(timeout)
+
+
+@pytest.mark.parametrize("limit", [None, "5", 1.5, -1], ids=repr)
+def test_a_malformed_limit_is_refused(stopped, limit):
+    with pytest.raises(InvalidInputError, match="limit: expected a whole number"):
+        stopped.client.history(limit=limit)
+
+
+def test_a_limit_may_be_of_any_size(stopped):
+    assert stopped.client.history(limit=10**30) == []
+
+
 def test_wait_gives_up_with_the_reason_and_the_request_stays(stopped):
     run = stopped.client.submit("gpu-7", "reboot", policy={"drain": {"timeout": timedelta(minutes=5)}})
 

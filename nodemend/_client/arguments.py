@@ -1,8 +1,10 @@
 """Checks on a caller's arguments, made before anything is queued."""
 
 import getpass
+import math
 import os
 import socket
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Any
@@ -57,6 +59,20 @@ def moment(field: str, value: datetime | None, otherwise: float) -> float:
     if value is not None and (not isinstance(value, datetime) or value.tzinfo is None):
         raise InvalidInputError(f"{field}: expected a datetime with a time zone")
     return value.timestamp() if value else otherwise
+
+
+def timeout(value: object) -> float:
+    if value is None:
+        return math.inf
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise InvalidInputError(f"timeout: expected a number of seconds or None, not {value!r}")
+    return value
+
+
+def limit(value: object) -> int:
+    if not isinstance(value, int) or value < 0:
+        raise InvalidInputError(f"limit: expected a whole number, 0 or more, not {value!r}")
+    return min(value, sys.maxsize)
 
 
 def action(value: object) -> str:

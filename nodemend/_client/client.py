@@ -146,19 +146,19 @@ class Client:
         limit: int = 50,
     ) -> list[Run]:
         """Runs that have ended or come to rest, newest first. `outcomes` are states."""
-        node, states = node and arguments.node(node), arguments.outcomes(outcomes)
+        node, states, limit = node and arguments.node(node), arguments.outcomes(outcomes), arguments.limit(limit)
         start, end = arguments.moment("since", since, 0), arguments.moment("until", until, float("inf"))
 
         def wanted(runs: Iterable[Run]) -> list[Run]:
             fitting = (run for run in runs if node in (None, run.node) and run.state in (states or [run.state]))
-            return list(islice((run for run in fitting if start <= run.changed.timestamp() <= end), max(limit, 0)))
+            return list(islice((run for run in fitting if start <= run.changed.timestamp() <= end), limit))
 
         resting = [run for run in self.runs() if not run.under_way]
         found = wanted(sorted(resting, key=lambda run: run.changed, reverse=True))
         with self._reaching():
             for statuses in board.ended(self._redis, start, node):
                 found += wanted(run_from(status, self._session) for status in statuses)
-        return sorted(found, key=lambda run: run.changed, reverse=True)[: max(limit, 0)]
+        return sorted(found, key=lambda run: run.changed, reverse=True)[:limit]
 
     def events(self, node: str) -> list[HeardEvent]:
         """The node's latest health events, newest first, each with what became of it."""

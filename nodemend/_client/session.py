@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
+from nodemend._client import arguments
 from nodemend._client.results import Run, run_from
 from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
 from nodemend._messages import Command, Query, Reply, Request, Status
@@ -82,12 +83,13 @@ class Session:
         return [run_from(status, self) for status in statuses if status]
 
     def follow(self, runs: Sequence[Run], timeout: float | None) -> Iterator[list[Run]]:
-        """The runs now and after each change, until none is under way.
+        """The runs now and after each change, until none is under way."""
+        return self._follow(runs, arguments.timeout(timeout))
 
-        Outlasts a restart of Redis, after which the controller posts every run again from its Node.
-        """
+    def _follow(self, runs: Sequence[Run], timeout: float) -> Iterator[list[Run]]:
+        """Outlasts a restart of Redis, after which the controller posts every run again from its Node."""
         heard, shown = time.monotonic(), None
-        deadline = heard + (float("inf") if timeout is None else timeout)
+        deadline = heard + timeout
         while True:
             try:
                 for _ in self._changes(runs[0].node if len(runs) == 1 else None, deadline):
