@@ -10,7 +10,7 @@ from threading import Event
 import pytest
 
 from nodemend._decisions.objects import Node
-from nodemend._kube.api import Api
+from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES
 from nodemend._kube.pace import Pace
 from nodemend._kube.watch import Watch
@@ -99,3 +99,14 @@ def test_a_watch_that_a_long_retry_after_holds_counts_as_broken(sandbox):
 
     assert broke.wait(45)
     stop.set()
+
+
+def test_a_watch_passes_the_line_that_our_own_rate_makes(sandbox, cluster):
+    cluster.node()
+    api = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin"))
+    api.pace = Pace(per_second=1 / 600)
+    api.request("GET", NODES)
+
+    with pytest.raises(ApiError, match="was not sent"):
+        api.request("GET", NODES)
+    assert b'"ADDED"' in next(api.lines(NODES, 10, watch=1, resourceVersion=0))

@@ -6,6 +6,7 @@ import select
 import socket
 import socketserver
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ from nodemend import InvalidInputError
 from nodemend._kube import access
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES, Cluster
+from tests.harness.waiting import until
 
 
 @pytest.fixture
@@ -207,6 +209,16 @@ def test_a_proxy_of_another_kind_is_refused(connect, tunnel, url):
         connect(proxy_url=url)
 
 
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [*(("tls-server-name", name) for name in ("a..b", ".a", "a\0", 5)), ("proxy-url", {"a": 1}), ("server", ["a"])],
+    ids=ascii,
+)
+def test_a_malformed_value_in_the_cluster_entry_is_named(connect, key, value):
+    with pytest.raises(InvalidInputError, match=f"{key} .*is not (text|a host name)"):
+        connect(**{key: value})
+
+
 def plugin(*command):
     return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command[0], "args": command[1:]}}
 
@@ -263,15 +275,16 @@ def test_a_kubeconfig_is_refused_if_it_would_be_used_as_somebody_else(connect, u
     "user",
     [
         {"exec": {"apiVersion": "v1", "comand": "login", "args": ["hunter2"]}},
+        {"exec": plugin("true")["exec"] | {"env": [{"name": "SECRET", "value": "hunter2"}, {"name": "EMPTY"}]}},
         {"auth-provider": {"name": "oidc", "config": {"id-token": "e30.eyJleHAiOjF9.hunter2", "client-id": "a"}}},
     ],
-    ids=["exec", "oidc"],
+    ids=["exec", "env", "oidc"],
 )
-def test_credentials_that_cannot_be_had_are_an_error_without_their_secrets(connect, user):
+def test_credentials_that_cannot_be_had_are_an_error_without_their_secrets(connect, user, caplog):
     with pytest.raises(InvalidInputError) as caught:
         connect(user=user)
 
-    assert "hunter2" not in str(caught.value)
+    assert "hunter2" not in str(caught.value) + caplog.text
 
 
 def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, monkeypatch):
@@ -281,3 +294,30 @@ def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, monkeypa
     monkeypatch.setattr(Configuration, "auth_settings", lambda _: Path("/no/such/token").read_text())
 
     assert cluster.identity() == identity
+
+
+@pytest.mark.parametrize("valid", [True, False], ids=["about to expire", "refused"])
+def test_a_plugin_that_hangs_holds_up_no_request(connect, token, tmp_path, monkeypatch, valid):
+    def issue(text):
+        status = {"token": text, "expirationTimestamp": "2000-01-01T00:00:00Z"}
+        file.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+
+    def answered():
+        with suppress(ApiError):
+            return cluster.identity()
+
+    file, hang, asked = (tmp_path / name for name in ("credentials", "hang", "asked"))
+    version = plugin("")["exec"]["apiVersion"]
+    issue(token if valid else "expired")
+    script = f"while [ -e {hang} ]; do touch {asked}; sleep 0.1; done; cat {file}"
+    cluster = connect(user=plugin("sh", "-c", script))
+    monkeypatch.setattr(access, "_TOKEN_SECONDS", 0)
+    hang.touch()
+    try:
+        assert [bool(answered()) for _ in range(3)] == [valid] * 3
+        until(asked.exists)
+        issue(token)
+    finally:
+        hang.unlink()
+
+    until(answered)

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 
 import structlog
 
@@ -13,41 +14,53 @@ log = structlog.get_logger()
 
 _TOKEN_SECONDS = 1
 _RELOAD_SECONDS = 5  # at most this often, since it can run a plugin
+_PATIENCE_SECONDS = 3  # with a renewal; well within the default Lease
 
 
 class Access:
     def __init__(self, found: Found) -> None:
         self.transport, self._found = Transport(found.configuration), found
-        self._headers: dict[str, str] | None = None
+        self._headers: dict[str, str] = {}
         self._read_at = self._reloaded_at = float("-inf")
-        self._lock = threading.Lock()
+        self._renewing = threading.Lock()
+        self._read()
 
     def headers(self) -> dict[str, str]:
-        """The client renews a token minutes before it expires. While one thread does that, the others use the old."""
-        if time.monotonic() - self._read_at > _TOKEN_SECONDS and self._lock.acquire(blocking=self._headers is None):
-            try:
-                self._read()
-            finally:
-                self._lock.release()
-        return self._headers or {}
+        """The client renews a token minutes before it expires. Until it has done so, the old one is used."""
+        if time.monotonic() - self._read_at > _TOKEN_SECONDS:
+            self._renew(self._read)
+        return self._headers
 
     def refused(self) -> None:
         """After a 401. The client itself renews no certificate, no token file, and no token without an expiry."""
-        with self._lock:
-            if time.monotonic() - self._reloaded_at < _RELOAD_SECONDS:
-                return
+        if time.monotonic() - self._reloaded_at >= _RELOAD_SECONDS:
+            self._renew(self._reload)
+
+    def _renew(self, how: Callable[[], None]) -> None:
+        """One at a time, and in a thread of its own: a plugin has no timeout, and the caller may hold the Lease."""
+
+        def renew() -> None:
             try:
-                self._reload()
-            except InvalidInputError as error:
-                log.warning("cannot renew the credentials", error=str(error))
-            self._reloaded_at = time.monotonic()
+                how()
+            finally:
+                self._renewing.release()
+
+        if self._renewing.acquire(blocking=False):
+            (thread := threading.Thread(target=renew, name="credentials", daemon=True)).start()
+            thread.join(_PATIENCE_SECONDS)
+            if thread.is_alive():
+                log.warning("renewing the credentials is slow; going on with the old ones")
 
     def _reload(self) -> None:
-        found = self._found.again()
-        if found.configuration.host != self._found.configuration.host:
-            raise InvalidInputError("the context now names another server; restart nodemend if that is meant")
-        self.transport, self._found = Transport(found.configuration), found
-        self._read()
+        try:
+            found = self._found.again()
+            if found.configuration.host != self._found.configuration.host:
+                raise InvalidInputError("the context now names another server; restart nodemend if that is meant")
+            self.transport, self._found = Transport(found.configuration), found
+            self._read()
+        except InvalidInputError as error:
+            log.warning("cannot renew the credentials", error=str(error))
+        self._reloaded_at = time.monotonic()
 
     def _read(self) -> None:
         try:

@@ -22,8 +22,8 @@ from nodemend._text import printable, shorten
 T = TypeVar("T")
 
 _READ_SECONDS = 10
-# A request that would wait longer fails. Its run backs off without occupying a thread; a watch counts as broken, so
-# that nothing is decided on what it showed last.
+# A request that would wait longer fails, and its run backs off without occupying a thread. A watch passes such a line,
+# unless Retry-After made it: then it counts as broken, so that nothing is decided on what it showed last.
 _TURN_SECONDS = 5
 _LONGEST_RETRY_AFTER = 60
 _RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/[^/]+/([^/]+))?")
@@ -151,7 +151,9 @@ class Api:
     def _await_turn(self, verb: str, path: str, resource: str) -> None:
         if self.dry_run and verb not in ("GET", "WATCH") and resource not in _DRY_RUN_WRITES:
             raise ApiError(f"{verb} {path} was not sent", Failure(403, "dry_run is on"))
-        if resource != "leases" and not self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
+        if resource == "leases" or self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
+            return
+        if verb != "WATCH" or self.pace.held:
             raise ApiError(f"{verb} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
 
     def _count(self, verb: str, resource: str, status: int) -> None:

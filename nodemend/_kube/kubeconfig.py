@@ -1,5 +1,6 @@
 """Finds the cluster and the credentials as kubectl does: in a kubeconfig, or else inside a pod."""
 
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -35,8 +36,7 @@ def find(context: str | None, kubeconfig: Path | str | None) -> Found:
     except InvalidInputError:
         raise
     except (config.ConfigException, OSError) as error:
-        why = str(error).partition("/{")[0]  # there follows a whole entry, with its secrets
-        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {why}") from None
+        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {_without_entry(str(error))}") from None
     except (yaml.YAMLError, TypeError, AttributeError, KeyError, ValueError):  # their text may quote a token
         raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
     except Exception as error:  # an identity provider's
@@ -51,7 +51,24 @@ def _in_kubeconfig(context: str | None, paths: str) -> Found:
     name, user = loader.current_context["name"], loader._user or {}
     if "as" in user:
         raise config.ConfigException(f"the context {name} impersonates a user with `as`, which nodemend cannot do")
+    for key in ("server", "proxy-url", "tls-server-name"):
+        if not isinstance(loader._cluster.safe_get(key), str | None):
+            raise config.ConfigException(f"the {key} of the context {name} is not text")
     loader.load_and_set(configuration := client.Configuration())
     if "exec" in user and not (configuration.api_key or configuration.cert_file):
         raise config.ConfigException(f"the exec plugin {user['exec']['command']} gave no credentials")
     return Found(configuration, "default", partial(find, name, paths))
+
+
+def _without_entry(message: str) -> str:
+    """The client's messages go on to quote a whole entry, with its secrets."""
+    return message.partition("/{")[0]
+
+
+def _log_without_entry(record: logging.LogRecord) -> bool:
+    if record.module == "kube_config":
+        record.msg, record.args = _without_entry(record.getMessage()), ()
+    return True
+
+
+logging.root.addFilter(_log_without_entry)  # the client logs a plugin's failure there, and does not raise it

@@ -28,6 +28,10 @@ class Pace:
             if self._held_until <= max(turn, now):
                 return True
 
+    @property
+    def held(self) -> bool:
+        return self._held_until > time.monotonic()
+
     def hold(self, seconds: float) -> None:
         with self._lock:
             self._held_until = max(self._held_until, time.monotonic() + seconds)

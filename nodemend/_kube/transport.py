@@ -29,6 +29,7 @@ class Transport:
         configuration.connection_pool_maxsize = _CONNECTIONS_KEPT
         configuration.proxy_headers = _proxy_login(configuration)
         server = _server(configuration.host)
+        _check_tls_name(configuration.tls_server_name or "")
         self.address = server.netloc.rpartition("@")[2]
         origin = f"{server.scheme}://{self.address}"
         self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(origin)
@@ -75,12 +76,19 @@ def _server(url: str) -> SplitResult:
     raise InvalidInputError(f"the kubeconfig's server {shown!r} is not a URL; write https://host:port")
 
 
+def _check_tls_name(name: str) -> None:
+    with suppress(UnicodeError):
+        if name.encode("idna").decode().isprintable():
+            return
+    raise InvalidInputError(f"the kubeconfig's tls-server-name {name!r} is not a host name")
+
+
 def _proxy_login(configuration: Any) -> dict[str, str]:
     """The client leaves the user and password in the proxy's URL unsent."""
     if not configuration.proxy or client.rest.should_bypass_proxies(configuration.host, configuration.no_proxy or ""):
         return {}
     with suppress(ValueError):
-        if (proxy := parse_url(str(configuration.proxy))).scheme in ("http", "https") and proxy.host:
+        if (proxy := parse_url(configuration.proxy)).scheme in ("http", "https") and proxy.host:
             return make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth), proxy_basic_auth_encoding="utf-8")
-    shown = str(configuration.proxy).rpartition("@")[2]
+    shown = configuration.proxy.rpartition("@")[2]
     raise InvalidInputError(f"cannot use the proxy {shown!r}; nodemend needs one of the form http[s]://host:port")
