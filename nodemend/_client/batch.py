@@ -4,12 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from msgspec import structs
-
-from nodemend._client import arguments
 from nodemend._client.results import Run
-from nodemend._client.session import Session, new_id
-from nodemend._messages import Command
+from nodemend._client.session import Session, commands_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +37,5 @@ class Batch:
     def cancel(self, *, reason: str = "") -> "Batch":
         """Take back what has not started. A node that had a run before the batch has that one again."""
         queued = [run.node for run in self.refresh().runs if run.state == "queued"]
-        asked = Command(id="", node="", verb="cancel", by=arguments.caller(), reason=arguments.reason(reason))
-        self._session.order([structs.replace(asked, id=new_id(), node=node, batch=self.id) for node in queued])
+        self._session.order(commands_for("cancel", queued, reason, batch=self.id))
         return self.refresh()

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from nodemend._client import arguments
 from nodemend._client.batch import Batch
 from nodemend._client.results import Engine, Fault, HeardEvent, Run, fault_from, run_from
-from nodemend._client.session import Session, new_id
+from nodemend._client.session import Session, commands_for, new_id
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._health_events import HealthEvent
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
-from nodemend._messages import FLEET, Command, Query, Request, Status
+from nodemend._messages import FLEET, Query, Request, Status
 from nodemend._reports import Fleet, Preview
 from nodemend._store import board, discovery, faults, presence, publishing
 from nodemend.config import urls
@@ -197,12 +197,10 @@ class Client:
 
     def pause(self, *, reason: str = "") -> None:
         """Cordon and drain nothing new until `resume`. Returns once the cluster has that on record."""
-        self._session.order(
-            [Command(id=new_id(), node=FLEET, verb="pause", reason=arguments.reason(reason), by=arguments.caller())]
-        )
+        self._session.order(commands_for("pause", [FLEET], reason))
 
     def resume(self) -> None:
-        self._session.order([Command(id=new_id(), node=FLEET, verb="resume", by=arguments.caller())])
+        self._session.order(commands_for("resume", [FLEET]))
 
     def close(self) -> None:
         self._redis.close()
@@ -224,8 +222,7 @@ class Client:
         return result
 
     def _steer(self, verb: str, nodes: Sequence[str], reason: str, *, force: bool) -> list[Run | RefusedError]:
-        asked = Command(id="", node="", verb=verb, reason=arguments.reason(reason), force=force, by=arguments.caller())
-        return self._session.steer([replace(asked, id=new_id(), node=arguments.node(node)) for node in nodes])
+        return self._session.steer(commands_for(verb, map(arguments.node, nodes), reason, force=force))
 
 
 def _request(action: str, reason: str, policy: _Values, params: _Values, force: bool, in_window: bool) -> Request:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from nodemend._client import arguments
@@ -19,6 +19,14 @@ _LOOK_SECONDS = 0.1  # at many runs, which change too often to follow one by one
 
 def new_id() -> str:
     return secrets.token_hex(6)
+
+
+def commands_for(
+    verb: str, nodes: Iterable[str], reason: str = "", *, force: bool = False, batch: str = ""
+) -> list[Command]:
+    """One for each node, in the caller's name."""
+    reason, by = arguments.reason(reason), arguments.caller()
+    return [Command(id=new_id(), node=n, verb=verb, reason=reason, by=by, force=force, batch=batch) for n in nodes]
 
 
 class Session:
