@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from nodemend._decisions import transitions
-from nodemend._decisions.admission import Admission, Hold, rank
+from nodemend._decisions.admission import Admission, Hold, Situation, rank
 from nodemend._decisions.change import Change
 from nodemend._decisions.objects import Node
 from nodemend._decisions.record import Run
@@ -71,10 +71,10 @@ class Reconciler:
         claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.work.retrying(name)]
         if not (claims or self.places.needs_a_look(waited_for=bool(self._line.held))):
             return self._write(list(batch.values())), None
-        front = self._line.front()
-        if front and claims and not self._line_up(claims, drafts, behind=front[-1]):
+        front, situation = self._line.front(), self.view.situation(drafts)
+        if front and claims and not self._line_up(claims, drafts, situation, behind=front[-1]):
             front = None
-        admission = self.places.admit(self.waiting(drafts, front), self.view.situation(drafts))
+        admission = self.places.admit(self.waiting(drafts, front), situation)
         self._line.note(admission.held, admission.order, front)
 
         def edit(names: list[str], apply: Callable[[Change], None]) -> None:
@@ -97,12 +97,12 @@ class Reconciler:
         }
         return settled, admission
 
-    def _line_up(self, names: list[str], drafts: Mapping[str, Change], behind: str) -> bool:
+    def _line_up(self, names: list[str], drafts: Mapping[str, Change], situation: Situation, behind: str) -> bool:
         """Add them to the line without a look at all of it, if each must wait anyway and ranks after `behind`."""
         waiting, last = self.waiting(drafts, names), self.view.entries.get(behind)
         if not (last and last.run) or any(rank(run) < rank(last.run) for _, run in waiting.values()):
             return False
-        alone = self.places.would_admit(waiting, self.view.situation(drafts))
+        alone = self.places.would_admit(waiting, situation)
         if len(alone.held) < len(names) or alone.quarantine:
             return False
         self._line.held |= alone.held
