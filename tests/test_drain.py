@@ -3,7 +3,7 @@ import signal
 from datetime import datetime
 
 from tests.harness.cluster import MARKED
-from tests.harness.waiting import until
+from tests.harness.waiting import freeze, until
 
 TOLERANT = [{"operator": "Exists"}]
 
@@ -162,12 +162,12 @@ def test_a_pod_bound_after_the_drain_is_evicted_before_the_signal(engine, cluste
 def test_a_delayed_task_evicts_nothing_from_a_new_node_of_the_same_name(engine, cluster):
     old = cluster.node()
     engine.tampered = True
-    engine.worker.process.send_signal(signal.SIGSTOP)
+    freeze(engine.worker)
     run = engine.submit(old)
     engine.reaches(old, state="running")
     until(lambda: engine.redis.hget(f"nodemend:v1:step:{old.name}", "token"))
     engine.catch_up(cluster)  # the message follows its lease
-    engine.controller.process.send_signal(signal.SIGSTOP)  # so that the message keeps its lease
+    freeze(engine.controller)  # so that the message keeps its lease
     old.remove()
     new = cluster.node(name=old.name, spec={"unschedulable": True})
     pod = new.pod()

@@ -9,9 +9,9 @@ from base64 import b64decode
 
 import pytest
 
-from nodemend._programs.child import Child, free_port
+from nodemend._programs.child import free_port
 from nodemend.tasks.app import QUEUE, app, use_redis
-from tests.harness.waiting import until
+from tests.harness.waiting import freeze, until
 
 
 def probe(engine, path):
@@ -90,7 +90,7 @@ def test_a_worker_that_is_alive_but_no_longer_consumes_fails_its_health_check(en
         return engine.cli("worker", "--check").returncode == 0
 
     assert healthy()
-    engine.worker.process.send_signal(signal.SIGSTOP)
+    freeze(engine.worker)
     until(lambda: not healthy())
     engine.worker.process.send_signal(signal.SIGCONT)
     until(healthy)
@@ -105,9 +105,7 @@ def test_a_worker_that_is_alive_but_no_longer_consumes_fails_its_health_check(en
 def test_flower_is_told_where_a_chain_stops_without_the_workers_timer(stopped, cluster):
     stopped.configure({})
     untimed = "import nodemend.tasks.rows as rows; rows._FLUSH_SECONDS = 3600; import nodemend.__main__"
-    command = [sys.executable, "-c", untimed, "worker", "--config", stopped.config]
-    stopped.worker = Child("worker", command, env=stopped.env, log=stopped.log)
-    stopped.children.append(stopped.worker)
+    stopped.worker = stopped.spawn("worker", program=[sys.executable, "-c", untimed])
     stopped.controller = stopped.spawn("controller")
     stopped.await_ready()
     node, told = cluster.node(platform_acts_in=None), []

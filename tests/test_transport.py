@@ -18,6 +18,8 @@ from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES, Cluster
 from tests.harness.waiting import until
 
+EXEC_VERSION = "client.authentication.k8s.io/v1"
+
 
 @pytest.fixture
 def connect(sandbox, tmp_path):
@@ -220,7 +222,11 @@ def test_a_malformed_value_in_the_cluster_entry_is_named(connect, key, value):
 
 
 def plugin(*command):
-    return {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": command[0], "args": command[1:]}}
+    return {"exec": {"apiVersion": EXEC_VERSION, "command": command[0], "args": command[1:]}}
+
+
+def credential(**status):
+    return json.dumps({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": status})
 
 
 @pytest.fixture
@@ -231,8 +237,7 @@ def token(sandbox):
 @pytest.mark.parametrize("source", ["tokenFile", "exec"])
 def test_credentials_are_fetched_again_once_they_are_refused(connect, identity, token, tmp_path, source):
     def issue(text):
-        credential = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
-        file.write_text(json.dumps(credential | {"status": {"token": text}}) if source == "exec" else text)
+        file.write_text(credential(token=text) if source == "exec" else text)
 
     file = tmp_path / "credentials"
     issue("expired")
@@ -299,15 +304,13 @@ def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, monkeypa
 @pytest.mark.parametrize("valid", [True, False], ids=["about to expire", "refused"])
 def test_a_plugin_that_hangs_holds_up_no_request(connect, token, tmp_path, monkeypatch, valid):
     def issue(text):
-        status = {"token": text, "expirationTimestamp": "2000-01-01T00:00:00Z"}
-        file.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+        file.write_text(credential(token=text, expirationTimestamp="2000-01-01T00:00:00Z"))
 
     def answered():
         with suppress(ApiError):
             return cluster.identity()
 
     file, hang, asked = (tmp_path / name for name in ("credentials", "hang", "asked"))
-    version = plugin("")["exec"]["apiVersion"]
     issue(token if valid else "expired")
     script = f"while [ -e {hang} ]; do touch {asked}; sleep 0.1; done; cat {file}"
     cluster = connect(user=plugin("sh", "-c", script))

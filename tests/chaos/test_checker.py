@@ -14,7 +14,7 @@ import urllib3
 import nodemend
 from nodemend._programs.child import free_port
 from tests.harness import checker
-from tests.harness.waiting import until
+from tests.harness.waiting import freeze, until
 
 INTAKE = "nodemend:v1:intake"
 
@@ -78,7 +78,7 @@ def test_promise_1_a_signal_with_a_volume_left(sabotage, cluster):
 def test_promise_2_a_replayed_request_that_signals_again(sabotage, cluster):
     engine = sabotage("planning", "if given.id in memory.applied:", "if False:")
     node = cluster.node()
-    engine.controller.process.send_signal(signal.SIGSTOP)
+    freeze(engine.controller)
     run = engine.submit(node)
     [(_, entry)] = engine.redis.xrange(INTAKE)
     engine.controller.process.send_signal(signal.SIGCONT)

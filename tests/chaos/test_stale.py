@@ -19,7 +19,7 @@ from nodemend.tasks.pulse import pulse
 from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.engine import LEASE
 from tests.harness.proxy import Proxy
-from tests.harness.waiting import until
+from tests.harness.waiting import freeze, until
 from tests.test_recovery import assert_all_succeed, one_run_in_each_stage
 
 QUEUE = "nodemend"
@@ -52,7 +52,7 @@ def assert_alive(engine):
 
 @contextmanager
 def frozen(child):
-    child.process.send_signal(signal.SIGSTOP)
+    freeze(child)
     try:
         yield
     finally:
@@ -65,7 +65,10 @@ def signal_at(proxy, child, number, matches):
 
     def watch(request):
         if not seen and matches(request):
-            child.process.send_signal(number)
+            if number == signal.SIGSTOP:
+                freeze(child)
+            else:
+                child.process.send_signal(number)
         if seen or matches(request):
             seen.append((request.method, request.path))
 

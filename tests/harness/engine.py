@@ -110,9 +110,9 @@ class Engine:
         """Events trail the writes a little."""
         until(lambda: not self.broken_promises(cluster), lambda: "\n".join(map(str, self.broken_promises(cluster))), 10)
 
-    def spawn(self, *arguments, env=None):
+    def spawn(self, *arguments, env=None, program=NODEMEND):
         self.tampered = True
-        command = [*NODEMEND, *arguments, "--config", self.config]
+        command = [*program, *arguments, "--config", self.config]
         self.children.append(Child(arguments[0], command, env=self.env | (env or {}), log=self.log))
         return self.children[-1]
 
