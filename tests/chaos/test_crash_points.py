@@ -10,7 +10,7 @@ import pytest
 
 from nodemend import RefusedError, UnavailableError
 from nodemend._store import metrics
-from tests.harness.forks import Supervised
+from tests.chaos.supervision import Supervised
 from tests.chaos.taps import AFTER, BEFORE, LOST, Tap
 from tests.harness.cluster import FINALIZERS, MARKED, Cluster
 from tests.harness.waiting import until

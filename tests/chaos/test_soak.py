@@ -20,7 +20,7 @@ import pytest
 from nodemend import NodemendError
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import free_port
-from tests.harness.forks import Supervised
+from tests.chaos.supervision import Supervised
 from tests.chaos.taps import AFTER, BEFORE, LOST, Tap
 from tests.harness.cluster import FINALIZERS, LEDGER, MARKED
 from tests.harness.engine import xid

@@ -1,7 +1,6 @@
 """The engine's real processes, started as a deployment starts them."""
 
 import json
-import subprocess
 import sys
 import time
 from contextlib import suppress
@@ -13,7 +12,7 @@ from nodemend import Client
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
 from nodemend._store import board, connection
-from tests.harness import checker
+from tests.harness import checker, forks
 from tests.harness.cluster import LEDGER
 from tests.harness.waiting import until
 
@@ -44,7 +43,7 @@ def xid(node, **fields):
 
 
 def cli(*arguments, env, stdin=None):
-    return subprocess.run([*NODEMEND, *map(str, arguments)], env=env, input=stdin, capture_output=True, text=True)
+    return forks.run(arguments, env, stdin or "")
 
 
 class RecordingClient(Client):
@@ -64,7 +63,7 @@ class RecordingClient(Client):
 
 
 class Engine:
-    """Starting one costs seconds, so tests with the same settings share it unless one has tampered with it."""
+    """Tests with the same settings share it unless one has tampered with it."""
 
     def __init__(self, sandbox):
         self.sandbox, self.env = sandbox, sandbox.environment()
@@ -110,11 +109,15 @@ class Engine:
         """Events trail the writes a little."""
         until(lambda: not self.broken_promises(cluster), lambda: "\n".join(map(str, self.broken_promises(cluster))), 10)
 
-    def spawn(self, *arguments, env=None, program=NODEMEND):
-        self.tampered = True
-        command = [*program, *arguments, "--config", self.config]
-        self.children.append(Child(arguments[0], command, env=self.env | (env or {}), log=self.log))
-        return self.children[-1]
+    def spawn(self, *arguments, env=None, program=None):
+        self.tampered, env = True, env or {}
+        command, options = [*arguments, "--config", self.config], {"env": self.env | env, "log": self.log}
+        if program or "PYTHONPATH" in env:
+            child = Child(arguments[0], [*(program or NODEMEND), *command], **options)
+        else:
+            child = forks.Forked(arguments[0], command, **options)
+        self.children.append(child)
+        return child
 
     def await_ready(self):
         pid = f"-{self.controller.process.pid}-"

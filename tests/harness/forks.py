@@ -1,74 +1,94 @@
-"""Engine processes that start in milliseconds, forked from one that has done the imports. They run the real CLI."""
+"""nodemend's commands, started in milliseconds: forked from a process that has done the slow imports.
+
+They run the real entry point. A test of start-up itself, or one that needs another `PYTHONPATH`, uses a subprocess.
+"""
 
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
+import tempfile
 import threading
+from contextlib import suppress
+from pathlib import Path
+
+from nodemend._programs.child import Child
 
 _CONTEXT = multiprocessing.get_context("forkserver")
+# Not the CLI's own modules: they read the terminal's size from the environment as they load.
 _CONTEXT.set_forkserver_preload(
     [
-        "nodemend._cli.main",
-        "nodemend.workers.worker",
-        "nodemend.workers.controller.process",
-        "celery.apps.worker",
-        __name__,
+        *("nodemend.workers.worker", "nodemend.workers.controller.process", "nodemend.workers.doctor"),
+        *("nodemend.config.loading", "celery.apps.worker", "celery.concurrency.thread", "kombu.transport.redis"),
+        *("typer", "rich.live", "rich.table", "pytest", __name__),
     ]
 )
 
 
-def _main(arguments, env, log):
-    from nodemend._cli.main import main
+def _die_with_the_test():
+    multiprocessing.parent_process().join()
+    os.kill(os.getpid(), signal.SIGKILL)
 
+
+def _main(arguments, env, stdin, stdout, stderr):
+    os.setsid()
+    threading.Thread(target=_die_with_the_test, daemon=True).start()
     os.environ.clear()
     os.environ.update(env)
-    output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    for stream in (1, 2):
-        os.dup2(output, stream)
-    sys.argv = ["nodemend", *arguments]
+    os.dup2(os.open(stdin, os.O_RDONLY), 0)
+    for stream, path in ((1, stdout), (2, stderr)):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT), stream)
+    sys.stdin, sys.argv = os.fdopen(0, closefd=False), ["nodemend", *arguments]
+    from nodemend._cli.main import main
+
     main()
 
 
-class Supervised:
-    """Started again whenever it is killed, as a kubelet would. An exit of its own is noted as a crash."""
+class Process:
+    """With the methods of `subprocess.Popen` that tests use."""
 
-    def __init__(self, arguments, env, log):
-        self.crashes, self._arguments = [], (list(map(str, arguments)), env, log)
-        self._lock, self._over = threading.Lock(), False
-        self._start()
-        self._thread = threading.Thread(target=self._supervise, daemon=True)
-        self._thread.start()
+    def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull):
+        given = (list(map(str, arguments)), env, stdin, stdout, stderr)
+        self._process = _CONTEXT.Process(target=_main, args=given, daemon=True)
+        self._process.start()
+        self.pid = self._process.pid
 
-    def signal(self, number):
-        with self._lock:
-            if not self._ended.is_set():
-                try:
-                    os.kill(self._process.pid, number)
-                except ProcessLookupError:
-                    return
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.poll() is None:
+            raise subprocess.TimeoutExpired("nodemend", timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        if self.poll() is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
 
     def kill(self):
-        self.signal(signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
 
-    def stop(self):
-        with self._lock:
-            self._over = True
-        self.kill()
-        self._thread.join()
 
-    def _start(self):
-        self._ended = threading.Event()
-        self._process = _CONTEXT.Process(target=_main, args=self._arguments, daemon=True)
-        self._process.start()
+class Forked(Child):
+    """Its command is nodemend's arguments."""
 
-    def _supervise(self):
-        while True:
-            self._process.join()
-            with self._lock:
-                self._ended.set()
-                if self._process.exitcode not in (-signal.SIGKILL, -signal.SIGTERM, 0):
-                    self.crashes.append(self._process.exitcode)
-                if self._over:
-                    return
-                self._start()
+    def start(self):
+        self.process = Process(self._command, self._env, self.log, self.log)
+
+
+def run(arguments, env, stdin=""):
+    """As `subprocess.run`, with the output captured as text."""
+    with tempfile.TemporaryDirectory() as folder:
+        given, out, err = (Path(folder, name) for name in ("in", "out", "err"))
+        given.write_text(stdin)
+        process = Process(arguments, env, out, err, given)
+        try:
+            return subprocess.CompletedProcess(arguments, process.wait(), out.read_text(), err.read_text())
+        finally:
+            process.kill()

@@ -1,6 +1,7 @@
-import os
 import signal
 import time
+from contextlib import suppress
+from pathlib import Path
 
 PATIENCE = 45
 
@@ -17,4 +18,12 @@ def until(condition, describe=lambda: "", seconds=PATIENCE):
 def freeze(child):
     """Returns once every thread has stopped. Until one of them has taken the signal, the others run on."""
     child.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, child.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+    until(lambda: child.exit_code is not None or _thread_states(child.process.pid) == {"T"})
+
+
+def _thread_states(pid):
+    states = set()
+    for stat in Path(f"/proc/{pid}/task").glob("*/stat"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # the thread has just ended
+            states.add(stat.read_text().rpartition(") ")[2][0])
+    return states
