@@ -4,12 +4,13 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test chaos sweep soak bench lint alerts proto
+.PHONY: help demo install test packaging chaos sweep soak bench lint alerts proto
 
 help:
 	@echo "make demo      Set everything up, then watch nodes being remediated on a local control plane"
 	@echo "make install   Install the command as $(BIN)/nodemend"
 	@echo "make test      Set everything up, then run the tests"
+	@echo "make packaging Test the Helm chart, Compose, and installing from a wheel and from git"
 	@echo "make chaos     Test against stale and doubled state, and test the checker of the promises"
 	@echo "make sweep     Fail the engine at every write"
 	@echo "make soak      1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
@@ -26,9 +27,11 @@ install: $(VENV)/installed
 	@echo "The command is $(BIN)/nodemend. To put it on your PATH: . $(BIN)/activate"
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 4 --dist worksteal
 
-# What does not fit into the ten minutes of `make test`.
+packaging: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal tests/packaging
+
 chaos: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 tests/chaos/test_checker.py tests/chaos/test_stale.py
 

@@ -16,8 +16,8 @@ from nodemend._cli.main import app
 from nodemend.config.policy import Policy
 from nodemend.config.rules import EventMatch, LastingCondition, Rule
 from nodemend.config.settings import Settings
+from tests.harness.paths import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNBOOK = ROOT / "docs/runbook.md"
 

@@ -1,15 +1,14 @@
 """Each file in examples/, unchanged, in a real engine."""
 
-from pathlib import Path
-
 import pytest
 
 from nodemend.config.contract import Contract
 from tests.harness.engine import xid
+from tests.harness.paths import ROOT
 from tests.harness.publishers import ALERTS, EVENTS, alert, post, webhook
 from tests.harness.waiting import until
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture

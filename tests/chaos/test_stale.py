@@ -20,7 +20,7 @@ from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.engine import LEASE
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import freeze, until
-from tests.test_recovery import assert_all_succeed, one_run_in_each_stage
+from tests.workers.test_recovery import assert_all_succeed, one_run_in_each_stage
 
 QUEUE = "nodemend"
 STAGES = ["drain", "detach_volumes", "remediate", "verify", "restore"]

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -22,9 +21,10 @@ from nodemend._messages import Input, Sightings
 from nodemend.config.selectors import matches, selector
 from nodemend.config.settings import Settings
 from nodemend.config.windows import Window, next_opening
-from tests.test_state_machine import CONFIGURED, merge
+from tests.decisions.test_state_machine import CONFIGURED, merge
+from tests.harness.paths import RELEASED
 
-SAMPLES = Path(__file__).parent / "released" / "v1"
+SAMPLES = RELEASED / "v1"
 NOON = datetime(2027, 1, 4, 12, tzinfo=UTC).timestamp()
 
 texts = st.text(st.characters(exclude_categories=()), max_size=12)  # JSON can spell half of a surrogate pair

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import json
 import time
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -26,10 +25,10 @@ from nodemend.tasks import chain, probe, pulse, tidy  # noqa: F401  (importing t
 from nodemend.tasks.app import app as celery
 from nodemend.tasks.ticket import Ticket
 from tests.harness.cluster import LEDGER
+from tests.harness.paths import RELEASED
 from tests.harness.waiting import until
 from tests.test_docs import settings_keys
 
-RELEASED = Path(__file__).parent / "released"
 IN_KUBERNETES = {
     "run": record.Run,
     "run-with-next": record.Run,

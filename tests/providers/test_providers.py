@@ -1,9 +1,9 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 from tests.harness.cluster import MARKED
+from tests.harness.paths import ROOT
 from tests.harness.waiting import until
 
 DELETE = {"provider": "delete"}
@@ -49,7 +49,7 @@ def test_an_unknown_provider_is_skipped_before_anything_changes(engine, cluster)
 
 
 def test_a_provider_from_another_package_loads_by_entry_point(stopped, cluster, tmp_path):
-    source = shutil.copytree(Path(__file__).parent / "provider_package", tmp_path / "source")
+    source = shutil.copytree(ROOT / "tests/provider_package", tmp_path / "source")
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "site", source]
     subprocess.run(install, check=True)
     stopped.start({"remediate": {"provider": "spool"}}, env={"PYTHONPATH": str(tmp_path / "site")})

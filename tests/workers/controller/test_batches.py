@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.waiting import until
-from tests.test_fleet import CLOSED
+from tests.workers.controller.test_fleet import CLOSED
 
 
 @pytest.fixture

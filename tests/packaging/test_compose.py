@@ -16,9 +16,9 @@ from redis import AuthenticationError, Redis
 from nodemend import Client
 from nodemend._programs import installer
 from nodemend._programs.child import Child, free_port
+from tests.harness.paths import ROOT
 from tests.harness.waiting import until
 
-ROOT = Path(__file__).parent.parent
 REQUIRED = {
     "KUBECONFIG_FILE": "./kubeconfig",
     "REDIS_PASSWORD": "0redis1secret",

@@ -18,6 +18,7 @@ from nodemend._programs import installer
 from nodemend._programs.child import Child, free_port
 from nodemend._store import faults
 from tests.harness.engine import NODEMEND, cli, xid
+from tests.harness.paths import ROOT
 from tests.harness.publishers import TOKEN, certificate
 from tests.harness.waiting import until
 
@@ -250,7 +251,7 @@ def test_the_relay_names_a_mistaken_flag(folder, flags, said):
 
 
 def test_the_compiled_descriptor_is_in_step_with_the_proto(tmp_path):
-    source, fresh = Path(__file__).parent.parent / "workers" / "intake", tmp_path / "fresh.binpb"
+    source, fresh = ROOT / "workers" / "intake", tmp_path / "fresh.binpb"
     protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--include_imports", "-o", fresh, "health_events.proto"]
     subprocess.run(protoc, cwd=source, check=True)
 

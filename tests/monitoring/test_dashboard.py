@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from pathlib import Path
 
 import pytest
 import urllib3
@@ -11,10 +10,10 @@ import yaml
 
 from nodemend._programs.child import Child, free_port
 from nodemend._programs.installer import install
+from tests.harness.paths import ROOT
 from tests.harness.publishers import ALERTS, EVENTS, alert, post, webhook
 from tests.harness.waiting import until
 
-ROOT = Path(__file__).parent.parent
 RULES_FILE = ROOT / "deploy/monitoring/alerts.yaml"
 RULES = [rule for group in yaml.safe_load(RULES_FILE.read_text())["groups"] for rule in group["rules"]]
 DASHBOARD = json.loads((ROOT / "deploy/monitoring/dashboard.json").read_text())

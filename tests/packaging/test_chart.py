@@ -24,9 +24,9 @@ from nodemend._programs import installer
 from nodemend._programs.child import Child, free_port
 from tests.harness.cluster import FINALIZERS, MARKED
 from tests.harness.engine import NODEMEND, xid
+from tests.harness.paths import ROOT
 from tests.harness.waiting import PATIENCE, until
 
-ROOT = Path(__file__).parent.parent
 CHART = ROOT / "deploy/helm/nodemend"
 IMAGE = {"image": {"repository": "nodemend"}}
 ENFORCE = "pod-security.kubernetes.io/enforce"

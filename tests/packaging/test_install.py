@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from tests.test_sandbox import usual_ports_taken
+from tests.harness.paths import ROOT
+from tests.sandbox.test_sandbox import usual_ports_taken
 
-ROOT = Path(__file__).parent.parent
 NARRATION = [
     r"Flower is at http://127\.0\.0\.1:\d+",
     r"shop/postgres-0: PodDisruptionBudget shop/postgres needs 1 healthy pod",
