@@ -14,10 +14,10 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.rig import BASELINE_LABEL
-from nodemend._decisions.objects import Node, Pod
 from nodemend._kube.api import Api
 from nodemend._kube.cluster import NODES, PODS, Cluster
 from nodemend._kube.watch import Watch
+from nodemend._records.objects import Node, Pod
 
 _AT_ONCE = 32
 

@@ -18,10 +18,10 @@ from typing import Any
 import psutil
 
 from nodemend import Client
-from nodemend._decisions.objects import Node, Pod
 from nodemend._kube.cluster import NODES, PODS
 from nodemend._kube.watch import Watch, list_page
 from nodemend._programs.child import Child, free_port
+from nodemend._records.objects import Node, Pod
 from nodemend._sandbox import sandbox
 from nodemend._store import connection
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from nodemend._values.names import as_label_value, label_value
 from nodemend.config.fields import LabelKey, Section, Text
-from nodemend.config.names import as_label_value, label_value
 
 _OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|hold|gate-.*)")
 

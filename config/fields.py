@@ -15,9 +15,9 @@ from pydantic import (
 )
 
 from nodemend._text import suggestion
-from nodemend.config import names, quantities, selectors
+from nodemend._values import names, quantities, selectors
+from nodemend._values.durations import format_duration, parse_duration
 from nodemend.config.documents import parse_document
-from nodemend.config.durations import format_duration, parse_duration
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from nodemend._health_events import RecommendedAction
+from nodemend._records.health_events import RecommendedAction
 from nodemend._text import suggestion
 from nodemend.config.fields import Duration, Many, Mapped, Name, Section, Selector, Text, Timeout, duration
 from nodemend.config.policy import Policy

@@ -6,7 +6,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from nodemend.config import names, urls
+from nodemend._values import names
+from nodemend.config import urls
 from nodemend.config.contract import Contract
 from nodemend.config.fields import (
     Duration,

@@ -13,8 +13,8 @@ from nodemend._errors import (
     WaitTimeoutError,
     WrongClusterError,
 )
-from nodemend._health_events import Entity, HealthEvent
-from nodemend._reports import Fleet, PodPreview, Preview
+from nodemend._records.health_events import Entity, HealthEvent
+from nodemend._records.reports import Fleet, PodPreview, Preview
 
 __all__ = [
     "Batch",

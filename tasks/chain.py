@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 from celery import chain
 
-from nodemend._decisions.record import STAGES
+from nodemend._records.run import STAGES
 from nodemend.tasks.app import app
 from nodemend.tasks.detach_volumes import detach_volumes
 from nodemend.tasks.drain import drain
+from nodemend.tasks.messages import Ticket, task_id
 from nodemend.tasks.remediate import remediate
 from nodemend.tasks.restore import restore
-from nodemend.tasks.ticket import Ticket, task_id
 from nodemend.tasks.timeout import timeout
 from nodemend.tasks.verify import verify
 

@@ -1,8 +1,8 @@
 """Wait for the node's volumes to detach. Owns `nodemend.io/volume-protection`."""
 
-from nodemend._decisions import volumes
-from nodemend._decisions.drain import Pods
-from nodemend._decisions.verdicts import Back, Done, Verdict, Wait
+from nodemend._decisions.stages import detach_volumes as volumes
+from nodemend._decisions.stages.drain import Pods
+from nodemend._decisions.stages.verdicts import Back, Done, Verdict, Wait
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 

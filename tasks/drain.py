@@ -4,11 +4,11 @@ from concurrent.futures import wait
 from contextlib import suppress
 from functools import cache
 
-from nodemend._decisions import drain as decide
-from nodemend._decisions import volumes
-from nodemend._decisions.objects import Pod
-from nodemend._decisions.verdicts import Verdict
+from nodemend._decisions.stages import detach_volumes as volumes
+from nodemend._decisions.stages import drain as decide
+from nodemend._decisions.stages.verdicts import Verdict
 from nodemend._kube.api import ApiError, NotFoundError
+from nodemend._records.objects import Pod
 from nodemend._text import rfc3339
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step

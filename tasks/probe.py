@@ -2,7 +2,7 @@
 
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
-from nodemend._messages import Reply
+from nodemend._records.intake import Reply
 from nodemend._store import intake
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app

@@ -3,12 +3,11 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from nodemend import _installed
-from nodemend._decisions import remediate as decide
-from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Run
-from nodemend._decisions.verdicts import Done, Sent, Verdict, Wait
-from nodemend.providers import Order, Provider, ProviderError
+from nodemend._decisions.stages import remediate as decide
+from nodemend._decisions.stages.verdicts import Done, Sent, Verdict, Wait
+from nodemend._records.objects import Node
+from nodemend._records.run import Run
+from nodemend.providers import Order, Provider, ProviderError, _installed
 from nodemend.tasks.detach_volumes import emptiness
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step

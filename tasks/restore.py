@@ -1,7 +1,7 @@
 """Undo the run's changes. There is nothing to wait for: the write that ends the stage ends the run."""
 
-from nodemend._decisions.verdicts import Back, Done, Verdict
-from nodemend._decisions.verify import shortcomings
+from nodemend._decisions.stages.verdicts import Back, Done, Verdict
+from nodemend._decisions.stages.verify import shortcomings
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 

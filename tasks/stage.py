@@ -9,10 +9,10 @@ from redis import RedisError
 
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
-from nodemend.tasks.attempt import Attempt
-from nodemend.tasks.rows import StageRequest
+from nodemend.tasks.flower_events import StageRequest
+from nodemend.tasks.messages import GOES_ON, WAITING, Result, Ticket
 from nodemend.tasks.step import Work
-from nodemend.tasks.ticket import GOES_ON, WAITING, Result, Ticket
+from nodemend.tasks.step_runner import Attempt
 
 WORK: dict[str, Work] = {}
 

@@ -3,13 +3,14 @@
 import time
 from collections.abc import Callable
 
-from nodemend._decisions import drain, record
-from nodemend._decisions.change import Change, Unwritten
-from nodemend._decisions.objects import Node, Pod
-from nodemend._decisions.record import Run
-from nodemend._decisions.verdicts import Memo, Verdict
+from nodemend._decisions.node_patch import Change, Unwritten
+from nodemend._decisions.stages import drain
+from nodemend._decisions.stages.verdicts import Memo, Verdict
 from nodemend._kube import events
-from nodemend._store import receipts, shared_time
+from nodemend._records import run as record
+from nodemend._records.objects import Node, Pod
+from nodemend._records.run import Run
+from nodemend._store import receipts, shared_clock
 from nodemend.tasks.runtime import Runtime
 
 _CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of effects
@@ -27,7 +28,7 @@ class Step:
         self.evictors = runtime.evictors
         self.memo = memo
         self.attached = attached  # the node's volumes, from the controller's watch
-        self.change = Change(node, shared_time.now(), begun)
+        self.change = Change(node, shared_clock.now(), begun)
         self._redis = runtime.redis
         self._confirmed = float("-inf")
 

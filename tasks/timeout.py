@@ -6,10 +6,10 @@ from celery import Task
 
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
-from nodemend.tasks.attempt import Attempt
-from nodemend.tasks.rows import event_for
+from nodemend.tasks.flower_events import event_for
+from nodemend.tasks.messages import DONE, Result, Ticket, task_id
 from nodemend.tasks.stage import WORK, perform, task
-from nodemend.tasks.ticket import DONE, Result, Ticket, task_id
+from nodemend.tasks.step_runner import Attempt
 
 
 @task("timeout")

@@ -1,7 +1,7 @@
 """Wait until the rebooted node is fit for work."""
 
-from nodemend._decisions import verify as decide
-from nodemend._decisions.verdicts import Verdict
+from nodemend._decisions.stages import verify as decide
+from nodemend._decisions.stages.verdicts import Verdict
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 

@@ -23,7 +23,7 @@ RUNBOOK = ROOT / "docs/runbook.md"
 
 # Every capitalised word in a string of its own in these modules counts as a code, unless it is listed below or only
 # names an Event. So a new code fails the test however it reaches the run.
-GIVE_CODES = ("nodemend/_decisions/*.py", "nodemend/_client/session.py", "tasks/*.py", "workers/controller/**/*.py")
+GIVE_CODES = ("nodemend/_decisions/**/*.py", "nodemend/_client/session.py", "tasks/*.py", "workers/controller/**/*.py")
 KUBERNETES_WORDS = {"True", "False", "Unknown", "Ready", "Pending", "Succeeded", "Failed", "DaemonSet", "AlwaysAllow"}
 NOT_CODES = KUBERNETES_WORDS | {"DisruptionBudget", "PodDisruptionBudget", "RemediationCancelled"}
 NOT_CODES |= {"Admitted", "Joined"}  # a preview's

@@ -8,15 +8,15 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._client.session import Session, new_id
-from nodemend._decisions import record
-from nodemend._decisions.objects import DisruptionBudget, Node, Pod
 from nodemend._errors import NodemendError, WrongClusterError
 from nodemend._kube import permissions
 from nodemend._kube.api import Api
 from nodemend._kube.cluster import BUDGETS, NODES, Cluster
 from nodemend._kube.watch import list_all
-from nodemend._messages import Query
-from nodemend._store import board, connection, intake, presence
+from nodemend._records import run as record
+from nodemend._records.intake import Query
+from nodemend._records.objects import DisruptionBudget, Node, Pod
+from nodemend._store import connection, heartbeats, intake, status_store
 from nodemend._text import count, some
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import use_redis
@@ -67,7 +67,7 @@ class Doctor:
             session.redis.ping()
         try:
             if self._identity:
-                presence.require_cluster(session.redis, self._identity)
+                heartbeats.require_cluster(session.redis, self._identity)
         except WrongClusterError as error:
             yield Finding("redis", "error", str(error), "Name this cluster's Redis, or that Redis's cluster.")
             return
@@ -75,10 +75,10 @@ class Doctor:
         yield Finding("redis", "ok", f"Redis at {connection.address(session.url)} answers")
 
     def _leader(self, session: Session) -> Iterator[Finding]:
-        if leader := presence.leader(session.redis):
+        if leader := heartbeats.leader(session.redis):
             yield Finding("leader", "ok", f"{leader} leads")
             yield _allowed("the controller", session.ask(Query(id=new_id(), about="permissions")).names)
-            if (fleet := board.fleet(session.redis)) and fleet.problem:
+            if (fleet := status_store.fleet(session.redis)) and fleet.problem:
                 yield Finding("leader", "error", fleet.problem, "Nothing is admitted until the ledger can be written.")
             if fleet and not fleet.managed:
                 yield Finding("nodes", "warning", "it manages no node", "Check node_selector and ignore_labels.")
@@ -92,7 +92,7 @@ class Doctor:
             yield _allowed("a controller with these credentials", lacking)
 
     def _workers(self, session: Session) -> Iterator[Finding]:
-        if not (workers := presence.workers(session.redis)):
+        if not (workers := heartbeats.workers(session.redis)):
             yield Finding(
                 "workers", "error", "no worker consumes", "Start `nodemend worker`; if one runs, read its log."
             )
@@ -114,7 +114,7 @@ class Doctor:
             yield _allowed("a worker", reply.names)
 
     def _finalizers(self, cluster: Cluster) -> Iterator[Finding]:
-        led = bool(self._session and presence.leader(self._session.redis))
+        led = bool(self._session and heartbeats.leader(self._session.redis))
         nodes = list_all(cluster.api, NODES, Node).items
         ours = [node for node in nodes if set(record.FINALIZERS.values()) & set(node.metadata.finalizers)]
         left = [node.name for node in ours if not (led and self._accounted_for(node))]

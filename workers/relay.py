@@ -13,7 +13,7 @@ import urllib3
 
 from nodemend._text import printable
 from nodemend.workers.intake import rpc
-from nodemend.workers.intake.door import RefusalError
+from nodemend.workers.intake.intake import RefusalError
 
 log = structlog.get_logger()
 

@@ -8,8 +8,8 @@ import structlog
 
 from nodemend._errors import UnavailableError
 from nodemend._kube.cluster import Cluster
-from nodemend._kube.pace import Pace
-from nodemend._store import connection, discovery, presence, shared_time
+from nodemend._kube.rate_limiter import Pace
+from nodemend._store import connection, discovery, heartbeats, shared_clock
 from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import use_redis
@@ -40,8 +40,8 @@ def connect(settings: Settings, context: str | None, stop: threading.Event) -> C
             url = redis_url(settings, identity)
             redis = connection.connect(url)
             with connection.reaching(url):
-                presence.stamp(redis, identity)
-                shared_time.follow(redis)
+                heartbeats.stamp(redis, identity)
+                shared_clock.follow(redis)
         except UnavailableError as error:
             if said != (said := str(error)):
                 log.warning(f"{said}; trying again")

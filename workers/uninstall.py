@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from nodemend._decisions.drain import DEADLINE_ANNOTATION
-from nodemend._decisions.objects import Node, Object
-from nodemend._decisions.record import RUN
-from nodemend._decisions.removal import Removal, removal
+from nodemend._decisions.stages.drain import DEADLINE_ANNOTATION
+from nodemend._decisions.uninstall import Removal, removal
 from nodemend._errors import RefusedError
 from nodemend._kube import lease, ledger
 from nodemend._kube.api import ConflictError, NotFoundError
 from nodemend._kube.cluster import NODES, Cluster
 from nodemend._kube.watch import list_all
+from nodemend._records.objects import Node, Object
+from nodemend._records.run import RUN
 from nodemend.config.settings import Settings
 
 

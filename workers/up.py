@@ -14,7 +14,7 @@ from nodemend._errors import InvalidInputError, NodemendError, UnavailableError
 from nodemend._kube.cluster import Cluster
 from nodemend._programs import installer
 from nodemend._programs.child import Child
-from nodemend._store import connection, discovery, presence
+from nodemend._store import connection, discovery, heartbeats
 from nodemend.config.listeners import require_password, require_token
 from nodemend.config.settings import Settings
 
@@ -37,7 +37,7 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
             children.append(stack.enter_context(_embedded_redis(discovery.folder_for(identity))))
             url = discovery.url_of(discovery.folder_for(identity))
         with connection.reaching(url):
-            presence.stamp(connection.connect(url), identity)
+            heartbeats.stamp(connection.connect(url), identity)
         for part in ("worker", "controller", "flower")[: 3 if settings.flower.enabled else 2]:
             command = [sys.executable, "-m", "nodemend", part, *flags]
             children.append(stack.enter_context(Child(part, command, env=os.environ | {"NODEMEND_REDIS_URL": url})))

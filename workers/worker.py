@@ -14,13 +14,13 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._errors import WrongClusterError
-from nodemend._installed import provider_names
-from nodemend._store import metrics, presence, shared_time
+from nodemend._store import heartbeats, metrics, shared_clock
 from nodemend.config.settings import Settings
-from nodemend.tasks import chain, probe, runtime, tidy  # noqa: F401  (importing them registers their tasks)
+from nodemend.providers._installed import provider_names
+from nodemend.tasks import chain, clear_deadlines, probe, runtime  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
-from nodemend.tasks.pulse import pulse
-from nodemend.tasks.rows import GatheringConsumer
+from nodemend.tasks.flower_events import GatheringConsumer
+from nodemend.tasks.heartbeat import pulse
 from nodemend.workers import signals, startup
 
 log = structlog.get_logger()
@@ -49,7 +49,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     ).start()
     upkeep.stop.set()
     with suppress(RedisError):
-        presence.retire(connections.redis, name)
+        heartbeats.retire(connections.redis, name)
     if upkeep.refusal:
         raise upkeep.refusal
 
@@ -74,8 +74,8 @@ class _Upkeep:
         redis = self._connections.redis
         while not self.stop.is_set():
             try:
-                presence.require_cluster(redis, self._connections.identity)
-                shared_time.follow(redis)
+                heartbeats.require_cluster(redis, self._connections.identity)
+                shared_clock.follow(redis)
                 runtime.current().renew_leases()
                 metrics.count_requests(redis, self._connections.cluster.api.take_counts())
                 tasks = consumer.task_consumer

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from nodemend._client import Engine, Run
 from nodemend._text import printable
-from nodemend.config.durations import format_duration
+from nodemend._values.durations import format_duration
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)

@@ -1,7 +1,7 @@
 """What a person should do about a run, by its code or else its state."""
 
 from nodemend._client import Run
-from nodemend._messages import ADMITS_NOTHING
+from nodemend._records.intake import ADMITS_NOTHING
 
 _NEXT_STEPS = {
     "Accepted": "Nothing, if a controller is running; `nodemend doctor` checks.",

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nodemend._client import Client, arguments
+from nodemend import _arguments
+from nodemend._client import Client
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._text import suggestion
 
@@ -49,7 +50,7 @@ def settings(config: Path | None, redis_url: str | None = None, assignments: lis
 
 def checked_settings(config: Path | None, redis_url: str | None, assignments: list[str] | None) -> "Settings":
     """Also makes sure of what the settings name outside themselves."""
-    from nodemend._installed import provider_names
+    from nodemend.providers._installed import provider_names
 
     loaded, installed = settings(config, redis_url, assignments), provider_names()
     named = {"": loaded, **{f"rules: in {rule.name}, ": rule.policy for rule in loaded.rules}}
@@ -63,13 +64,13 @@ def checked_settings(config: Path | None, redis_url: str | None, assignments: li
 
 def node_name(text: str) -> str:
     """`node/gpu-7` is what `kubectl get -o name` prints."""
-    return arguments.node(text.removeprefix("node/"))
+    return _arguments.node(text.removeprefix("node/"))
 
 
 def node_names(nodes: list[str] | None, selector: str | None) -> list[str]:
     """All are checked before any is acted on."""
     if selector is not None:
-        arguments.selector(selector)
+        _arguments.selector(selector)
     elif not nodes:
         raise InvalidInputError("name a node, or give --selector")
     return list(dict.fromkeys(map(node_name, nodes or ())))

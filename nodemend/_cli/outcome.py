@@ -8,7 +8,7 @@ from typer import Exit
 from nodemend._cli import display, following, tables
 from nodemend._cli.options import Format
 from nodemend._client import Client, Run
-from nodemend._messages import CALLED_OFF
+from nodemend._records.intake import CALLED_OFF
 from nodemend._text import count
 
 _FIRST_WORD_SECONDS = 3

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from nodemend._cli.display import safe, state
 from nodemend._cli.tables import fact_table
-from nodemend._reports import PodPreview, Preview
+from nodemend._records.reports import PodPreview, Preview
 from nodemend._text import count
 
 

@@ -74,14 +74,14 @@ def sandbox(
 @contextmanager
 def _playground(*, engine: bool) -> Iterator[tuple["Sandbox", str | None, str | None]]:
     """Yields the addresses of Flower and of the intake too."""
-    from nodemend._sandbox import playground, sandbox
+    from nodemend._sandbox import demo_cluster, sandbox
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit())
     with ExitStack() as stack:
         box = stack.enter_context(sandbox.running())
-        up = stack.enter_context(playground.engine(box)) if engine else None
-        playground.populate(box)
+        up = stack.enter_context(demo_cluster.engine(box)) if engine else None
+        demo_cluster.populate(box)
         if up:
-            playground.await_engine(up, Client(box.redis_url))
+            demo_cluster.await_engine(up, Client(box.redis_url))
         yield (box, up.flower, up.intake) if up else (box, None, None)

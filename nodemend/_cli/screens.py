@@ -12,9 +12,9 @@ from nodemend._cli.display import age, safe, state
 from nodemend._cli.next_steps import next_step
 from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
 from nodemend._client import Engine, Fault, HeardEvent, Run
-from nodemend._reports import Fleet
+from nodemend._records.reports import Fleet
 from nodemend._text import clock, count, some
-from nodemend.config.durations import format_duration
+from nodemend._values.durations import format_duration
 
 _FAULTS_SHOWN = 8
 

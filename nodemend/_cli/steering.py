@@ -4,11 +4,12 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
+from nodemend import _arguments
 from nodemend._cli import display, options, outcome
 from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait
-from nodemend._client import Client, Run, arguments
+from nodemend._client import Client, Run
 from nodemend._errors import InvalidInputError, RefusedError
-from nodemend._messages import UNDER_WAY
+from nodemend._records.intake import UNDER_WAY
 from nodemend._text import count
 
 app = Typer()
@@ -135,7 +136,7 @@ def _steer(
     reason: str = "",
     force: bool = False,
 ) -> None:
-    names, reason = options.node_names(nodes, selector), arguments.reason(reason)
+    names, reason = options.node_names(nodes, selector), _arguments.reason(reason)
     client = options.client(*where)
     runs, refused = _each(client, verb, _chosen(client, verb, names, selector), reason, force)
     outcome.print_runs(runs, output)

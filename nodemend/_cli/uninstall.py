@@ -10,7 +10,7 @@ from nodemend._errors import UnavailableError
 from nodemend._text import count
 
 if TYPE_CHECKING:
-    from nodemend._decisions.removal import Removal
+    from nodemend._decisions.uninstall import Removal
 
 app = Typer()
 

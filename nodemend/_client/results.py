@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from nodemend._messages import UNDER_WAY, OpenFault, Status
+from nodemend._records.intake import UNDER_WAY, OpenFault, Status
 
 
 class _Source(Protocol):

@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from nodemend._client import arguments
+from nodemend import _arguments
 from nodemend._client.results import Run, run_from
 from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
-from nodemend._messages import Command, Query, Reply, Request, Status
-from nodemend._store import board, connection, intake, presence
+from nodemend._records.intake import Command, Query, Reply, Request, Status
+from nodemend._store import connection, heartbeats, intake, status_store
 
 OUTAGE_SECONDS = 60  # how long a wait bears with a Redis that is away
 _ANSWER_SECONDS = 30
@@ -25,7 +25,7 @@ def commands_for(
     verb: str, nodes: Iterable[str], reason: str = "", *, force: bool = False, batch: str = ""
 ) -> list[Command]:
     """One for each node, in the caller's name."""
-    reason, by = arguments.reason(reason), arguments.caller()
+    reason, by = _arguments.reason(reason), _arguments.caller()
     return [Command(id=new_id(), node=n, verb=verb, reason=reason, by=by, force=force, batch=batch) for n in nodes]
 
 
@@ -41,7 +41,7 @@ class Session:
         statuses = [_accepted(request) for request in requests]
         with self.reaching(), self.redis.pipeline() as transaction:
             for request, status in zip(requests, statuses, strict=True):
-                board.post(transaction, status)
+                status_store.post(transaction, status)
                 intake.add(transaction, request)
             transaction.execute()
         return [run_from(status, self) for status in statuses]
@@ -49,7 +49,7 @@ class Session:
     def ask(self, query: Query) -> Reply:
         """A question that gets no answer has no effect."""
         with self.reaching():
-            if not presence.leader(self.redis):
+            if not heartbeats.leader(self.redis):
                 raise UnavailableError("no controller is running, and only one can answer this; start `nodemend up`")
             intake.add(self.redis, query)
             reply = self._answer(query.id, _ANSWER_SECONDS + len(query.names) // 10, "")
@@ -76,7 +76,7 @@ class Session:
                 results.append(RefusedError(reply.refusal))
                 continue
             with self.reaching():
-                status = board.find(self.redis, reply.run) or board.latest(self.redis, command.node)
+                status = status_store.find(self.redis, reply.run) or status_store.latest(self.redis, command.node)
             if status is None:
                 raise UnavailableError(f"{command.node}: the {command.verb} was applied, but Redis has lost its run")
             results.append(run_from(status, self))
@@ -84,7 +84,7 @@ class Session:
 
     def current(self, runs: Sequence[Run]) -> list[Run]:
         with self.reaching():
-            statuses = board.find_all(self.redis, [run.id for run in runs])
+            statuses = status_store.find_all(self.redis, [run.id for run in runs])
         for run, status in zip(runs, statuses, strict=True):
             if status is None:
                 raise UnavailableError(f"{run.node}: Redis lacks run {run.id}; it has lost data, or the run is old")
@@ -92,7 +92,7 @@ class Session:
 
     def follow(self, runs: Sequence[Run], timeout: float | None) -> Iterator[list[Run]]:
         """The runs now and after each change, until none is under way."""
-        return self._follow(runs, arguments.timeout(timeout))
+        return self._follow(runs, _arguments.timeout(timeout))
 
     def _follow(self, runs: Sequence[Run], timeout: float) -> Iterator[list[Run]]:
         """Outlasts a restart of Redis, after which the controller posts every run again from its Node."""
@@ -117,14 +117,14 @@ class Session:
         for second in range(seconds):
             if reply := intake.await_answer(self.redis, asked, 1):
                 return reply
-            if second and not presence.leader(self.redis):
+            if second and not heartbeats.leader(self.redis):
                 raise UnavailableError(f"no controller is running{otherwise}")
         raise UnavailableError(f"the controller has not answered in {seconds}s{otherwise}")
 
     def _changes(self, node: str | None, deadline: float) -> Iterator[None]:
         """Yields at once, whenever the node's run may have changed, and now and then in case a message was lost."""
         with self.reaching(), self.redis.pubsub() as channel:
-            channel.subscribe(board.CHANNEL)
+            channel.subscribe(status_store.CHANNEL)
             channel.get_message(timeout=connection.SOCKET_SECONDS)
             yield
             while (now := time.monotonic()) < deadline:

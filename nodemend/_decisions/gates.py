@@ -8,13 +8,13 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from nodemend._decisions.change import Change
-from nodemend._decisions.objects import Node, Taint
-from nodemend._decisions.record import GATE_PREFIX, VERSION, Stored, UnreadableError, decode
+from nodemend._decisions.node_patch import Change
+from nodemend._records.objects import Node, Taint
+from nodemend._records.run import GATE_PREFIX, VERSION, Stored, UnreadableError, decode
 from nodemend._text import printable
+from nodemend._values.selectors import matches
 from nodemend.config.gates import Gate, GateTaint
 from nodemend.config.rules import ConditionMatch
-from nodemend.config.selectors import matches
 
 _THEIRS = "readiness.k8s.io/bootstrap-completed-"  # node-readiness-controller's
 

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from nodemend._decisions import drain
-from nodemend._decisions.drain import Pods
-from nodemend._decisions.objects import DisruptionBudget, Pod
-from nodemend._reports import PodPreview, Preview
+from nodemend._decisions.stages import drain
+from nodemend._decisions.stages.drain import Pods
+from nodemend._records.objects import DisruptionBudget, Pod
+from nodemend._records.reports import PodPreview, Preview
 from nodemend._text import count, some
 
 _ORDER = ("block", "wait", "evict", "stay")

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from nodemend._decisions.objects import Node
-from nodemend._decisions.record import Fault, Run
-from nodemend.config.selectors import matches
+from nodemend._records.objects import Node
+from nodemend._records.run import Fault, Run
+from nodemend._values.selectors import matches
 from nodemend.config.settings import Settings
 
 

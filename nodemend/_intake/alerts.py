@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 
 from nodemend._errors import InvalidInputError
-from nodemend._health_events import ALERTMANAGER, HealthEvent
 from nodemend._intake.events import parse_event, require_batch_size
-from nodemend._sightings import digest
-from nodemend.config.names import node_name
+from nodemend._records.fault_keys import digest
+from nodemend._records.health_events import ALERTMANAGER, HealthEvent
+from nodemend._values.names import node_name
 
 
 class _Alert(msgspec.Struct, rename="camel"):

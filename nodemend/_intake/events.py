@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from nodemend._errors import InvalidInputError, TooLargeError
-from nodemend._health_events import HealthEvent, ProcessingStrategy, RecommendedAction
-from nodemend._messages import OPEN_FAULTS
+from nodemend._records.health_events import HealthEvent, ProcessingStrategy, RecommendedAction
+from nodemend._records.intake import OPEN_FAULTS
 from nodemend._text import printable, suggestion
-from nodemend.config.names import node_name
+from nodemend._values.names import node_name
 
 BATCH = 5000
 _FIELD_LENGTH = 1024

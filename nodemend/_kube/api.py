@@ -14,7 +14,7 @@ import msgspec
 from nodemend._errors import UnavailableError
 from nodemend._kube.access import Access
 from nodemend._kube.kubeconfig import Found, find
-from nodemend._kube.pace import Pace
+from nodemend._kube.rate_limiter import Pace
 from nodemend._kube.reply import Reply
 from nodemend._kube.transport import FAILURES
 from nodemend._text import printable, shorten

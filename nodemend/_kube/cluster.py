@@ -4,9 +4,9 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from nodemend._decisions.objects import Attachment, Claim, DisruptionBudget, Node, Object, Pod
 from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError
 from nodemend._kube.watch import list_all, list_page
+from nodemend._records.objects import Attachment, Claim, DisruptionBudget, Node, Object, Pod
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"

@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import structlog
 
-from nodemend._decisions.change import NOTE_BYTES
-from nodemend._decisions.objects import Object
-from nodemend._decisions.record import Notice
+from nodemend._decisions.node_patch import NOTE_BYTES
 from nodemend._kube.api import Api, ApiError, ConflictError
+from nodemend._records.objects import Object
+from nodemend._records.run import Notice
 from nodemend._text import shorten
 
 log = structlog.get_logger()

@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from nodemend._decisions.objects import Object
 from nodemend._kube.api import Api, ApiError, ConflictError, NotFoundError
+from nodemend._records.objects import Object
 
 NAME = "nodemend"
 

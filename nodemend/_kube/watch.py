@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 import msgspec
 import structlog
 
-from nodemend._decisions.objects import Object
 from nodemend._kube.api import Api, ApiError, Failure
+from nodemend._records.objects import Object
 
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from nodemend._client import Client, Run
 from nodemend._errors import NodemendError
-from nodemend._sandbox import playground
+from nodemend._sandbox import demo_cluster
+from nodemend._sandbox.demo_cluster import NAMESPACE
 from nodemend._sandbox.objects import ready_condition
-from nodemend._sandbox.playground import NAMESPACE
 from nodemend._sandbox.sandbox import Sandbox
 
 _PATIENCE = 60
@@ -46,8 +46,8 @@ class Demo:
         budget = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/postgres"
         self.sandbox.objects.patch(budget, {"spec": {"minAvailable": 0}})
         self._expect(self._follow(run), "succeeded")
-        playground.until("the database", lambda: "postgres-0" in playground.running_pods(self.sandbox))
-        self.aside(f"{NAMESPACE}/postgres-0 runs again on {playground.running_pods(self.sandbox)['postgres-0']}.")
+        demo_cluster.until("the database", lambda: "postgres-0" in demo_cluster.running_pods(self.sandbox))
+        self.aside(f"{NAMESPACE}/postgres-0 runs again on {demo_cluster.running_pods(self.sandbox)['postgres-0']}.")
 
     def _terminate(self) -> None:
         self.heading("Terminate gpu-2")
@@ -73,10 +73,10 @@ class Demo:
     def _gate(self) -> None:
         self.heading("gpu-7 joins, and a gate keeps pods off it until its driver is ready")
         self.sandbox.objects.add_node("gpu-7", {"pool": "h100", "driver": "pending"})
-        playground.until("the taint", lambda: playground.GATE_TAINT in self._taints("gpu-7"))
-        self.aside(f"gpu-7 has the taint {playground.GATE_TAINT}.")
+        demo_cluster.until("the taint", lambda: demo_cluster.GATE_TAINT in self._taints("gpu-7"))
+        self.aside(f"gpu-7 has the taint {demo_cluster.GATE_TAINT}.")
         self._set_conditions("gpu-7", "GPUDriverReady")
-        playground.until("the gate", lambda: playground.GATE_TAINT not in self._taints("gpu-7"))
+        demo_cluster.until("the gate", lambda: demo_cluster.GATE_TAINT not in self._taints("gpu-7"))
         self.aside("The taint is gone.")
 
     def _set_conditions(self, node: str, kind: str) -> None:
@@ -89,7 +89,7 @@ class Demo:
         return [taint["key"] for taint in found["spec"].get("taints", [])]
 
     def _first_run(self, node: str) -> Run:
-        playground.until("a run", lambda: self.client.status(node))
+        demo_cluster.until("a run", lambda: self.client.status(node))
         run = self.client.status(node)
         assert run is not None
         return run
@@ -97,7 +97,7 @@ class Demo:
     def _show_event(self, node: str, reason: str) -> None:
         objects = self.sandbox.objects
         uid = (objects.get(f"/api/v1/nodes/{node}") or {})["metadata"]["uid"]
-        playground.until("the Event", lambda: any(event["reason"] == reason for event in objects.events(uid)))
+        demo_cluster.until("the Event", lambda: any(event["reason"] == reason for event in objects.events(uid)))
         event = next(event for event in objects.events(uid) if event["reason"] == reason)
         self.aside(f"The Event on the Node: {event['type']} {reason}: {event['note']}")
 

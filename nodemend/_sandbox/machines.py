@@ -13,10 +13,10 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from nodemend._decisions.objects import Attachment, Node, Object, Pod
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import ATTACHMENTS, NODES, PODS
 from nodemend._kube.watch import Watch
+from nodemend._records.objects import Attachment, Node, Object, Pod
 from nodemend._sandbox.objects import Json, ready_condition
 from nodemend.config.contract import Contract
 

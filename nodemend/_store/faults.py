@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from nodemend._messages import OpenFault
+from nodemend._records.intake import OpenFault
 from nodemend._store.connection import PREFIX, Redis
 
 _OPEN = PREFIX + "faults"  # node name -> its open faults

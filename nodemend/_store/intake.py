@@ -2,7 +2,7 @@
 
 import msgspec
 
-from nodemend._messages import Input, Reply
+from nodemend._records.intake import Input, Reply
 from nodemend._store import metrics
 from nodemend._store.connection import PREFIX, Redis
 

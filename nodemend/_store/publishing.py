@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import msgspec
 
 from nodemend._errors import OverloadedError
-from nodemend._health_events import HealthEvent
-from nodemend._messages import OPEN_FAULTS, Sightings
-from nodemend._sightings import identities, key_of
+from nodemend._records.fault_keys import identities, key_of
+from nodemend._records.health_events import HealthEvent
+from nodemend._records.intake import OPEN_FAULTS, Sightings
 from nodemend._store import faults
 from nodemend._store.connection import Redis
 from nodemend._store.intake import BACKLOG, STREAM

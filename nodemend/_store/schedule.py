@@ -8,9 +8,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from nodemend._decisions.verdicts import Interest, Memo
+from nodemend._decisions.stages.verdicts import Interest, Memo
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis
-from nodemend._store.presence import WORKERS
+from nodemend._store.heartbeats import WORKERS
 
 REPORTS = PREFIX + "reports"
 _DUE = PREFIX + "due"

@@ -26,7 +26,7 @@ def sabotage(stopped, tmp_path, request):
 
     def start(module, right, wrong, **settings):
         copy = shutil.copytree(Path(nodemend.__file__).parent, tmp_path / "nodemend")
-        path = copy / "_decisions" / f"{module}.py"
+        path = copy / f"{module}.py"
         source = path.read_text()
         assert source.count(right) == 1, f"{module}.py no longer has this exactly once: {right}"
         path.write_text(source.replace(right, wrong))
@@ -56,7 +56,7 @@ def test_the_checker_imports_only_the_standard_library():
 
 
 def test_promise_1_a_signal_with_a_pod_left(sabotage, cluster):
-    engine = sabotage("drain", "if why_it_stays(pod):", "if True:")
+    engine = sabotage("_decisions/stages/drain", "if why_it_stays(pod):", "if True:")
     node = cluster.node()
     pod = node.pod()
 
@@ -66,7 +66,7 @@ def test_promise_1_a_signal_with_a_pod_left(sabotage, cluster):
 
 
 def test_promise_1_a_signal_with_a_volume_left(sabotage, cluster):
-    engine = sabotage("volumes", "pending = set(attached) - set(kept)", "pending = set()")
+    engine = sabotage("_decisions/stages/detach_volumes", "pending = set(attached) - set(kept)", "pending = set()")
     node = cluster.node(volumes_detach_in=None)
     node.pod_with_volume("data")
 
@@ -76,7 +76,7 @@ def test_promise_1_a_signal_with_a_volume_left(sabotage, cluster):
 
 
 def test_promise_2_a_replayed_request_that_signals_again(sabotage, cluster):
-    engine = sabotage("planning", "if given.id in memory.applied:", "if False:")
+    engine = sabotage("_decisions/reconcile", "if given.id in memory.applied:", "if False:")
     node = cluster.node()
     freeze(engine.controller)
     run = engine.submit(node)
@@ -108,7 +108,9 @@ def test_promise_2_a_label_that_is_put_back(engine, cluster):
 
 
 def test_promise_3_one_node_more_than_the_budget(sabotage, cluster):
-    engine = sabotage("admission", ">= self._size(group)", "> self._size(group)", budget={"max_concurrent": 1})
+    engine = sabotage(
+        "_decisions/admission/limits", ">= self._size(group)", "> self._size(group)", budget={"max_concurrent": 1}
+    )
 
     for _ in range(2):
         engine.submit(cluster.node(), "drain").wait(45)
@@ -117,7 +119,11 @@ def test_promise_3_one_node_more_than_the_budget(sabotage, cluster):
 
 
 def test_promise_4_a_finalizer_that_outlives_its_run(sabotage, cluster):
-    engine = sabotage("transitions", "run.finalizers, run.deadline, run.since = [], 0,", "run.deadline, run.since = 0,")
+    engine = sabotage(
+        "_decisions/runs/transitions",
+        "run.finalizers, run.deadline, run.since = [], 0,",
+        "run.deadline, run.since = 0,",
+    )
 
     engine.submit(cluster.node(), "drain").wait(45)
 
@@ -125,7 +131,7 @@ def test_promise_4_a_finalizer_that_outlives_its_run(sabotage, cluster):
 
 
 def test_promise_5_undoing_a_cordon_that_was_there_first(sabotage, cluster):
-    engine = sabotage("transitions", 'if change.live.cordon == "ours":', "if True:")
+    engine = sabotage("_decisions/runs/transitions", 'if change.live.cordon == "ours":', "if True:")
     node = cluster.node(spec={"unschedulable": True})
 
     engine.submit(node).wait(45)
@@ -134,7 +140,7 @@ def test_promise_5_undoing_a_cordon_that_was_there_first(sabotage, cluster):
 
 
 def test_promise_6_a_replacement_that_inherits_a_run(sabotage, cluster):
-    engine = sabotage("record", "run if run and run.node_uid == node.uid else None", "run")
+    engine = sabotage("_records/run", "run if run and run.node_uid == node.uid else None", "run")
     old = cluster.node()
     run = engine.submit(old, "cordon").wait(45)
     record = old.annotations[checker.RUN]
@@ -147,7 +153,7 @@ def test_promise_6_a_replacement_that_inherits_a_run(sabotage, cluster):
 
 
 def test_promise_7_a_request_that_is_accepted_and_dropped(sabotage, cluster):
-    engine = sabotage("planning", "_take(planned, change, given, context)", "pass")
+    engine = sabotage("_decisions/reconcile", "_take(planned, change, given, context)", "pass")
 
     run = engine.submit(cluster.node())
     engine.await_intake()

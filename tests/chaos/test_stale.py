@@ -15,7 +15,7 @@ from celery import Celery
 
 from nodemend import UnavailableError
 from nodemend._kube.api import ApiError
-from nodemend.tasks.pulse import pulse
+from nodemend.tasks.heartbeat import pulse
 from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.engine import LEASE
 from tests.harness.proxy import Proxy

@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from nodemend import Client, InvalidInputError, WaitTimeoutError
-from nodemend._messages import Status
-from nodemend._store import board
+from nodemend._records.intake import Status
+from nodemend._store import status_store
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,11 @@ def test_the_client_reads_the_url_from_the_settings_file(stopped, tmp_path, monk
 
 
 def test_the_board_keeps_a_bounded_number_of_ended_runs(stopped, monkeypatch):
-    monkeypatch.setattr(board, "ENDED_KEPT", 3)
+    monkeypatch.setattr(status_store, "ENDED_KEPT", 3)
 
     for n in range(1, 11):
         fields = {"action": "reboot", "state": "skipped", "code": "", "message": "", "created": n, "ended": n}
-        board.post(stopped.redis, Status(id=f"run-{n}", node=f"gpu-{n}", requests=[f"joined-{n}"], **fields))
+        status_store.post(stopped.redis, Status(id=f"run-{n}", node=f"gpu-{n}", requests=[f"joined-{n}"], **fields))
 
     assert [stopped.redis.hlen(f"nodemend:v1:{name}") for name in ("runs", "latest", "joined")] == [3, 3, 3]
     assert [bool(stopped.client.status(f"gpu-{n}")) for n in (7, 8)] == [False, True]

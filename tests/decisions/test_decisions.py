@@ -5,12 +5,14 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from nodemend._decisions import drain, ledger, progress, requests, transitions, verify
-from nodemend._decisions.change import Change
-from nodemend._decisions.ledger import Ledger, Place
-from nodemend._decisions.objects import DisruptionBudget, Node, Pod
-from nodemend._decisions.record import Plan
-from nodemend._decisions.verdicts import Memo
+from nodemend._decisions.admission import places
+from nodemend._decisions.admission.places import Ledger, Place
+from nodemend._decisions.node_patch import Change
+from nodemend._decisions.runs import progress, requests, transitions
+from nodemend._decisions.stages import drain, verify
+from nodemend._decisions.stages.verdicts import Memo
+from nodemend._records.objects import DisruptionBudget, Node, Pod
+from nodemend._records.run import Plan
 from nodemend.config.contract import Contract
 from nodemend.config.policy import Policy
 
@@ -92,11 +94,11 @@ def test_each_new_node_frees_one_terminated_place_and_only_once():
     places = {uid: Place(node=uid, run="r", action="terminate", since=NOON, terminated=NOON) for uid in ("a", "b")}
     ready = [a_node("old", created=NOON - 60), a_node("new", created=NOON + 60)]
 
-    once = ledger.replaced(Ledger(places=places), ready, 3600, NOON + 90)
+    once = places.replaced(Ledger(places=places), ready, 3600, NOON + 90)
 
     assert list(once.places) == ["b"]
-    assert ledger.replaced(once, ready, 3600, NOON + 120) == once
-    assert ledger.replaced(once, ready, 3600, NOON + 3600).places == {}
+    assert places.replaced(once, ready, 3600, NOON + 120) == once
+    assert places.replaced(once, ready, 3600, NOON + 3600).places == {}
 
 
 def test_a_replacement_is_not_counted_again_for_a_termination_that_ends_later():
@@ -104,10 +106,10 @@ def test_a_replacement_is_not_counted_again_for_a_termination_that_ends_later():
     first.terminated, ready = NOON, [a_node("new", created=NOON + 60)]
     book = Ledger(places={"a": first, "b": second})
     for _ in range(2):
-        book = ledger.replaced(book, ready, 3600, NOON + 90)
+        book = places.replaced(book, ready, 3600, NOON + 90)
     second.terminated = NOON
 
-    assert list(ledger.replaced(book, ready, 3600, NOON + 120).places) == ["b"]
+    assert list(places.replaced(book, ready, 3600, NOON + 120).places) == ["b"]
 
 
 def join(change, action, **overrides):

@@ -11,14 +11,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from nodemend import HealthEvent
-from nodemend._decisions import admission, planning, progress, record, scope, transitions
-from nodemend._decisions.interruptions import interruption
-from nodemend._decisions.ledger import Ledger
-from nodemend._decisions.objects import Node, Pod
-from nodemend._decisions.planned import Context
-from nodemend._decisions.verdicts import Memo, Wait
+from nodemend._decisions import reconcile, scope
+from nodemend._decisions.admission import limits
+from nodemend._decisions.admission.places import Ledger
+from nodemend._decisions.result import Context
+from nodemend._decisions.runs import progress, transitions
+from nodemend._decisions.runs.interruptions import interruption
+from nodemend._decisions.stages.verdicts import Memo, Wait
 from nodemend._kube.api import ApiError
-from nodemend._messages import ACTIONS, Command, Request, Sightings
+from nodemend._records import run as record
+from nodemend._records.intake import ACTIONS, Command, Request, Sightings
+from nodemend._records.objects import Node, Pod
 from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
 from nodemend.tasks import chain  # noqa: F401 - registers each stage in WORK
@@ -164,7 +167,7 @@ class Fleet(RuleBasedStateMachine):
 
     def plan(self, name, inputs=()):
         known = {"last_seen": self.last_seen[name], "matching_since": self.matching_since[name]}
-        planned = planning.plan(
+        planned = reconcile.plan(
             name, self.world.node(name), inputs, Context(self.settings, ("label", "delete"), self.world.now, **known)
         )
         self.last_seen[name], self.matching_since[name] = planned.last_seen, planned.matching_since
@@ -183,14 +186,14 @@ class Fleet(RuleBasedStateMachine):
             for c in drafts.values()
             if c.run and c.run.state != "parked" and (c.run.state == "queued" or c.node.uid not in self.ledger.places)
         ]
-        situation = admission.Situation(
+        situation = limits.Situation(
             self.settings,
             self.world.now,
             managed=len(drafts),
             unhealthy=sum(scope.unhealthy(c.node, c.run, c.faults.values()) for c in drafts.values()),
             quarantined=sum(scope.quarantined(c.run) for c in drafts.values()),
         )
-        result = admission.admit(waiting, self.ledger, situation)
+        result = limits.admit(waiting, self.ledger, situation)
         assert not (self.ledger.paused and (result.quarantine or result.places.keys() - self.ledger.places.keys()))
         self.ledger.places = result.places
         for name in result.admitted:

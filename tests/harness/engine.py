@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodemend import Client
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
-from nodemend._store import board, connection
+from nodemend._store import connection, status_store
 from tests.harness import checker, forks
 from tests.harness.cluster import LEDGER
 from tests.harness.waiting import until
@@ -94,7 +94,7 @@ class Engine:
     def broken_promises(self, cluster):
         """What the independent checker makes of this test so far."""
         runs = self.client.accepted
-        statuses = board.find_all(self.redis, [run.id for run in runs])
+        statuses = status_store.find_all(self.redis, [run.id for run in runs])
         declined = {
             run.id for run, s in zip(runs, statuses, strict=True) if s and (s.ended or s.code == "NodeUpdateFailing")
         }

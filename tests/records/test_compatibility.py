@@ -12,18 +12,19 @@ from typer.main import get_command
 import nodemend
 from nodemend import providers
 from nodemend._cli.main import app
-from nodemend._decisions import gates, record
-from nodemend._decisions.change import signal_annotation
-from nodemend._decisions.ledger import Ledger
-from nodemend._decisions.verdicts import Memo
-from nodemend._messages import Input, OpenFault, Reply, Status
-from nodemend._reports import Fleet
+from nodemend._decisions import gates
+from nodemend._decisions.admission.places import Ledger
+from nodemend._decisions.node_patch import signal_annotation
+from nodemend._decisions.stages.verdicts import Memo
+from nodemend._records import run as record
+from nodemend._records.intake import Input, OpenFault, Reply, Status
+from nodemend._records.reports import Fleet
 from nodemend._store import faults, metrics
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
-from nodemend.tasks import chain, probe, pulse, tidy  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import app as celery
-from nodemend.tasks.ticket import Ticket
+from nodemend.tasks.messages import Ticket
+from nodemend.workers import worker  # noqa: F401  (importing it registers every task)
 from tests.harness.cluster import LEDGER
 from tests.harness.paths import RELEASED
 from tests.harness.waiting import until

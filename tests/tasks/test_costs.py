@@ -9,11 +9,11 @@ from threading import Event
 
 import pytest
 
-from nodemend._decisions.objects import Node
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES
-from nodemend._kube.pace import Pace
+from nodemend._kube.rate_limiter import Pace
 from nodemend._kube.watch import Watch
+from nodemend._records.objects import Node
 from tests.harness.waiting import until
 
 

@@ -104,7 +104,7 @@ def test_a_worker_that_is_alive_but_no_longer_consumes_fails_its_health_check(en
 
 def test_flower_is_told_where_a_chain_stops_without_the_workers_timer(stopped, cluster):
     stopped.configure({})
-    untimed = "import nodemend.tasks.rows as rows; rows._FLUSH_SECONDS = 3600; import nodemend.__main__"
+    untimed = "import nodemend.tasks.flower_events as events; events._FLUSH_SECONDS = 3600; import nodemend.__main__"
     stopped.worker = stopped.spawn("worker", program=[sys.executable, "-c", untimed])
     stopped.controller = stopped.spawn("controller")
     stopped.await_ready()

@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from nodemend import InvalidInputError
-from nodemend._decisions import planning, record
-from nodemend._decisions.change import Change
-from nodemend._decisions.objects import Node
-from nodemend._decisions.planned import Context
-from nodemend._decisions.record import UnreadableError
+from nodemend._decisions import reconcile
+from nodemend._decisions.node_patch import Change
+from nodemend._decisions.result import Context
 from nodemend._intake import alerts, documents, events
-from nodemend._messages import Input, Sightings
-from nodemend.config.selectors import matches, selector
+from nodemend._records import run as record
+from nodemend._records.intake import Input, Sightings
+from nodemend._records.objects import Node
+from nodemend._records.run import UnreadableError
+from nodemend._values.selectors import matches, selector
 from nodemend.config.settings import Settings
 from nodemend.config.windows import Window, next_opening
 from tests.decisions.test_state_machine import CONFIGURED, merge
@@ -122,7 +123,7 @@ def a_node(annotations=None):
 
 
 def plans_and_writes(node, inputs=()):
-    planned = planning.plan("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
+    planned = reconcile.plan("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
     if planned.change and (patch := planned.change.patch()):
         Change(msgspec.convert(merge(msgspec.to_builtins(node), json.loads(msgspec.json.encode(patch))), Node), NOON)
 

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodemend._text import shorten, some
-from nodemend.config.durations import format_duration, parse_duration
-from nodemend.config.names import as_label_value, label_value
-from nodemend.config.quantities import nodes_allowed, parse_quantity
-from nodemend.config.selectors import matches, selector
+from nodemend._values.durations import format_duration, parse_duration
+from nodemend._values.names import as_label_value, label_value
+from nodemend._values.quantities import nodes_allowed, parse_quantity
+from nodemend._values.selectors import matches, selector
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("1h 30m", 5400), ("1.5H", 5400), ("250ms", 0.25), (0, 0)])

@@ -10,20 +10,20 @@ from redis import RedisError
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import ATTACHMENTS, NODES
 from nodemend._kube.ledger import LedgerFile
-from nodemend._store import metrics, presence, shared_time
+from nodemend._store import heartbeats, metrics, shared_clock
 from nodemend._store.schedule import Report
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.departures import Departures
-from nodemend.workers.controller.dispatching.dispatcher import Dispatcher
-from nodemend.workers.controller.health import Health
-from nodemend.workers.controller.hearing.inbox import Inbox
-from nodemend.workers.controller.hearing.news import News
-from nodemend.workers.controller.hearing.view import View
-from nodemend.workers.controller.reconciling.desk import Desk
-from nodemend.workers.controller.reconciling.places import Places
-from nodemend.workers.controller.reconciling.reconciler import Reconciler
-from nodemend.workers.controller.reconciling.rehearsal import Rehearsal
-from nodemend.workers.controller.reporting.reporter import Reporter
+from nodemend.workers.controller.budget import Places
+from nodemend.workers.controller.cache import View
+from nodemend.workers.controller.deleted_nodes import Departures
+from nodemend.workers.controller.dispatcher import Dispatcher
+from nodemend.workers.controller.dry_run import Rehearsal
+from nodemend.workers.controller.informers import News
+from nodemend.workers.controller.inputs import Inbox
+from nodemend.workers.controller.probes import Health
+from nodemend.workers.controller.queries import Desk
+from nodemend.workers.controller.reconciler import Reconciler
+from nodemend.workers.controller.status import Reporter
 from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
@@ -99,10 +99,10 @@ class Leader:
         now, redis = time.monotonic(), self._connections.redis
         if self._beat is None or now - self._beat_at > _BEAT_SECONDS:
             last, self._beat, self._beat_at = self._beat, f"{self._name} {now}", now
-            if presence.lead(redis, self._name, self._beat, self._settings.lease) != last or last is None:
-                presence.stamp(redis, self._connections.identity)
+            if heartbeats.lead(redis, self._name, self._beat, self._settings.lease) != last or last is None:
+                heartbeats.stamp(redis, self._connections.identity)
                 self._resynced_at = 0
-            shared_time.follow(redis)
+            shared_clock.follow(redis)
             self._reporter.beat()
             metrics.count_requests(redis, self._connections.cluster.api.take_counts())
 

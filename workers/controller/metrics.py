@@ -8,11 +8,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodemend._decisions.record import STAGES
-from nodemend._messages import ACTIONS, OUTCOMES
-from nodemend._store import board, intake, metrics, presence, shared_time
+from nodemend._records.intake import ACTIONS, OUTCOMES
+from nodemend._records.run import STAGES
+from nodemend._store import heartbeats, intake, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.health import Health
+from nodemend.workers.controller.probes import Health
 
 _QUEUE_CODES = ("BudgetFull", "GroupFull", "ControlPlaneBusy", "BreakerOpen", "Paused", "OutsideWindow")
 _EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
@@ -46,7 +46,7 @@ class Metrics(Collector):
 
 
 def _gauges(redis: Redis) -> Iterator[Metric]:
-    live, now = board.live(redis), shared_time.now()
+    live, now = status_store.live(redis), shared_clock.now()
     runs = GaugeMetricFamily("nodemend_runs", "Runs that have not ended.", labels=["state"])
     for state in ("queued", "running", "held", "failed", "parked"):
         runs.add_metric([state], sum(status.state == state for status in live))
@@ -61,10 +61,10 @@ def _gauges(redis: Redis) -> Iterator[Metric]:
         ages.add_metric([code], max(now - oldest.get(code, now), 0))
     yield ages
     values: list[tuple[str, str, float]] = [
-        ("workers", "Workers that consume.", len(presence.workers(redis))),
+        ("workers", "Workers that consume.", len(heartbeats.workers(redis))),
         ("intake_backlog", "Entries of the intake stream that await the controller.", redis.xlen(intake.STREAM)),
     ]
-    if fleet := board.fleet(redis):
+    if fleet := status_store.fleet(redis):
         values += [
             ("nodes_managed", "Nodes that are selected and not ignored.", fleet.managed),
             ("nodes_unhealthy", "Nodes that count toward the breaker.", fleet.unhealthy),

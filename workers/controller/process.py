@@ -12,13 +12,13 @@ from redis import RedisError
 
 from nodemend._kube.api import ApiError
 from nodemend._kube.lease import Lease
-from nodemend._store import presence
+from nodemend._store import heartbeats
 from nodemend.config.settings import Settings
 from nodemend.workers import signals, startup
 from nodemend.workers.controller import servers
-from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.leader import Leader
-from nodemend.workers.intake.door import Door
+from nodemend.workers.controller.probes import Health
+from nodemend.workers.intake.intake import Door
 
 log = structlog.get_logger()
 
@@ -48,7 +48,7 @@ def _stand(settings: Settings, connections: startup.Connections, health: Health,
     finally:
         stop.set()
         with suppress(RedisError):
-            presence.step_down(connections.redis, name)
+            heartbeats.step_down(connections.redis, name)
         election.join(settings.lease)
         election.lease.hand_over()
 

@@ -17,9 +17,9 @@ from nodemend._intake.documents import BODY_BYTES
 from nodemend._intake.events import parse_batch
 from nodemend.config.listeners import Http, require_token
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.health import Health
 from nodemend.workers.controller.metrics import Metrics
-from nodemend.workers.intake.door import Door, RefusalError
+from nodemend.workers.controller.probes import Health
+from nodemend.workers.intake.intake import Door, RefusalError
 from nodemend.workers.intake.routes import routes
 
 

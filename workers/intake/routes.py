@@ -7,10 +7,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from nodemend._errors import InvalidInputError
-from nodemend._health_events import HealthEvent
 from nodemend._intake import alerts, documents, events
+from nodemend._records.health_events import HealthEvent
 from nodemend._store import metrics
-from nodemend.workers.intake.door import Door, RefusalError
+from nodemend.workers.intake.intake import Door, RefusalError
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from nodemend._errors import UnavailableError
 from nodemend._intake.documents import BODY_BYTES, TOO_LARGE
 from nodemend._store.discovery import listening
-from nodemend.workers.intake.door import RefusalError
+from nodemend.workers.intake.intake import RefusalError
 
 _SOCKET_MODE = 0o660
 _CODES = {

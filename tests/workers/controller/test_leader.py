@@ -7,22 +7,22 @@ from concurrent.futures import wait
 
 import pytest
 
-from nodemend._decisions.ledger import Ledger, Place
-from nodemend._decisions.record import Notice
+from nodemend._decisions.admission.places import Ledger, Place
 from nodemend._intake.events import parse_batch
 from nodemend._kube.api import Api, ApiError, Failure
 from nodemend._kube.cluster import Cluster
 from nodemend._kube.ledger import LedgerFile
-from nodemend._messages import Request, Sightings
-from nodemend._store import shared_time
+from nodemend._records.intake import Request, Sightings
+from nodemend._records.run import Notice
+from nodemend._store import shared_clock
 from nodemend._store.schedule import REPORTS
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.hearing.inbox import Inbox
-from nodemend.workers.controller.hearing.view import View
-from nodemend.workers.controller.reconciling import line
-from nodemend.workers.controller.reconciling.places import Places
-from nodemend.workers.controller.reconciling.reconciler import Reconciler
-from nodemend.workers.controller.reporting.announcing import Announcer
+from nodemend.workers.controller import admission_queue
+from nodemend.workers.controller.budget import Places
+from nodemend.workers.controller.cache import View
+from nodemend.workers.controller.events import Announcer
+from nodemend.workers.controller.inputs import Inbox
+from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.signals import stop_if_a_thread_crashes
 from nodemend.workers.startup import Connections
 from tests.harness.cluster import LEDGER
@@ -51,7 +51,7 @@ def test_a_newcomer_joins_the_back_of_a_long_line_only_if_it_belongs_there(
     stopped, cluster, monkeypatch, newcomer, first, cordoned
 ):
     """With the looks at the whole line, which would mend a mistake, put off."""
-    monkeypatch.setattr(line, "_SECONDS_A_RUN", 60)
+    monkeypatch.setattr(admission_queue, "_SECONDS_A_RUN", 60)
     stopped.clear()
     settings = Settings(budget={"per_label": {"zone": 1}})
     view, connections = View(settings), Connections(Cluster(cluster.api), "", stopped.redis)
@@ -101,11 +101,11 @@ def announcer(stopped, proxy):
 @pytest.mark.parametrize("status", [403, 200], ids=["by the API server", "by a gateway"])
 def test_an_event_that_is_refused_is_tried_again_ever_less_often(announcer, proxy, monkeypatch, status):
     began, tried = time.time(), []
-    proxy.refuse = lambda _: tried.append(round(shared_time.now() - began)) or status
+    proxy.refuse = lambda _: tried.append(round(shared_clock.now() - began)) or status
     announcer.owe("gpu-7", "uid", Notice(run="refused", reason="RemediationFailed", message="", at=began))
 
     for second in range(800):
-        monkeypatch.setattr(shared_time, "now", lambda second=second: began + second + 0.001)
+        monkeypatch.setattr(shared_clock, "now", lambda second=second: began + second + 0.001)
         announcer.settle()
         wait(announcer._unwritten.copy())
 

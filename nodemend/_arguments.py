@@ -1,0 +1,110 @@
+"""Checks on a caller's arguments, made before anything is queued."""
+
+import getpass
+import math
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+from typing import Any
+
+from nodemend._errors import InvalidInputError
+from nodemend._records.intake import ACTIONS, OUTCOMES
+from nodemend._text import printable, suggestion
+from nodemend._values import names, selectors
+
+_REASON_LENGTH = 512
+_BATCH = 10_000
+
+
+def checked(field: str, value: object, check: Callable[[str], str]) -> str:
+    if not isinstance(value, str):
+        raise InvalidInputError(f"{field}: expected text, not {type(value).__name__}")
+    try:
+        return check(value)
+    except ValueError as error:
+        raise InvalidInputError(f"{field}: {error}") from None
+
+
+def node(value: object) -> str:
+    return checked("node", value, names.node_name)
+
+
+def nodes(value: Iterable[str]) -> list[str]:
+    if isinstance(value, str):
+        raise InvalidInputError("nodes: expected a list of names; `select` makes one of a selector")
+    if not 0 < len(found := list(dict.fromkeys(map(node, value)))) <= _BATCH:
+        raise InvalidInputError(f"nodes: give between 1 and {_BATCH}")
+    return found
+
+
+def selector(value: object) -> str:
+    if not (text := checked("selector", value, selectors.selector)):
+        raise InvalidInputError(
+            "selector: an empty one would match every node; to mean that, write kubernetes.io/hostname"
+        )
+    return text
+
+
+def outcomes(given: Iterable[str]) -> list[str]:
+    found = [given] if isinstance(given, str) else list(given)
+    for state in found:
+        if state not in OUTCOMES:
+            raise InvalidInputError(f"outcome: {state!r} is not one; {suggestion(str(state), OUTCOMES)}")
+    return found
+
+
+def moment(field: str, value: datetime | None, otherwise: float) -> float:
+    if value is not None and (not isinstance(value, datetime) or value.tzinfo is None):
+        raise InvalidInputError(f"{field}: expected a datetime with a time zone")
+    return value.timestamp() if value else otherwise
+
+
+def timeout(value: object) -> float:
+    if value is None:
+        return math.inf
+    if isinstance(value, bool) or not isinstance(value, int | float) or math.isnan(value):
+        raise InvalidInputError(f"timeout: expected a number of seconds or None, not {value!r}")
+    return value
+
+
+def limit(value: object) -> int:
+    if not isinstance(value, int) or value < 0:
+        raise InvalidInputError(f"limit: expected a whole number, 0 or more, not {value!r}")
+    return min(value, sys.maxsize)
+
+
+def action(value: object) -> str:
+    if value not in ACTIONS:
+        hint = suggestion(str(value), ACTIONS, "choose one")
+        raise InvalidInputError(f"action: {value!r} is not one of {', '.join(ACTIONS)}; {hint}")
+    return str(value)
+
+
+def reason(value: object) -> str:
+    text = printable(checked("reason", value, str.strip))
+    if len(text) > _REASON_LENGTH:
+        raise InvalidInputError(f"reason: {len(text)} characters are too many; use at most {_REASON_LENGTH}")
+    return text
+
+
+def policy(given: Mapping[str, Any] | None, params: Mapping[str, Any] | None) -> dict[str, Any]:
+    if given is None and params is None:
+        return {}
+    from nodemend.config.policy import parse_overrides  # pydantic takes longer to load than all the rest
+
+    overrides = parse_overrides(dict(given) if isinstance(given, Mapping) else given)
+    if params is not None:
+        extra = parse_overrides({"remediate": {"params": params}})["remediate"]["params"]
+        remediate = overrides.setdefault("remediate", {})
+        remediate["params"] = remediate.get("params", {}) | extra
+    return parse_overrides(overrides)
+
+
+def caller() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # containers often run under an id without a name
+        user = str(os.getuid())
+    return printable(f"{user}@{socket.gethostname()}")[:128]

@@ -1,0 +1,1 @@
+"""Which runs may start, and who holds a place in the budget."""

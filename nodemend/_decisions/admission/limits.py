@@ -1,0 +1,173 @@
+"""Which of the waiting runs start, and what holds each of the others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from nodemend._decisions.admission.places import Ledger, Place, place_for
+from nodemend._records.intake import ADMITS_NOTHING
+from nodemend._records.objects import Node
+from nodemend._records.run import Run
+from nodemend._text import clock, count, some
+from nodemend._values.quantities import nodes_allowed
+from nodemend.config.settings import Settings
+from nodemend.config.windows import next_opening
+
+
+class Hold(NamedTuple):
+    """Why a run waits. Runs that the same limit holds share one."""
+
+    code: str
+    limit: str
+    why: str
+
+    def same_limit(self, other: Self) -> bool:
+        return (self.code, self.limit) == (other.code, other.limit)
+
+
+@dataclass(frozen=True)
+class Situation:
+    settings: Settings
+    now: float
+    managed: int
+    unhealthy: int = 0
+    quarantined: int = 0
+    leader: str = ""
+    state_of: Callable[[str], str] = lambda _: "running"  # of the run on a node, by its name
+
+    def allowed(self, limit: str) -> int:
+        return nodes_allowed(limit, self.managed)
+
+    @cached_property
+    def capacity(self) -> int:
+        return min(map(self.allowed, self.settings.budget.max_concurrent))
+
+    @cached_property
+    def breaker_open(self) -> bool:
+        return self.unhealthy > self.allowed(self.settings.budget.max_unhealthy)
+
+    @cached_property
+    def window_opens(self) -> datetime | None:
+        return next_opening(self.settings.windows, self.now)
+
+    def state_at(self, place: Place) -> str:
+        return "terminated" if place.terminated else self.state_of(place.node)
+
+
+@dataclass
+class Admission:
+    places: dict[str, Place]
+    admitted: list[str] = field(default_factory=list)  # node names
+    held: dict[str, Hold] = field(default_factory=dict)  # by node name
+    order: list[str] = field(default_factory=list)  # every waiting node, the first in line first
+    quarantine: list[str] = field(default_factory=list)  # held nodes to cordon meanwhile
+
+
+class _Group(NamedTuple):
+    """Nodes that share a limit. An empty key stands for the whole fleet."""
+
+    code: str
+    key: str = ""
+    value: str | None = None
+
+
+_ALL, _CONTROL_PLANE = _Group("BudgetFull"), _Group("ControlPlaneBusy")
+
+
+def rank(run: Run) -> tuple[bool, bool, float]:
+    """Runs that claim a place which the ledger lacks come first, since their nodes are already out of service. Then
+    faults, then planned work, each in order of arrival."""
+    return not run.seated, run.planned, run.created
+
+
+def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, situation: Situation) -> Admission:
+    """By rank. A run that is held never holds up one behind it."""
+    result, seats, stops = Admission(dict(ledger.places)), _Seats(situation, ledger.places), _stops(ledger, situation)
+    room = situation.allowed(situation.settings.budget.max_quarantined) - situation.quarantined
+    full: dict[str, _Group] = {}
+    for node, run in sorted(waiting, key=lambda pair: rank(pair[1])):
+        result.order.append(node.name)
+        if stop := _stop_for(run, stops):
+            result.held[node.name] = stop
+        elif node.uid not in ledger.places and (group := seats.full(node)):
+            full[node.name] = group
+        else:
+            place = place_for(node, run, situation.settings.budget.per_label, situation.leader, situation.now)
+            result.admitted.append(node.name)
+            result.places[node.uid] = place
+            seats.take(node.uid, place)
+            continue
+        faulty = run.state == "queued" and not run.planned and not run.seated and not node.cordoned
+        if faulty and len(result.quarantine) < room and not stops.keys() & {"Paused", "BreakerOpen"}:
+            result.quarantine.append(node.name)
+    holds = {group: seats.hold(group) for group in set(full.values())}
+    result.held |= {name: holds[group] for name, group in full.items()}
+    return result
+
+
+def _stops(ledger: Ledger, situation: Situation) -> dict[str, Hold]:
+    stops = []
+    if ledger.paused:
+        stops.append(Hold("Paused", "pause", f"{ledger.paused}; starts after `nodemend resume`"))
+    if situation.breaker_open:
+        most = situation.allowed(situation.settings.budget.max_unhealthy)
+        why = f"the breaker is open: {situation.unhealthy} of {count(situation.managed, 'node')} are unhealthy"
+        stops.append(Hold("BreakerOpen", "breaker", f"{why}, and budget.max_unhealthy allows {most}"))
+    if opens := situation.window_opens:
+        utc = clock(opens.timestamp(), situation.now)
+        when = f"{opens:%a %H:%M} {opens.tzinfo} ({utc})" if opens.utcoffset() else f"{opens:%a} at {utc}"
+        stops.append(Hold("OutsideWindow", "windows", f"no window is open; the next opens {when}"))
+    return {stop.code: stop for stop in stops}
+
+
+def _stop_for(run: Run, stops: Mapping[str, Hold]) -> Hold | None:
+    if run.state != "queued" or not stops:
+        return None
+    applies = {"Paused": True, "BreakerOpen": run.automatic, "OutsideWindow": run.in_window and run.action != "cordon"}
+    return next((stop for code, stop in stops.items() if applies[code]), None)
+
+
+class _Seats:
+    def __init__(self, situation: Situation, places: Mapping[str, Place]) -> None:
+        self._situation = situation
+        self._per_label = {key: situation.allowed(n) for key, n in situation.settings.budget.per_label.items()}
+        self._taken: dict[_Group, dict[str, Place]] = defaultdict(dict)
+        for uid, place in places.items():
+            self.take(uid, place)
+
+    def take(self, uid: str, place: Place) -> None:
+        for group in self._groups(place.labels, place.control_plane):
+            self._taken[group][uid] = place
+
+    def full(self, node: Node) -> _Group | None:
+        groups = self._groups(node.labels, node.control_plane)
+        return next((group for group in groups if len(self._taken[group]) >= self._size(group)), None)
+
+    def hold(self, group: _Group) -> Hold:
+        size, holders = self._size(group), self._taken[group].values()
+        where = f"without the label {group.key}" if group.value is None else f"with {group.key}={group.value}"
+        why = {
+            "BudgetFull": f"budget.max_concurrent allows {count(size, 'node')} at a time",
+            "GroupFull": f"budget.per_label allows {count(size, 'node')} {where} at a time",
+            "ControlPlaneBusy": "control-plane nodes go one at a time",
+        }[group.code]
+        if not size:
+            return Hold(group.code, repr(tuple(group)), f"{why}, so it {ADMITS_NOTHING}")
+        names = some(map(self._describe, holders), 5)
+        stuck = all(self._situation.state_at(place) in ("failed", "held") for place in holders)
+        then = "starts after a `retry`, `park` or `release` there" if stuck else "starts when a place is free"
+        return Hold(group.code, repr(tuple(group)), f"{why}, now {names}; {then}")
+
+    def _groups(self, labels: Mapping[str, str], control_plane: bool) -> list[_Group]:
+        by_label = [_Group("GroupFull", key, labels.get(key)) for key in self._per_label]
+        return [_ALL, *by_label, *([_CONTROL_PLANE] if control_plane else [])]
+
+    def _size(self, group: _Group) -> int:
+        return self._per_label[group.key] if group.key else self._situation.capacity if group == _ALL else 1
+
+    def _describe(self, place: Place) -> str:
+        notes = {"terminated": " (terminated, not yet replaced)", "failed": " (failed)", "held": " (held)"}
+        return place.node + notes.get(self._situation.state_at(place), "")

@@ -1,0 +1,1 @@
+"""How health events and node conditions become faults, and faults become runs."""

@@ -1,0 +1,90 @@
+"""Faults that a node's conditions show."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from nodemend._decisions.node_patch import Change
+from nodemend._records.objects import Condition, Node
+from nodemend._records.run import Fault, strength
+from nodemend._text import printable, shorten
+from nodemend._values.selectors import matches
+from nodemend.config.rules import ConditionMatch, Rule
+from nodemend.config.settings import Settings
+
+
+@dataclass
+class Reading:
+    faults: list[Fault] = field(default_factory=list)
+    matching_since: dict[str, float] = field(default_factory=dict)  # by rule
+    recheck: float | None = None  # when a rule's `for` will have passed
+
+
+def read(node: Node, settings: Settings, matching_since: Mapping[str, float], now: float) -> Reading:
+    """For each condition, the first rule that has matched it for long enough gives the action.
+
+    `matching_since` is from the last reading. It covers a condition without a transition time, and one that moves
+    between two matching statuses, which resets that time.
+    """
+    reading, decided = Reading(), set()
+    for rule, lasting, condition in _matching(node, settings):
+        changed = condition.last_transition_time.timestamp() if condition.last_transition_time else now
+        since = reading.matching_since[rule.name] = max(min(matching_since.get(rule.name, now), changed), node.created)
+        if condition.type in decided:
+            continue
+        if lasting and now < since + lasting:
+            reading.recheck = min(since + lasting, reading.recheck or float("inf"))
+            continue
+        decided.add(condition.type)
+        if rule.action != "ignore":
+            reading.faults.append(_fault(rule, condition, since))
+    return reading
+
+
+def stands(fault: Fault, node: Node) -> bool:
+    """Unknown is no recovery. Nor is an absent Ready, which a merge patch of another condition causes."""
+    if fault.condition is None:
+        return True
+    found = node.condition(fault.condition.type)
+    return found.status in (*fault.condition.status, "Unknown") if found else fault.condition.type == "Ready"
+
+
+def clear(change: Change) -> None:
+    change.faults = {key: fault for key, fault in change.faults.items() if stands(fault, change.node)}
+
+
+def open_faults(change: Change, found: list[Fault]) -> None:
+    run = change.run
+    rebooting = run is not None and run.signal is not None and not run.verified
+    for fault in found:
+        if rebooting and fault.key == key_for("Ready"):  # our own doing; a deadline or a person has it in hand
+            continue
+        known = change.faults.get(fault.key)
+        if known is None or (not known.dismissed and strength(fault.action) > strength(known.action)):
+            change.faults[fault.key] = fault
+
+
+def key_for(kind: str) -> str:
+    return f"condition:{kind}"
+
+
+def _matching(node: Node, settings: Settings) -> Iterator[tuple[Rule, float, Condition]]:
+    for rule in settings.rules:
+        found = node.condition(rule.condition.type) if rule.condition else None
+        if rule.condition and found and found.status in rule.condition.status and matches(rule.nodes, node.labels):
+            yield rule, rule.condition.lasting, found
+
+
+def _fault(rule: Rule, condition: Condition, since: float) -> Fault:
+    assert rule.condition is not None
+    assert rule.action != "ignore"
+    because = f" ({shorten(printable(condition.reason), 100)})" if condition.reason else ""
+    return Fault(
+        key=key_for(condition.type),
+        what=f"{condition.type}={condition.status}{because}",
+        action=rule.action,
+        rule=rule.name,
+        since=since,
+        condition=ConditionMatch(type=condition.type, status=rule.condition.status),
+        binding=rule.cancel_on_recovery is False,
+        planned=rule.planned,
+    )

@@ -1,0 +1,254 @@
+"""The few fields of Kubernetes objects that decisions read.
+
+Decoding only these is some 70 times faster than the client's models. Every field has a default, so that one odd
+object cannot fail a whole list.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct, field
+
+from nodemend._values.selectors import Requirement
+
+
+class _Fields(Struct, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class Owner(_Fields):
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class Meta(_Fields):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: tuple[str, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
+
+
+class Object(_Fields):
+    metadata: Meta  # required, so that a gateway's own JSON does not pass for an object
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def version(self) -> int:
+        return int(self.metadata.resource_version or 0)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.metadata.labels
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return self.metadata.annotations
+
+    @property
+    def created(self) -> float:
+        return self.metadata.creation_timestamp.timestamp() if self.metadata.creation_timestamp else 0
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+
+class Condition(_Fields):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    last_transition_time: datetime | None = None
+
+
+class Taint(_Fields):
+    """Every field, since a patch replaces the whole list."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+
+class NodeSpec(_Fields):
+    taints: tuple[Taint, ...] = ()
+    unschedulable: bool = False
+
+
+class NodeInfo(_Fields):
+    boot_id: str = field(default="", name="bootID")
+
+
+class NodeStatus(_Fields):
+    conditions: tuple[Condition, ...] = ()
+    allocatable: dict[str, str] = {}
+    node_info: NodeInfo = field(default_factory=NodeInfo)
+
+
+class Node(Object):
+    spec: NodeSpec = field(default_factory=NodeSpec)
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.status.conditions if condition.type == kind), None)
+
+    @property
+    def ready(self) -> str | None:
+        """None when the condition is absent, as it is after a merge patch of another one. That is not Unknown."""
+        condition = self.condition("Ready")
+        return condition.status if condition else None
+
+    @property
+    def boot_id(self) -> str:
+        return self.status.node_info.boot_id
+
+    @property
+    def cordoned(self) -> bool:
+        return self.spec.unschedulable
+
+    @property
+    def control_plane(self) -> bool:
+        return "node-role.kubernetes.io/control-plane" in self.labels or "node-role.kubernetes.io/master" in self.labels
+
+
+class ClaimSource(_Fields):
+    claim_name: str = ""
+
+
+class Volume(_Fields):
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: _Fields | None = None
+    empty_dir: _Fields | None = None
+
+
+class PodSpec(_Fields):
+    node_name: str = ""
+    priority: int = 0
+    volumes: tuple[Volume, ...] = ()
+
+
+class PodStatus(_Fields):
+    phase: str = ""
+    conditions: tuple[Condition, ...] = ()
+
+
+class Pod(Object):
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = field(default_factory=PodStatus)
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def controller(self) -> Owner | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    @property
+    def claims(self) -> list[str]:
+        """A generic ephemeral volume's claim is named after the pod and the volume."""
+        return [
+            volume.persistent_volume_claim.claim_name
+            if volume.persistent_volume_claim
+            else f"{self.name}-{volume.name}"
+            for volume in self.spec.volumes
+            if volume.persistent_volume_claim or volume.ephemeral
+        ]
+
+
+class ClaimSpec(_Fields):
+    volume_name: str = ""
+
+
+class Claim(Object):
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class AttachmentSource(_Fields):
+    persistent_volume_name: str = ""
+
+
+class AttachmentSpec(_Fields):
+    node_name: str = ""
+    source: AttachmentSource = field(default_factory=AttachmentSource)
+
+
+class Attachment(Object):
+    spec: AttachmentSpec = field(default_factory=AttachmentSpec)
+
+    @property
+    def volume(self) -> str:
+        return self.spec.source.persistent_volume_name or self.name
+
+
+class Expression(_Fields):
+    key: str = ""
+    operator: str = ""
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(_Fields):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class DisruptionSpec(_Fields):
+    selector: LabelSelector | None = None
+    max_unavailable: int | str | None = None
+    min_available: int | str | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class DisruptionStatus(_Fields):
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
+    expected_pods: int = 0
+
+
+class DisruptionBudget(Object):
+    spec: DisruptionSpec = field(default_factory=DisruptionSpec)
+    status: DisruptionStatus = field(default_factory=DisruptionStatus)
+
+    @property
+    def uncountable(self) -> bool:
+        """`maxUnavailable` and percentages are of the owners' replicas, so they allow nothing to pods with no owner."""
+        return self.status.expected_pods == self.status.desired_healthy == 0 < self.status.current_healthy
+
+    @property
+    def never_opens(self) -> bool:
+        in_principle = self.spec.max_unavailable in (0, "0%") or self.spec.min_available == "100%"
+        return in_principle or 0 < self.status.expected_pods <= self.status.desired_healthy
+
+    def guards(self, pod: Pod) -> bool:
+        """A pod that is not Ready goes freely, unless the application is short of healthy ones and wants it kept."""
+        if any((condition.type, condition.status) == ("Ready", "True") for condition in pod.status.conditions):
+            return True
+        covered = self.status.current_healthy >= self.status.desired_healthy > 0
+        return not covered and self.spec.unhealthy_pod_eviction_policy != "AlwaysAllow"
+
+    def selects(self, pod: Pod) -> bool:
+        selector = self.spec.selector
+        return (
+            selector is not None
+            and pod.metadata.namespace == self.metadata.namespace
+            and selector.match_labels.items() <= pod.labels.items()
+            and all(Requirement(e.key, e.operator, e.values).holds(pod.labels) for e in selector.match_expressions)
+        )

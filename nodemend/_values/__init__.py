@@ -1,0 +1,1 @@
+"""The words and the value syntax that settings, records and the command line share."""

@@ -1,0 +1,114 @@
+"""The leader's picture of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nodemend._decisions import scope
+from nodemend._decisions.admission.limits import Situation
+from nodemend._decisions.node_patch import Change
+from nodemend._records import run as record
+from nodemend._records.objects import Node
+from nodemend._records.run import Fault, Memory, Run, UnreadableError
+from nodemend._store import shared_clock
+from nodemend.config.settings import Settings
+from nodemend.workers.controller.attachments import Attachments
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    node: Node
+    run: Run | None
+    memory: Memory | None
+    error: UnreadableError | None
+    managed: bool
+    faults: tuple[Fault, ...] = ()
+
+    @property
+    def running(self) -> bool:
+        return self.run is not None and self.run.state == "running"
+
+
+class View:
+    """Watch events, lists and the replies to our own requests arrive in any order, so the higher version wins."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.entries: dict[str, Entry] = {}
+        self.managed = 0
+        self.revision = 0  # grows with each change that can matter to the limits
+        self.attachments = Attachments()
+        self._changes: list[tuple[Entry | None, Entry | None]] = []
+        self._settings = settings
+        self._unhealthy: set[str] = set()
+        self._quarantined: set[str] = set()
+
+    def see(self, node: Node, gone: bool = False) -> None:
+        old = self.entries.get(node.name)
+        if old and (old.node.version > node.version or (old.node.version == node.version and not gone)):
+            return
+        if old and old.node.uid != node.uid:
+            self._put(node.name, None)
+        self._put(node.name, self._read(node))
+        if gone:
+            self._put(node.name, None)
+
+    def see_all(self, nodes: list[Node], version: int) -> None:
+        listed = {node.name for node in nodes}
+        for name, entry in list(self.entries.items()):
+            if name not in listed and entry.node.version <= version:
+                self._put(name, None)
+        for node in nodes:
+            self.see(node)
+
+    def take_changes(self) -> list[tuple[Entry | None, Entry | None]]:
+        """Each node's entry before and after, for the changes since the last call."""
+        changes, self._changes = self._changes, []
+        return changes
+
+    def situation(self, drafts: Mapping[str, Change]) -> Situation:
+        """As it will be once the drafts are written, so that a storm's own faults count toward the breaker."""
+        unhealthy, quarantined = len(self._unhealthy), len(self._quarantined)
+        for name, change in drafts.items():
+            unhealthy += self._is_unhealthy(change) - (name in self._unhealthy)
+            quarantined += scope.quarantined(change.run) - (name in self._quarantined)
+        return Situation(
+            self._settings, shared_clock.now(), self.managed, unhealthy, quarantined, state_of=self._state_of
+        )
+
+    def pretend(self, change: Change) -> None:
+        """Count a draft that will not be written."""
+        _include(self._unhealthy, change.node.name, self._is_unhealthy(change))
+
+    def _is_unhealthy(self, change: Change) -> bool:
+        entry = self.entries.get(change.node.name)
+        return bool(entry and entry.managed) and scope.unhealthy(change.node, change.run, change.faults.values())
+
+    def _state_of(self, name: str) -> str:
+        entry = self.entries.get(name)
+        return "failed" if entry and entry.error else entry.run.state if entry and entry.run else "running"
+
+    def _put(self, name: str, new: Entry | None) -> None:
+        old = self.entries.pop(name, None)
+        if new:
+            self.entries[name] = new
+        self.managed += bool(new and new.managed) - bool(old and old.managed)
+        unhealthy = bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults))
+        self.revision += _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy)
+        _include(self._unhealthy, name, unhealthy)
+        _include(self._quarantined, name, scope.quarantined(new.run if new else None))
+        self._changes.append((old, new))
+
+    def _read(self, node: Node) -> Entry:
+        managed = scope.exclusion(node, self._settings) is None
+        try:
+            memory = record.read_memory(node) if record.MEMORY in node.annotations else None
+            return Entry(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
+        except UnreadableError as error:
+            return Entry(node, None, None, error.with_traceback(None), managed)
+
+
+def _standing(entry: Entry | None) -> object:
+    return entry and (entry.managed, entry.error is None, entry.run and (entry.run.state, entry.run.cordon))
+
+
+def _include(names: set[str], name: str, wanted: bool) -> None:
+    (names.add if wanted else names.discard)(name)

@@ -1,1 +1,0 @@
-"""What the leader has workers do, and when."""

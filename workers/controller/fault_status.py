@@ -1,0 +1,58 @@
+"""Copies to Redis what Nodes record besides runs: their open faults, and how long their gates held them."""
+
+from nodemend._decisions import gates
+from nodemend._records.intake import OpenFault
+from nodemend._records.run import FAULTS, GATE_PREFIX
+from nodemend._store import faults, metrics, shared_clock
+from nodemend._store.connection import Redis
+from nodemend.workers.controller.cache import Entry, View
+
+# The hold is observed from the annotation, not at the write, so that a crash between the two loses nothing.
+_HOLD_IS_NEWS_FOR = 3600
+
+
+class Mirror:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self._stale: set[str] = set()
+        self._gone: set[str] = set()
+
+    def resync(self, redis: Redis) -> None:
+        self._stale |= faults.nodes(redis) | self._view.entries.keys()
+
+    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+        if new and (_mirrored(old) if old else {}) != _mirrored(new):
+            self._stale.add(new.node.name)
+        elif old and new is None:
+            self._stale.add(old.node.name)
+            self._gone.add(old.node.name)
+
+    def flush(self, redis: Redis) -> None:
+        with redis.pipeline(transaction=False) as pipeline:
+            for name in self._gone:
+                faults.forget(pipeline, name)
+            for name in self._stale:
+                entry = self._view.entries.get(name)
+                standing = entry.faults if entry else ()
+                shown = [OpenFault(f.key, f.what, f.wants, f.since, f.rule, f.dismissed) for f in standing]
+                faults.post(pipeline, name, shown)
+                if entry:
+                    _observe_holds(pipeline, entry)
+            pipeline.execute()
+        self._stale.clear()
+        self._gone.clear()
+
+
+def _mirrored(entry: Entry) -> dict[str, str]:
+    return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(GATE_PREFIX)}
+
+
+def _observe_holds(redis: Redis, entry: Entry) -> None:
+    for name, record in gates.records(entry.node):
+        if (seconds := record.held_for()) is None or not (record.completed_at and record.taint_origin):
+            continue
+        if shared_clock.now() - record.completed_at.timestamp() < _HOLD_IS_NEWS_FOR:
+            once = f"{entry.node.uid}:{name}"
+            metrics.GATE_HOLD.observe(
+                redis, seconds, name, record.taint_origin, once=once, within=2 * _HOLD_IS_NEWS_FOR
+            )

@@ -1,1 +1,0 @@
-"""What the leader decides: each node's plan, who gets a place, and the writes to Nodes."""

@@ -1,1 +1,0 @@
-"""What the leader tells people: status, answers, Events."""

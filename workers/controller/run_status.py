@@ -1,0 +1,163 @@
+"""Keeps the board in Redis in line with the records on the Nodes."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from nodemend._decisions import reconcile
+from nodemend._decisions.admission.limits import Hold
+from nodemend._records.intake import ACTIONS, UNDER_WAY, Moment, Status
+from nodemend._records.run import Ask, Outcome, Run
+from nodemend._store import metrics, shared_clock, status_store
+from nodemend._store.connection import Redis
+from nodemend._store.schedule import Report
+from nodemend.workers.controller.cache import Entry
+
+_TIMELINE_KEPT = 40
+
+
+class Runs:
+    def __init__(self) -> None:
+        self.live: dict[str, Status] = {}  # by run id
+        self._by_node: dict[str, set[str]] = {}
+        self._waits: dict[str, Report] = {}
+        self._holds: dict[str, Hold] = {}
+        self._ended: set[str] = set()  # on the board already; reset at each resync
+        self._unsent: dict[str, tuple[Status, bool]] = {}
+        self._began = shared_clock.now()
+        self._outcomes: Counter[tuple[str, str]] = Counter()
+        self._arrived: dict[str, str] = {}  # Nodes seen for the first time: name -> UID
+        self._limits: dict[str, str] = {}
+        self._limits_sent: dict[str, str] = {}
+
+    def resync(self, redis: Redis) -> None:
+        """Learn what the board has, so that `show` adds only what it lacks."""
+        self._ended, self._limits_sent = status_store.ended_ids(redis), {}
+        posted = {status.id: status for status in status_store.live(redis) if status.node_uid}
+        for status in self.live.values():
+            if status.id not in posted or posted[status.id].timeline != status.timeline:
+                self._unsent.setdefault(status.id, (status, status.code != "Following"))
+        for status in posted.values():
+            if status.id not in self.live and status.id not in self._unsent:
+                self._keep(status)
+
+    def waiting(self, name: str, run: Run) -> bool:
+        wait = self._waits.get(name)
+        return wait is not None and (wait.run, wait.stage) == (run.id, run.stage) and run.state == "running"
+
+    def step_parked(self, report: Report) -> None:
+        self._waits.pop(report.node, None)
+        if report.code:
+            self._waits[report.node] = report
+
+    def held(self, holds: Mapping[str, Hold]) -> list[str]:
+        """Returns the nodes for which that is a change."""
+        changed = (name for name, hold in holds.items() if hold is not self._holds.get(name))
+        new = [name for name in changed if name not in self._holds or not holds[name].same_limit(self._holds[name])]
+        new += self._holds.keys() - holds.keys()
+        self._holds = dict(holds)
+        self._limits = {hold.limit: hold.why for hold in holds.values() if hold.limit}
+        return new
+
+    def show(self, entry: Entry, *, first: bool = False) -> None:
+        node, run = entry.node, entry.run
+        if first:
+            self._arrived[node.name] = node.uid
+        for outcome in entry.memory.outcomes if entry.memory else ():
+            self.end(node.name, node.uid, outcome)
+        if entry.error:
+            if entry.managed and not any(self.live[id_].code != "Following" for id_ in self.runs_of(node.name)):
+                self._post(
+                    _status(node.name, node.uid, Ask(id=node.uid, action="cordon", created=shared_clock.now())), True
+                )
+            code, why = reconcile.unreadable(node.name, entry.error)
+            for run_id in self.runs_of(node.name):
+                failed = replace(self.live[run_id], state="failed", code=code, message=f"{node.name}: {why}")
+                self._post(replace(failed, deadline=None, limit=""), True)
+            return
+        if run:
+            self._post(self._status_of(entry, run), True)
+        if run and run.next:
+            message = f"{node.name}: {run.next.action} follows when the {run.action} under way has ended"
+            self._post(replace(_status(node.name, node.uid, run.next), code="Following", message=message), False)
+        for run_id in self.runs_of(node.name) - {ask.id for ask in (run, run and run.next) if ask}:
+            if (status := self.live[run_id]).node_uid == node.uid:
+                message = f"{node.name}: its record was removed from the Node"
+                self.close(replace(status, state="cancelled", code="RecordRemoved", message=message))
+
+    def runs_of(self, name: str) -> set[str]:
+        return set(self._by_node.get(name, ()))
+
+    def end(self, name: str, uid: str, outcome: Outcome) -> None:
+        if outcome.id not in self._ended or outcome.id in self.live:
+            self.conclude(name, uid, outcome)
+
+    def conclude(self, name: str, uid: str, outcome: Outcome) -> None:
+        fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "message", "ended")}
+        self._post(replace(_status(name, uid, outcome), **fields), False)
+
+    def close(self, status: Status) -> None:
+        self._post(replace(status, ended=shared_clock.now(), deadline=None, limit=""), False)
+
+    def flush(self, redis: Redis) -> None:
+        if self._limits and self._limits != self._limits_sent:
+            status_store.post_limits(redis, self._limits)
+            self._limits_sent = self._limits
+        with redis.pipeline() as transaction:
+            for status, current in self._unsent.values():
+                status_store.post(transaction, status, current=current)
+            for labels, number in self._outcomes.items():
+                metrics.OUTCOMES.add(transaction, *labels, amount=number)
+            for name, uid in self._arrived.items():
+                status_store.disown(transaction, name, uid)
+            transaction.execute()
+        self._arrived.clear()
+        self._outcomes.clear()
+        self._unsent.clear()
+
+    def _status_of(self, entry: Entry, run: Run) -> Status:
+        name = entry.node.name
+        status = _status(name, entry.node.uid, run)
+        status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
+        status.code, status.message = run.code, run.message
+        status.batches = list(filter(None, run.batched.asks)) if run.batched else []
+        if (hold := self._holds.get(name)) and run.state in ("queued", "running"):
+            status.code, status.message, status.limit = hold.code, f"{name}: queued: {hold.why}", hold.limit
+        elif self.waiting(name, run):
+            status.code, status.message = self._waits[name].code, self._waits[name].message
+        return status
+
+    def _post(self, status: Status, current: bool) -> None:
+        previous = self.live.get(status.id)
+        timeline = previous.timeline if previous else []
+        step = (status.state, status.stage, status.code)
+        still_queued = bool(timeline) and status.state == timeline[-1].state == "queued" and status.limit
+        if still_queued and len(timeline) > 1 and timeline[-2].state == "queued" and timeline[-1].code != status.code:
+            timeline = timeline[:-1]  # limits take turns in a long roll
+        if status.code and (not timeline or (timeline[-1].state, timeline[-1].stage, timeline[-1].code) != step):
+            timeline = [*timeline, Moment(status.ended or shared_clock.now(), *step, status.message)][-_TIMELINE_KEPT:]
+        status.timeline = timeline
+        seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
+        if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):
+            self._outcomes[status.action if status.action in ACTIONS else "other", status.state] += 1
+        if status != previous:
+            self._keep(status)
+            self._unsent[status.id] = status, current
+
+    def _keep(self, status: Status) -> None:
+        ids = self._by_node.setdefault(status.node, set())
+        if status.ended is None:
+            self.live[status.id] = status
+            ids.add(status.id)
+            return
+        self._ended.add(status.id)
+        self.live.pop(status.id, None)
+        ids.discard(status.id)
+        if not ids:
+            del self._by_node[status.node]
+            self._waits.pop(status.node, None)
+
+
+def _status(name: str, uid: str, ask: Ask) -> Status:
+    return Status(**Ask.fields_of(ask), node=name, node_uid=uid, state="queued", code="", message="")
