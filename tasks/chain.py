@@ -11,7 +11,7 @@ from nodemend._records.run import STAGES
 from nodemend.tasks.app import app
 from nodemend.tasks.detach_volumes import detach_volumes
 from nodemend.tasks.drain import drain
-from nodemend.tasks.messages import Ticket, task_id
+from nodemend.tasks.messages import StepMessage, task_id
 from nodemend.tasks.remediate import remediate
 from nodemend.tasks.restore import restore
 from nodemend.tasks.timeout import timeout
@@ -27,14 +27,16 @@ def together() -> Iterator[Any]:
         yield producer
 
 
-def send(ticket: Ticket, action: str, stage: str, *, overdue: bool = False, producer: Any = None) -> None:
+def send(message: StepMessage, action: str, stage: str, *, overdue: bool = False, producer: Any = None) -> None:
     """When the stage is overdue, the timeout task takes its place at the head."""
 
     def labelled(signature: Any, name: str) -> Any:
-        return signature.set(task_id=task_id(ticket.run, name), argsrepr=f"{ticket.node.name} {action}", kwargsrepr="")
+        return signature.set(
+            task_id=task_id(message.run, name), argsrepr=f"{message.node.name} {action}", kwargsrepr=""
+        )
 
     links = [labelled(task.s(), name) for name, task in zip(STAGES, _TASKS, strict=True)][STAGES.index(stage) :]
     if overdue:
         links[0] = labelled(timeout.s(stage=stage), f"{stage}-timeout")
     # Without a keyword, `chain` joins its links one by one, and copies all of them each time.
-    chain(*links, app=app).apply_async((msgspec.to_builtins(ticket),), producer=producer)
+    chain(*links, app=app).apply_async((msgspec.to_builtins(message),), producer=producer)

@@ -13,7 +13,7 @@ from nodemend.tasks.app import app
 
 
 @app.task(name="nodemend.tidy", send_events=False)
-def tidy(name: str, receipt: str) -> None:
+def clear_deadlines(name: str, receipt: str) -> None:
     """The controller sends it again until it finds the receipt."""
     worker = runtime.current()
     with suppress(ApiError, RedisError):

@@ -2,7 +2,7 @@
 
 from nodemend._decisions.stages import detach_volumes as volumes
 from nodemend._decisions.stages.drain import Pods
-from nodemend._decisions.stages.verdicts import Back, Done, Verdict, Wait
+from nodemend._decisions.stages.verdicts import Done, GoBack, Verdict, Wait
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 
@@ -15,7 +15,7 @@ def detach_volumes(step: Step) -> Verdict:
     return emptiness(step, pods)
 
 
-def emptiness(step: Step, pods: Pods) -> Done | Wait | Back:
+def emptiness(step: Step, pods: Pods) -> Done | Wait | GoBack:
     keepers = volumes.keepers(pods, step.run) if step.attached else []
     kept = [volume for pod in keepers for volume in step.cluster.volumes(pod)]
     return volumes.decide(step.node, step.run, pods, step.attached, kept)

@@ -17,8 +17,8 @@ from nodemend.tasks.step import Step
 @stage
 def drain(step: Step) -> Verdict:
     listed = step.list_pods()
-    step.memo.pods_seen, step.memo.returns = decide.note_arrivals(step.memo, listed)
-    step.memo.volumes_in_doubt |= volumes.may_be_unseen(listed, step.attached)
+    step.cache.pods_seen, step.cache.returns = decide.note_arrivals(step.cache, listed)
+    step.cache.volumes_in_doubt |= volumes.may_be_unseen(listed, step.attached)
     pods = step.classify(listed)
     _tell_deadline(step, [pod for pod, _ in pods.waited_for])
     answers = _evict(step, pods.evict)

@@ -32,7 +32,7 @@ class StageRequest(Request):
             self.eventer.flush()
 
 
-class GatheringConsumer(Consumer):
+class BatchingConsumer(Consumer):
     """Sends the task events that can wait on a timer. Sent as they come, they take a tenth of a busy worker's time."""
 
     event_dispatcher: Any

@@ -6,5 +6,5 @@ from nodemend.tasks.app import app
 
 
 @app.task(name="nodemend.pulse", send_events=False)
-def pulse(worker: str, seconds: float) -> None:
-    heartbeats.pulse(runtime.current().redis, worker, seconds)
+def heartbeat(worker: str, seconds: float) -> None:
+    heartbeats.heartbeat(runtime.current().redis, worker, seconds)

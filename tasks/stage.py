@@ -10,23 +10,23 @@ from redis import RedisError
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app
 from nodemend.tasks.flower_events import StageRequest
-from nodemend.tasks.messages import GOES_ON, WAITING, Result, Ticket
+from nodemend.tasks.messages import GOES_ON, WAITING, StepMessage, TaskResult
 from nodemend.tasks.step import Work
-from nodemend.tasks.step_runner import Attempt
+from nodemend.tasks.step_runner import StepRunner
 
 WORK: dict[str, Work] = {}
 
 
-def task(name: str) -> Callable[[Callable[..., Result]], Any]:
+def task(name: str) -> Callable[[Callable[..., TaskResult]], Any]:
     return app.task(name=f"nodemend.{name}", bind=True, Request=StageRequest, resultrepr_maxsize=2048)
 
 
-def perform(running: "Task[Any, Any]", ticket: Ticket, attempt: Attempt) -> Result:
-    with structlog.contextvars.bound_contextvars(run=ticket.run, task=running.name):
+def perform(running: "Task[Any, Any]", message: StepMessage, attempt: StepRunner) -> TaskResult:
+    with structlog.contextvars.bound_contextvars(run=message.run, task=running.name):
         try:
             result = attempt.run()
         except RedisError as error:
-            result = Result(ticket, WAITING, f"{ticket.node.name}: Redis is away: {error}")
+            result = TaskResult(message, WAITING, f"{message.node.name}: Redis is away: {error}")
     if result.kind != GOES_ON:
         running.request.chain = None
     return result
@@ -37,8 +37,8 @@ def stage(work: Work) -> Any:
     name = work.__name__
     WORK[name] = work
 
-    def take_step(running: "Task[Any, Any]", argument: object) -> Result:
-        ticket = Ticket.of(argument)
-        return perform(running, ticket, Attempt(runtime.current(), ticket, name, work))
+    def take_step(running: "Task[Any, Any]", argument: object) -> TaskResult:
+        message = StepMessage.of(argument)
+        return perform(running, message, StepRunner(runtime.current(), message, name, work))
 
     return task(name)(take_step)

@@ -8,6 +8,6 @@ from nodemend.tasks.step import Step
 
 @stage
 def verify(step: Step) -> Verdict:
-    lacking, memo = decide.shortcomings(step.node, step.run, step.change.faults.values()), step.memo
-    memo.healthy_since, memo.ready_transition = decide.streak(step.node, lacking, memo, step.now)
-    return decide.decide(step.run, lacking, memo.healthy_since, step.now)
+    lacking, cache = decide.shortcomings(step.node, step.run, step.patch.faults.values()), step.cache
+    cache.healthy_since, cache.ready_transition = decide.streak(step.node, lacking, cache, step.now)
+    return decide.decide(step.run, lacking, cache.healthy_since, step.now)

@@ -8,7 +8,7 @@ import structlog
 
 from nodemend._errors import UnavailableError
 from nodemend._kube.cluster import Cluster
-from nodemend._kube.rate_limiter import Pace
+from nodemend._kube.rate_limiter import RateLimiter
 from nodemend._store import connection, discovery, heartbeats, shared_clock
 from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
@@ -33,7 +33,7 @@ def redis_url(settings: Settings, cluster: str | None) -> str:
 def connect(settings: Settings, context: str | None, stop: threading.Event) -> Connections | None:
     """Keeps trying until both answer; None if stopped first. Raises if Redis serves another cluster."""
     cluster, said = Cluster.connect(context), ""
-    cluster.api.dry_run, cluster.api.pace = settings.dry_run, Pace(settings.requests_per_second)
+    cluster.api.dry_run, cluster.api.rate_limiter = settings.dry_run, RateLimiter(settings.requests_per_second)
     while not stop.is_set():
         try:
             identity = cluster.identity()

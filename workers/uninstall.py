@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from nodemend._decisions.stages.drain import DEADLINE_ANNOTATION
-from nodemend._decisions.uninstall import Removal, removal
+from nodemend._decisions.uninstall import Cleanup, removal
 from nodemend._errors import RefusedError
 from nodemend._kube import lease, ledger
 from nodemend._kube.api import ConflictError, NotFoundError
@@ -32,7 +32,7 @@ class Uninstall:
                 f"the controller {holder} is running and would put its marks back; stop the engine first"
             )
 
-    def free(self, name: str) -> Removal | None:
+    def free(self, name: str) -> Cleanup | None:
         """Decided anew from the Node as it is now, since others write to it too."""
         while (node := self._cluster.node(name)) and (found := removal(node, self._settings)):
             if RUN in node.annotations:

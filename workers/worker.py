@@ -19,8 +19,8 @@ from nodemend.config.settings import Settings
 from nodemend.providers._installed import provider_names
 from nodemend.tasks import chain, clear_deadlines, probe, runtime  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
-from nodemend.tasks.flower_events import GatheringConsumer
-from nodemend.tasks.heartbeat import pulse
+from nodemend.tasks.flower_events import BatchingConsumer
+from nodemend.tasks.heartbeat import heartbeat
 from nodemend.workers import signals, startup
 
 log = structlog.get_logger()
@@ -33,28 +33,28 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings.lease))
     provider_names()  # searches every package, which the first signal should not wait for
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
-    upkeep = _Upkeep(connections, settings.lease, name)
-    worker_ready.connect(upkeep.start)
+    thread = _Heartbeat(connections, settings.lease, name)
+    worker_ready.connect(thread.start)
     warnings.simplefilter("ignore", SecurityWarning)  # about root with pickle, and we accept only JSON
     app.set_default()
     app.Worker(
         hostname=f"nodemend@{name}",
         pool="threads",
-        consumer_cls=GatheringConsumer,
+        consumer_cls=BatchingConsumer,
         concurrency=threads,
-        queues=[QUEUE, upkeep.queue],
+        queues=[QUEUE, thread.queue],
         without_gossip=True,
         without_mingle=True,
         quiet=True,
     ).start()
-    upkeep.stop.set()
+    thread.stop.set()
     with suppress(RedisError):
         heartbeats.retire(connections.redis, name)
-    if upkeep.refusal:
-        raise upkeep.refusal
+    if thread.refusal:
+        raise thread.refusal
 
 
-class _Upkeep:
+class _Heartbeat:
     """Renews the leases of long steps, and sends the pulse that the health check looks for.
 
     The pulse goes through Redis, the consumer and the pool, so it stops when any of them does.
@@ -80,7 +80,7 @@ class _Upkeep:
                 metrics.count_requests(redis, self._connections.cluster.api.take_counts())
                 tasks = consumer.task_consumer
                 if tasks and tasks.consuming_from(QUEUE) and not redis.llen(self.queue):
-                    pulse.apply_async((self._name, 2 * self._lease), queue=self.queue)
+                    heartbeat.apply_async((self._name, 2 * self._lease), queue=self.queue)
             except (RedisError, KombuError, OSError) as error:
                 log.warning("Redis is away", error=str(error))
             except WrongClusterError as error:

@@ -10,7 +10,7 @@ from nodemend._errors import UnavailableError
 from nodemend._text import count
 
 if TYPE_CHECKING:
-    from nodemend._decisions.uninstall import Removal
+    pass
 
 app = Typer()
 
@@ -56,10 +56,10 @@ def uninstall(
     raise Exit(int(bool(failed)))
 
 
-def _describe(removal: "Removal") -> str:
+def _describe(removal: "Cleanup") -> str:
     lines = [f"  remove {kind}: {', '.join(getattr(removal, kind))}" for kind in _KINDS if getattr(removal, kind)]
     return "\n".join([f"{removal.node}:", *lines, *([f"  {removal.warning}"] if removal.warning else [])])
 
 
-def _as_json(removal: "Removal") -> dict[str, Any]:
+def _as_json(removal: "Cleanup") -> dict[str, Any]:
     return {name: getattr(removal, name) for name in ("node", *_KINDS, "warning")}

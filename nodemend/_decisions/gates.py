@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime
 
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._records.objects import Node, Taint
 from nodemend._records.run import GATE_PREFIX, VERSION, Stored, UnreadableError, decode
 from nodemend._text import printable
@@ -53,41 +53,41 @@ def records(node: Node) -> Iterator[tuple[str, GateRecord]]:
             yield key.removeprefix(GATE_PREFIX), record if record.node_uid in (None, node.uid) else GateRecord()
 
 
-def keep(change: Change, gates: Iterable[Gate], *, managed: bool) -> None:
-    node, stored = change.node, dict(records(change.node))
+def keep(patch: NodePatch, gates: Iterable[Gate], *, managed: bool) -> None:
+    node, stored = patch.node, dict(records(patch.node))
     configured = {gate.name: gate for gate in gates}
     guarding = {name: gate for name, gate in configured.items() if managed and matches(gate.nodes, node.labels)}
     for name, record in stored.items():
         if not record.completed and record.taint and (name not in guarding or guarding[name].taint != record.taint):
-            change.taints = without(change.taints, record.taint)
+            patch.taints = without(patch.taints, record.taint)
         if name not in guarding and not (name in configured and record.completed):
-            change.annotations[GATE_PREFIX + name] = None
+            patch.annotations[GATE_PREFIX + name] = None
     for name, gate in guarding.items():
-        _guard(change, gate, stored.get(name, GateRecord()))
+        _guard(patch, gate, stored.get(name, GateRecord()))
 
 
 def without(taints: Iterable[Taint], ours: GateTaint) -> list[Taint]:
     return [taint for taint in taints if (taint.key, taint.effect) != (ours.key, ours.effect)]
 
 
-def _guard(change: Change, gate: Gate, record: GateRecord) -> None:
-    node, now = change.node, datetime.fromtimestamp(change.now, UTC)
+def _guard(patch: NodePatch, gate: Gate, record: GateRecord) -> None:
+    node, now = patch.node, datetime.fromtimestamp(patch.now, UTC)
     passed_before = gate.mode == "bootstrap" and _completed_by_them(node, gate.name)
     if gate.mode == "bootstrap" and (record.completed or (passed_before and record.taint is None)):
         return
-    tainted = without(change.taints, gate.taint) != change.taints
+    tainted = without(patch.taints, gate.taint) != patch.taints
     holds = passed_before or not unmet(node, gate.conditions)
     if record.taint_applied_at is None and record.completed_at is None and (tainted or not holds):
         # The kubelet's taint has held the node since it was created.
         record.taint_origin = "adopted" if tainted else "applied"
         record.taint_applied_at = node.metadata.creation_timestamp if tainted else now
     if holds:
-        change.taints = without(change.taints, gate.taint)
+        patch.taints = without(patch.taints, gate.taint)
         record.completed_at = record.completed_at or now
     elif not tainted:
-        change.taints.append(Taint(gate.taint.key, gate.taint.value, gate.taint.effect))
+        patch.taints.append(Taint(gate.taint.key, gate.taint.value, gate.taint.effect))
     record.node_uid, record.taint, record.completed = node.uid, gate.taint, holds
-    change.annotations[GATE_PREFIX + gate.name] = record.encode()
+    patch.annotations[GATE_PREFIX + gate.name] = record.encode()
 
 
 def _completed_by_them(node: Node, name: str) -> bool:

@@ -7,26 +7,26 @@ import msgspec
 
 from nodemend._records import run as record
 from nodemend._records.objects import Meta, Node
-from nodemend._records.run import FINALIZERS, Faults, Memory, Notice, Run
+from nodemend._records.run import FINALIZERS, Event, Faults, Memory, Run
 from nodemend._text import rfc3339, shorten
 
 NOTE_BYTES = 1024  # the API server's limit for an Event
-_NOTICES_KEPT = 3
+_EVENTS_KEPT = 3
 
 
-class Unwritten(msgspec.Struct):
+class DeferredPatch(msgspec.Struct):
     """A draft on its way to the next stage, whose write will include it. Part of a task's argument."""
 
     records: dict[str, str]
     labels: dict[str, str | None]
     annotations: dict[str, str | None]
-    notices: list[str]
+    events: list[str] = msgspec.field(name="notices")
 
 
-class Change:
+class NodePatch:
     """Transitions edit `run`, `faults` and `memory`; the labels, annotations and finalizers follow from them."""
 
-    def __init__(self, node: Node, now: float, begun: Unwritten | None = None) -> None:
+    def __init__(self, node: Node, now: float, begun: DeferredPatch | None = None) -> None:
         self.node = node
         self.now = now
         source = Node(metadata=Meta(uid=node.uid, annotations=begun.records)) if begun else node
@@ -38,7 +38,7 @@ class Change:
         self.cordoned = node.cordoned
         self.labels = dict(begun.labels) if begun else {}
         self.annotations = dict(begun.annotations) if begun else {}
-        self.notices = [Notice.model_validate_json(text) for text in begun.notices] if begun else []
+        self.events = [Event.model_validate_json(text) for text in begun.events] if begun else []
 
     @property
     def live(self) -> Run:
@@ -51,15 +51,17 @@ class Change:
         ours = not set(FINALIZERS.values()).isdisjoint(self.node.metadata.finalizers)
         return self.memory.protected and self.node.deleting and ours
 
-    def notify(self, reason: str, text: str, *, warning: bool = False, cause: str = "", durable: bool = False) -> None:
+    def record_event(
+        self, reason: str, text: str, *, warning: bool = False, cause: str = "", durable: bool = False
+    ) -> None:
         """Write an Event after the PATCH. A durable one is also stored by it, for the controller to make sure of."""
         run, note = self.live, shorten(text, NOTE_BYTES)
         code = run.code if text == run.message and run.code != reason else ""
-        notice = Notice(run=run.id, reason=reason, message=note, warning=warning, cause=cause, code=code, at=self.now)
-        self.notices.append(notice)
+        event = Event(run=run.id, reason=reason, message=note, warning=warning, cause=cause, code=code, at=self.now)
+        self.events.append(event)
         if durable:
-            recent = [kept for kept in self.memory.notices if kept.run == notice.run or kept.at == self.now]
-            self.memory.notices = [*recent, notice][-_NOTICES_KEPT:]
+            recent = [kept for kept in self.memory.events if kept.run == event.run or kept.at == self.now]
+            self.memory.events = [*recent, event][-_EVENTS_KEPT:]
 
     def stored(self) -> dict[str, str | None]:
         """The records, by annotation."""
@@ -70,12 +72,12 @@ class Change:
             record.MEMORY: None if self.memory == Memory(node_uid=uid) else self.memory.encode(),
         }
 
-    def unwritten(self) -> Unwritten:
+    def deferred(self) -> DeferredPatch:
         """For a draft that leaves the cordon and the taints as they are."""
         records = {key: text for key, text in self.stored().items() if text}
-        return Unwritten(records, self.labels, self.annotations, [notice.encode() for notice in self.notices])
+        return DeferredPatch(records, self.labels, self.annotations, [event.encode() for event in self.events])
 
-    def patch(self) -> dict[str, Any] | None:
+    def body(self) -> dict[str, Any] | None:
         """A JSON merge patch that holds only for this version of this Node; None if nothing changes."""
         node, run = self.node, self.run
         labels = {record.STATE_LABEL: run.state if run else None, record.STAGE_LABEL: run.stage if run else None}

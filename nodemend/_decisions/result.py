@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.scope import Exclusion
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import Command, Reply, Request
-from nodemend._records.run import Notice, Outcome
+from nodemend._records.run import Event, Outcome
 from nodemend.config.settings import Settings
 
 
@@ -24,26 +24,26 @@ class Context:
 
 class Skip(NamedTuple):
     outcome: Outcome
-    notice: Notice
+    event: Event
     standing: bool  # a fault's, which comes up again at every look and is to be told once
     why: str = ""
 
 
-class Heard(NamedTuple):
+class EventEffect(NamedTuple):
     event: HealthEvent
     at: float
     effect: str
 
 
 @dataclass
-class Planned:
+class ReconcileResult:
     name: str
     now: float
-    change: Change | None = None
+    patch: NodePatch | None = None
     replies: dict[str, Reply] = field(default_factory=dict)  # by input id; an empty one means "applied before"
     skips: dict[str, Skip] = field(default_factory=dict)  # by run id
     skips_over: set[str] = field(default_factory=set)  # the standing ones whose faults have cleared
-    heard: list[Heard] = field(default_factory=list)
+    heard: list[EventEffect] = field(default_factory=list)
     last_seen: dict[str, float] = field(default_factory=dict)
     matching_since: dict[str, float] = field(default_factory=dict)
     recheck: float | None = None  # when time alone changes the plan
@@ -62,5 +62,5 @@ class Planned:
             **request.asked(), state="skipped", code=excluded.code, message=message, ended=self.now
         )
         said = {"message": message, "code": excluded.code, "cause": f"{excluded.code} {episode}"}
-        notice = Notice(run=request.id, reason="RemediationSkipped", at=self.now, **said)
-        self.skips[request.id] = Skip(outcome, notice, episode is not None, excluded.why)
+        event = Event(run=request.id, reason="RemediationSkipped", at=self.now, **said)
+        self.skips[request.id] = Skip(outcome, event, episode is not None, excluded.why)

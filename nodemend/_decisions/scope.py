@@ -39,4 +39,4 @@ def unhealthy(node: Node, run: Run | None, faults: Iterable[Fault]) -> bool:
 
 
 def quarantined(run: Run | None) -> bool:
-    return run is not None and run.state == "queued" and run.cordon == "ours" and not run.seated
+    return run is not None and run.state == "queued" and run.cordon == "ours" and not run.has_place

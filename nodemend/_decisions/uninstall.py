@@ -14,7 +14,7 @@ from nodemend.config.settings import Settings
 
 
 @dataclass(frozen=True)
-class Removal:
+class Cleanup:
     node: str
     finalizers: list[str]
     labels: list[str]
@@ -24,7 +24,7 @@ class Removal:
     patch: dict[str, Any]
 
 
-def removal(node: Node, settings: Settings) -> Removal | None:
+def removal(node: Node, settings: Settings) -> Cleanup | None:
     """The cordon is never undone: nothing has verified the node. The settings serve where no record does."""
     run = None
     with suppress(UnreadableError):
@@ -48,7 +48,7 @@ def removal(node: Node, settings: Settings) -> Removal | None:
     }
     lifted = [f"{taint.key}:{taint.effect}" for taint in node.spec.taints if taint not in taints]
     patch = {"metadata": metadata, "spec": {"taints": taints}}
-    return Removal(node.name, finalizers, labels, annotations, lifted, _warning(node, run), patch)
+    return Cleanup(node.name, finalizers, labels, annotations, lifted, _warning(node, run), patch)
 
 
 def _signal(node: Node, run: Run | None, contract: Contract) -> tuple[list[str], list[str]]:

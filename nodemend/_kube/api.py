@@ -14,7 +14,7 @@ import msgspec
 from nodemend._errors import UnavailableError
 from nodemend._kube.access import Access
 from nodemend._kube.kubeconfig import Found, find
-from nodemend._kube.rate_limiter import Pace
+from nodemend._kube.rate_limiter import RateLimiter
 from nodemend._kube.reply import Reply
 from nodemend._kube.transport import FAILURES
 from nodemend._text import printable, shorten
@@ -77,7 +77,7 @@ class Api:
     def __init__(self, found: Found) -> None:
         self.own_namespace = found.namespace
         self.dry_run = False
-        self.pace = Pace()
+        self.rate_limiter = RateLimiter()
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._counting = threading.Lock()
         self._access = Access(found)
@@ -151,9 +151,9 @@ class Api:
     def _await_turn(self, verb: str, path: str, resource: str) -> None:
         if self.dry_run and verb not in ("GET", "WATCH") and resource not in _DRY_RUN_WRITES:
             raise ApiError(f"{verb} {path} was not sent", Failure(403, "dry_run is on"))
-        if resource == "leases" or self.pace.take_turn(_TURN_SECONDS):  # a busy leader must stay the leader
+        if resource == "leases" or self.rate_limiter.acquire(_TURN_SECONDS):  # a busy leader must stay the leader
             return
-        if verb != "WATCH" or self.pace.held:
+        if verb != "WATCH" or self.rate_limiter.held:
             raise ApiError(f"{verb} {path} was not sent", Failure(429, "held by Retry-After or requests_per_second"))
 
     def _count(self, verb: str, resource: str, status: int) -> None:
@@ -172,7 +172,7 @@ class Api:
     def _heed(self, retry_after: str, error: ApiError) -> None:
         """A PodDisruptionBudget's refusal has the header too, but is about one pod, and a watch tells when it opens."""
         if retry_after.isdecimal() and "DisruptionBudget" not in error.causes:
-            self.pace.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
+            self.rate_limiter.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
 
 
 def _decode(what: str, response: Response, kind: type[T]) -> T:

@@ -9,36 +9,36 @@ import structlog
 from nodemend._decisions.node_patch import NOTE_BYTES
 from nodemend._kube.api import Api, ApiError, ConflictError
 from nodemend._records.objects import Object
-from nodemend._records.run import Notice
+from nodemend._records.run import Event
 from nodemend._text import shorten
 
 log = structlog.get_logger()
 
 
-def event_name(node: str, notice: Notice) -> str:
-    digest = hashlib.sha256(f"{notice.run} {notice.reason} {notice.cause}".encode()).hexdigest()
+def event_name(node: str, event: Event) -> str:
+    digest = hashlib.sha256(f"{event.run} {event.reason} {event.cause}".encode()).hexdigest()
     return f"{node[:200].rstrip('.-')}.{digest[:16]}"
 
 
-def emit(api: Api, node: str, uid: str, notice: Notice) -> bool:
+def emit(api: Api, node: str, uid: str, event: Event) -> bool:
     """Write the Event and its log line. A failure never stops a run; the result says whether the Event exists."""
-    event = {
-        "metadata": {"name": event_name(node, notice), "labels": {"nodemend.io/run": notice.run}},
-        "eventTime": datetime.fromtimestamp(notice.at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
-        "type": "Warning" if notice.warning else "Normal",
-        "reason": notice.reason,
-        "note": shorten(f"{notice.code}: {notice.message}" if notice.code else notice.message, NOTE_BYTES),
+    body = {
+        "metadata": {"name": event_name(node, event), "labels": {"nodemend.io/run": event.run}},
+        "eventTime": datetime.fromtimestamp(event.at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        "type": "Warning" if event.warning else "Normal",
+        "reason": event.reason,
+        "note": shorten(f"{event.code}: {event.message}" if event.code else event.message, NOTE_BYTES),
         "action": "Remediate",
         "regarding": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid},
         "reportingController": "nodemend",
         "reportingInstance": socket.gethostname()[:128],
     }
     try:
-        api.write("POST", "/apis/events.k8s.io/v1/namespaces/default/events", event, Object)
+        api.write("POST", "/apis/events.k8s.io/v1/namespaces/default/events", body, Object)
     except ConflictError:
         return True
     except ApiError as error:
-        log.warning(notice.message, code=notice.code or notice.reason, run=notice.run, event_not_written=str(error))
+        log.warning(event.message, code=event.code or event.reason, run=event.run, event_not_written=str(error))
         return False
-    (log.warning if notice.warning else log.info)(notice.message, code=notice.code or notice.reason, run=notice.run)
+    (log.warning if event.warning else log.info)(event.message, code=event.code or event.reason, run=event.run)
     return True

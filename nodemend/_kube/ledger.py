@@ -17,7 +17,7 @@ def path(namespace: str) -> str:
     return f"/api/v1/namespaces/{namespace}/configmaps/{NAME}"
 
 
-class LedgerFile:
+class LedgerConfigMap:
     """Every write is conditional on the version last seen, which is what holds the budget against a second leader."""
 
     def __init__(self, api: Api, namespace: str) -> None:

@@ -6,14 +6,14 @@ import time
 _BURST_SECONDS = 1  # this long's worth of requests may go at once
 
 
-class Pace:
+class RateLimiter:
     def __init__(self, per_second: float = float("inf")) -> None:
         self._gap = 1 / per_second
         self._next = float("-inf")  # the earliest moment for the next request
         self._held_until = float("-inf")
         self._lock = threading.Lock()
 
-    def take_turn(self, patience: float) -> bool:
+    def acquire(self, patience: float) -> bool:
         """Wait for a turn. If that would take longer than `patience` seconds, take none. A hold voids earlier turns."""
         give_up = time.monotonic() + patience
         while True:

@@ -49,13 +49,13 @@ class Query(_Input, tag="query", kw_only=True):
     request: Request | None = None
 
 
-class Sightings(_Input, tag="events", kw_only=True):
+class HealthEvents(_Input, tag="events", kw_only=True):
     """One node's share of a batch of health events."""
 
     events: list[HealthEvent]
 
 
-Input = Request | Command | Sightings | Query
+Input = Request | Command | HealthEvents | Query
 OPEN_FAULTS = 128  # on one node
 
 
@@ -68,7 +68,7 @@ class Reply(Struct, omit_defaults=True):
     previews: list[Preview] = []
 
 
-class Moment(Struct, frozen=True):
+class TimelineItem(Struct, frozen=True):
     at: float
     state: str
     stage: str | None
@@ -95,7 +95,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     deadline: float | None = None
     ended: float | None = None
     requests: list[str] = []
-    timeline: list[Moment] = []
+    timeline: list[TimelineItem] = []
     limit: str = ""  # what holds a queued run; its sentence is stored once for all the runs that it holds
 
 

@@ -57,7 +57,7 @@ def _shared(model: type[BaseModel]) -> BeforeValidator:
     return BeforeValidator(lambda given: read(msgspec.json.encode(given)) if isinstance(given, dict) else given)
 
 
-class Notice(Stored):
+class Event(Stored):
     """An Event to write. Its run, reason and cause name it, so that a repeat adds none."""
 
     run: str
@@ -69,7 +69,7 @@ class Notice(Stored):
     at: float = _time()
 
 
-class Ask(Stored):
+class RunRequest(Stored):
     """What was asked for, and by whom."""
 
     id: str = Field(pattern=r"^[\w-]{1,64}$")
@@ -111,7 +111,7 @@ class Demand(Stored):
     policy: Policy | None = None  # its own, once the run has another's
 
 
-class Plan(Ask):
+class RunSpec(RunRequest):
     """A request with the settings that it started with."""
 
     policy: Annotated[Policy, _shared(Policy)]
@@ -131,7 +131,7 @@ class Plan(Ask):
         return "person" not in self.demands or self.demands["person"].wants != self.action
 
 
-class Batched(Stored):
+class BatchState(Stored):
     """What is needed to take a batch's request back."""
 
     asks: dict[str, Demand] = {}  # by batch: what people have asked for since the first one
@@ -139,7 +139,7 @@ class Batched(Stored):
     handled: list[str] = []  # and the faults which that stood for
 
 
-class Run(Plan):
+class Run(RunSpec):
     version: int = VERSION
     node_uid: str
     state: Literal["queued", "running", "held", "failed", "parked"] = "queued"
@@ -148,7 +148,7 @@ class Run(Plan):
     message: str = ""
     since: float = _time()  # when this stage or state began
     deadline: float = _time()
-    seated: bool = False  # it was given a place in the budget; only the ledger proves that
+    has_place: bool = Field(False, alias="seated")  # only the ledger proves it
     cordon: Literal["ours", "theirs"] | None = None
     finalizers: list[str] = []
     drain_since: float = _time()
@@ -157,8 +157,8 @@ class Run(Plan):
     forced: bool = False
     left_behind: list[Stage] = []  # the stages that `on_timeout: continue` ended
     signal: Signal | None = None
-    next: Plan | None = None  # a stronger request that came after the signal
-    batched: Batched | None = None  # while it is queued
+    next: RunSpec | None = None  # a stronger request that came after the signal
+    batched: BatchState | None = None  # while it is queued
 
     @property
     def verified(self) -> bool:
@@ -181,7 +181,7 @@ class Run(Plan):
         return self
 
 
-class Outcome(Ask):
+class Outcome(RunRequest):
     state: str
     stage: str | None = None
     code: str
@@ -195,8 +195,8 @@ class Memory(Stored):
     applied: dict[str, float] = {}  # the latest requests and commands, with their times of acceptance
     forgotten: float = _time()  # the time of the newest one that no longer fits into `applied`
     outcomes: list[Outcome] = []  # so that a controller which was away can still report how a run ended
-    notices: list[Notice] = []  # Events that must survive a crash of their writer
-    fence: int = 0  # changed only to void a PATCH in flight
+    events: list[Event] = Field([], alias="notices")  # those that must survive a crash of their writer
+    write_barrier: int = Field(0, alias="fence")  # changed only to void a PATCH in flight
     protected: bool = False  # the Node carries the finalizers between runs too
     repaired: float = _time()  # when we saw the boot ID of the last reboot
     reboots: list[float] = []  # the signals of automatic ones, for `repeats`

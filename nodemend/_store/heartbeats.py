@@ -48,7 +48,7 @@ def leader(redis: Redis) -> str | None:
     return identity
 
 
-def pulse(redis: Redis, worker: str, seconds: float) -> None:
+def heartbeat(redis: Redis, worker: str, seconds: float) -> None:
     redis.eval(_PULSE, 1, WORKERS, worker, seconds)
 
 

@@ -8,7 +8,7 @@ import msgspec
 from nodemend._errors import OverloadedError
 from nodemend._records.fault_keys import identities, key_of
 from nodemend._records.health_events import HealthEvent
-from nodemend._records.intake import OPEN_FAULTS, Sightings
+from nodemend._records.intake import OPEN_FAULTS, HealthEvents
 from nodemend._store import faults
 from nodemend._store.connection import Redis
 from nodemend._store.intake import BACKLOG, STREAM
@@ -48,7 +48,7 @@ def publish(redis: Redis, events: Sequence[HealthEvent]) -> None:
         for start in range(0, len(own), _ENTRY_EVENTS):
             arguments += (
                 node,
-                msgspec.json.encode(Sightings(id="", node=node, events=own[start : start + _ENTRY_EVENTS])),
+                msgspec.json.encode(HealthEvents(id="", node=node, events=own[start : start + _ENTRY_EVENTS])),
             )
     if full := redis.eval(_PUBLISH, 2, STREAM, BACKLOG, BACKLOG_BYTES, NODE_BACKLOG_BYTES, *arguments):
         whose = "the backlog of events" if full == "*" else f"the backlog of events for {full}"

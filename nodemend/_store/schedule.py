@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from nodemend._decisions.stages.verdicts import Interest, Memo
+from nodemend._decisions.stages.verdicts import StepCache, WakeOn
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis
 from nodemend._store.heartbeats import WORKERS
 
@@ -40,7 +40,7 @@ redis.call('ZADD', due, now + ARGV[3], node)
 )
 _RENEW = _LEASED + "redis.call('ZADD', due, now + ARGV[3], node)\nreturn redis.call('HMGET', step, 'memo', 'volumes')"
 _KEEP = _LEASED + "redis.call('HSET', step, 'memo', ARGV[3])"
-_PARK = (
+_REQUEUE = (
     _LEASED
     + """
 redis.call('ZADD', due, redis.call('HDEL', step, 'token', 'woken') == 2 and now or now + ARGV[3], node)
@@ -59,7 +59,7 @@ return {nodes, tostring(#nodes == room and ARGV[2] or (next or now + 60) - now)}
 )
 
 
-class Report(msgspec.Struct, omit_defaults=True):
+class StepReport(msgspec.Struct, omit_defaults=True):
     """What a worker tells the controller as it parks a run."""
 
     node: str
@@ -67,7 +67,7 @@ class Report(msgspec.Struct, omit_defaults=True):
     stage: str = ""
     code: str = ""  # empty if the run is not waiting
     message: str = ""
-    interest: Interest = msgspec.field(default_factory=Interest)
+    wake_on: WakeOn = msgspec.field(default_factory=WakeOn, name="interest")
 
 
 def wake(redis: Redis, node: str, head_start: float = 0) -> None:
@@ -98,19 +98,19 @@ def drop(redis: Redis, node: str) -> None:
     redis.delete(_STEP + node)
 
 
-def renew(redis: Redis, node: str, token: str, seconds: float) -> tuple[Memo, list[str]] | None:
+def renew(redis: Redis, node: str, token: str, seconds: float) -> tuple[StepCache, list[str]] | None:
     """The run's memo and the node's attached volumes; None if the lease has passed to a later message."""
     found = redis.eval(_RENEW, 2, _DUE, _STEP + node, node, token, seconds)
     if found is None:
         return None
-    return msgspec.json.decode(found[0] or "{}", type=Memo), msgspec.json.decode(found[1], type=list[str])
+    return msgspec.json.decode(found[0] or "{}", type=StepCache), msgspec.json.decode(found[1], type=list[str])
 
 
-def keep(redis: Redis, node: str, token: str, memo: Memo) -> None:
+def keep(redis: Redis, node: str, token: str, memo: StepCache) -> None:
     redis.eval(_KEEP, 2, _DUE, _STEP + node, node, token, msgspec.json.encode(memo))
 
 
-def park(redis: Redis, token: str, seconds: float, report: Report) -> None:
+def requeue_after(redis: Redis, token: str, seconds: float, report: StepReport) -> None:
     """End the lease. The run is due in `seconds`, or now if it was woken during the step."""
     keys = (_DUE, _STEP + report.node, REPORTS)
-    redis.eval(_PARK, 3, *keys, report.node, token, seconds, msgspec.json.encode(report), _REPORTS_KEPT)
+    redis.eval(_REQUEUE, 3, *keys, report.node, token, seconds, msgspec.json.encode(report), _REPORTS_KEPT)

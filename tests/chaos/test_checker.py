@@ -131,7 +131,7 @@ def test_promise_4_a_finalizer_that_outlives_its_run(sabotage, cluster):
 
 
 def test_promise_5_undoing_a_cordon_that_was_there_first(sabotage, cluster):
-    engine = sabotage("_decisions/runs/transitions", 'if change.live.cordon == "ours":', "if True:")
+    engine = sabotage("_decisions/runs/transitions", 'if patch.live.cordon == "ours":', "if True:")
     node = cluster.node(spec={"unschedulable": True})
 
     engine.submit(node).wait(45)
@@ -153,7 +153,7 @@ def test_promise_6_a_replacement_that_inherits_a_run(sabotage, cluster):
 
 
 def test_promise_7_a_request_that_is_accepted_and_dropped(sabotage, cluster):
-    engine = sabotage("_decisions/reconcile", "_take(planned, change, given, context)", "pass")
+    engine = sabotage("_decisions/reconcile", "_take(result, patch, given, context)", "pass")
 
     run = engine.submit(cluster.node())
     engine.await_intake()

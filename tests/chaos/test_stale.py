@@ -15,7 +15,7 @@ from celery import Celery
 
 from nodemend import UnavailableError
 from nodemend._kube.api import ApiError
-from nodemend.tasks.heartbeat import pulse
+from nodemend.tasks.heartbeat import heartbeat
 from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.engine import LEASE
 from tests.harness.proxy import Proxy
@@ -128,7 +128,7 @@ def tampering(engine, deliver):
     with Celery(broker=engine.sandbox.redis_url, set_as_current=False) as app:
         assert app.control.cancel_consumer(QUEUE, reply=True, limit=1, timeout=45)
         assert app.control.add_consumer(relayed, reply=True, limit=1, timeout=45)
-        app.send_task(pulse.name, ("relay", 1), queue=relayed)
+        app.send_task(heartbeat.name, ("relay", 1), queue=relayed)
         until(lambda: not engine.redis.llen(relayed))  # so its last blocking read of the real queue is over
         thread = threading.Thread(target=relay)
         thread.start()

@@ -7,12 +7,12 @@ import pytest
 
 from nodemend._decisions.admission import places
 from nodemend._decisions.admission.places import Ledger, Place
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress, requests, transitions
 from nodemend._decisions.stages import drain, verify
-from nodemend._decisions.stages.verdicts import Memo
+from nodemend._decisions.stages.verdicts import StepCache
 from nodemend._records.objects import DisruptionBudget, Node, Pod
-from nodemend._records.run import Plan
+from nodemend._records.run import RunSpec
 from nodemend.config.contract import Contract
 from nodemend.config.policy import Policy
 
@@ -35,24 +35,24 @@ def a_pod(full_name, **metadata):
 
 
 def started(**policy):
-    change = Change(a_node(), NOON)
-    transitions.queue(change, Plan(id="r", action="reboot", policy=Policy(**policy), label=Contract()))
-    transitions.start(change)
-    return change
+    patch = NodePatch(a_node(), NOON)
+    transitions.queue(patch, RunSpec(id="r", action="reboot", policy=Policy(**policy), label=Contract()))
+    transitions.start(patch)
+    return patch
 
 
 def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
-    change = started()
-    change.now += 252
+    patch = started()
+    patch.now += 252
     marked = [a_pod(f"train/llm-{n}", annotations={"nodemend.io/do-not-disrupt": "true"}) for n in reversed(range(8))]
     postgres = a_pod("db/postgres-2")
     budget = {"metadata": {"namespace": "db", "name": "postgres"}, "spec": {"selector": {}}}
     budget = msgspec.convert(budget | {"status": {"desiredHealthy": 3, "currentHealthy": 3}}, DisruptionBudget)
 
-    pods = drain.classify([*marked, postgres], change.node, change.run, {}, change.now)
-    wait = drain.report(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")}, change.run, change.now)
+    pods = drain.classify([*marked, postgres], patch.node, patch.run, {}, patch.now)
+    wait = drain.report(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")}, patch.run, patch.now)
 
-    assert progress.describe(change, wait) == (
+    assert progress.describe(patch, wait) == (
         "gpu-7: drain blocked for 4m12s; fails at 14:30 UTC\n"
         "  db/postgres-2: PodDisruptionBudget db/postgres needs 3 healthy pods and has 3\n"
         "  train/llm-0, train/llm-1 and 6 more: marked do-not-disrupt"
@@ -61,9 +61,9 @@ def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
 
 @pytest.mark.parametrize(("past_grace", "stuck"), [(-30, False), (119, False), (120, True)])
 def test_a_pod_is_stuck_only_well_past_the_end_of_its_grace_period(past_grace, stuck):
-    change, pod = started(), a_pod("a/b", deletionTimestamp=at(NOON - past_grace))
+    patch, pod = started(), a_pod("a/b", deletionTimestamp=at(NOON - past_grace))
 
-    pods = drain.classify([pod], change.node, change.run, {}, NOON)
+    pods = drain.classify([pod], patch.node, patch.run, {}, NOON)
 
     assert (pods.stuck, pods.stopping) == (([pod], []) if stuck else ([], [pod]))
 
@@ -83,11 +83,11 @@ def test_pods_are_evicted_ten_at_once_but_one_owners_one_by_one():
 
 
 def test_a_flap_between_two_looks_restarts_the_stable_time():
-    since, transition = verify.streak(a_node(became_ready=1), [], Memo(), NOON)
-    memo = Memo(healthy_since=since, ready_transition=transition)
+    since, transition = verify.streak(a_node(became_ready=1), [], StepCache(), NOON)
+    cache = StepCache(healthy_since=since, ready_transition=transition)
 
-    assert verify.streak(a_node(became_ready=1), [], memo, NOON + 9)[0] == NOON
-    assert verify.streak(a_node(became_ready=2), [], memo, NOON + 9)[0] == NOON + 9
+    assert verify.streak(a_node(became_ready=1), [], cache, NOON + 9)[0] == NOON
+    assert verify.streak(a_node(became_ready=2), [], cache, NOON + 9)[0] == NOON + 9
 
 
 def test_each_new_node_frees_one_terminated_place_and_only_once():
@@ -112,10 +112,10 @@ def test_a_replacement_is_not_counted_again_for_a_termination_that_ends_later():
     assert list(places.replaced(book, ready, 3600, NOON + 120).places) == ["b"]
 
 
-def join(change, action, **overrides):
-    plan = Plan(id="j", action=action, policy=Policy().overridden(overrides), label=Contract())
-    requests.submit(change, plan, overrides)
-    return change.run.policy
+def join(patch, action, **overrides):
+    spec = RunSpec(id="j", action=action, policy=Policy().overridden(overrides), label=Contract())
+    requests.submit(patch, spec, overrides)
+    return patch.run.policy
 
 
 def test_joining_never_makes_a_policy_that_cannot_succeed():
@@ -125,8 +125,8 @@ def test_joining_never_makes_a_policy_that_cannot_succeed():
 
 
 def test_joining_never_makes_a_policy_too_large_to_store():
-    change = started(drain={"wait_for": [{"namespace": "n" * 30}] * 190})
+    patch = started(drain={"wait_for": [{"namespace": "n" * 30}] * 190})
 
-    policy = join(change, "reboot", verify={"labels": {f"key-{n}": "v" * 40 for n in range(190)}})
+    policy = join(patch, "reboot", verify={"labels": {f"key-{n}": "v" * 40 for n in range(190)}})
 
     assert (len(policy.drain.wait_for), policy.verify.labels) == (190, {})

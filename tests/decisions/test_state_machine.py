@@ -17,10 +17,10 @@ from nodemend._decisions.admission.places import Ledger
 from nodemend._decisions.result import Context
 from nodemend._decisions.runs import progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
-from nodemend._decisions.stages.verdicts import Memo, Wait
+from nodemend._decisions.stages.verdicts import StepCache, Wait
 from nodemend._kube.api import ApiError
 from nodemend._records import run as record
-from nodemend._records.intake import ACTIONS, Command, Request, Sightings
+from nodemend._records.intake import ACTIONS, Command, HealthEvents, Request
 from nodemend._records.objects import Node, Pod
 from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
@@ -132,7 +132,7 @@ class Fleet(RuleBasedStateMachine):
         super().__init__()
         self.world, self.ledger = World(), Ledger()
         self.sent, self.accepted = [], {}
-        self.last_seen, self.matching_since, self.memos = defaultdict(dict), defaultdict(dict), defaultdict(Memo)
+        self.last_seen, self.matching_since, self.caches = defaultdict(dict), defaultdict(dict), defaultdict(StepCache)
         self.attached = defaultdict(list)
         self.signalled = Counter()
         self.their_cordons, self.ever_theirs, self.reported = set(), set(), defaultdict(set)  # by UID
@@ -167,26 +167,26 @@ class Fleet(RuleBasedStateMachine):
 
     def plan(self, name, inputs=()):
         known = {"last_seen": self.last_seen[name], "matching_since": self.matching_since[name]}
-        planned = reconcile.plan(
+        result = reconcile.plan(
             name, self.world.node(name), inputs, Context(self.settings, ("label", "delete"), self.world.now, **known)
         )
-        self.last_seen[name], self.matching_since[name] = planned.last_seen, planned.matching_since
-        return planned
+        self.last_seen[name], self.matching_since[name] = result.last_seen, result.matching_since
+        return result
 
     def control(self, *inputs):
         """One turn of the controller."""
         plans = {name: self.plan(name, [one for one in inputs if one.node == name]) for name in NAMES}
         for one in inputs:
-            assert isinstance(one, Sightings) or one.id in plans[one.node].replies | plans[one.node].skips
-        drafts = {name: planned.change for name, planned in plans.items() if planned.change}
-        seated = {self.world.nodes[name].uid for name, run in self.runs().items() if run.seated}
+            assert isinstance(one, HealthEvents) or one.id in plans[one.node].replies | plans[one.node].skips
+        drafts = {name: result.patch for name, result in plans.items() if result.patch}
+        seated = {self.world.nodes[name].uid for name, run in self.runs().items() if run.has_place}
         self.ledger.places = {uid: place for uid, place in self.ledger.places.items() if uid in seated}
         waiting = [
             (c.node, c.run)
             for c in drafts.values()
             if c.run and c.run.state != "parked" and (c.run.state == "queued" or c.node.uid not in self.ledger.places)
         ]
-        situation = limits.Situation(
+        situation = limits.FleetState(
             self.settings,
             self.world.now,
             managed=len(drafts),
@@ -197,12 +197,12 @@ class Fleet(RuleBasedStateMachine):
         assert not (self.ledger.paused and (result.quarantine or result.places.keys() - self.ledger.places.keys()))
         self.ledger.places = result.places
         for name in result.admitted:
-            transitions.seat(drafts[name])
+            transitions.give_place(drafts[name])
         for name in result.quarantine:
             transitions.quarantine(drafts[name])
         for name, hold in result.held.items():
             transitions.queued(drafts[name], hold.code, hold.why)
-        return [name for name, change in drafts.items() if self.write(change)]
+        return [name for name, draft in drafts.items() if self.write(draft)]
 
     def work(self, name):
         """One look by a worker, or by the timeout task."""
@@ -210,31 +210,31 @@ class Fleet(RuleBasedStateMachine):
         if run is None or run.state != "running":
             return
         node = self.world.node(name)
-        step = Step(Runtime(self.world, None, 1, EVICTORS), node, self.memos[run.id], self.attached[name])
-        step.change.now = self.world.now
-        if interruption(step.change):
+        step = Step(Runtime(self.world, None, 1, EVICTORS), node, self.caches[run.id], self.attached[name])
+        step.patch.now = self.world.now
+        if interruption(step.patch):
             return
         verdict = WORK[run.stage](step)
         if progress.overdue(step.run, step.now) and isinstance(verdict, Wait):
-            progress.time_out(step.change, verdict)
+            progress.time_out(step.patch, verdict)
         else:
-            progress.apply(step.change, verdict)
+            progress.apply(step.patch, verdict)
         if self.world.node(name) is node:  # otherwise the write conflicts
-            self.write(step.change)
+            self.write(step.patch)
 
-    def write(self, change):
-        if not (patch := change.patch()):
+    def write(self, draft):
+        if not (patch := draft.body()):
             return False
-        old = change.node
+        old = draft.node
         assert (patch["metadata"]["uid"], patch["metadata"]["resourceVersion"]) == (old.uid, str(old.version))
         new = msgspec.convert(merge(msgspec.to_builtins(old), msgspec.to_builtins(patch)), Node)
-        assert (record.read_run(new), record.read_memory(new)) == (change.run, change.memory)
-        assert record.read_faults(new) == list(change.faults.values())
+        assert (record.read_run(new), record.read_memory(new)) == (draft.run, draft.memory)
+        assert record.read_faults(new) == list(draft.faults.values())
         assert theirs(new) == theirs(old)
         assert new.cordoned or old.uid not in self.their_cordons, "it lifted someone else's cordon"
         assert not old.deleting or set(new.metadata.finalizers) <= set(old.metadata.finalizers)
         if new.annotations.get(SIGNAL) not in (None, old.annotations.get(SIGNAL)):
-            self.check_signal(old, new, change.run)
+            self.check_signal(old, new, draft.run)
         self.world.patch(old.name, patch)
         return True
 
@@ -323,7 +323,7 @@ class Fleet(RuleBasedStateMachine):
             elif check != "binds":
                 self.reported[node.uid].discard(check)
         event = HealthEvent(node_name=name, check_name=check, is_fatal=not healthy, is_healthy=healthy)
-        self.then(turns, Sightings(node=name, events=[event], **self.stamp()))
+        self.then(turns, HealthEvents(node=name, events=[event], **self.stamp()))
 
     @precondition(lambda self: self.sent)
     @rule(back=st.integers(1, 5), turns=turns)
@@ -422,7 +422,7 @@ class Fleet(RuleBasedStateMachine):
 
     @rule()
     def redis_is_lost(self):
-        for lost in (self.last_seen, self.matching_since, self.memos, self.sent):
+        for lost in (self.last_seen, self.matching_since, self.caches, self.sent):
             lost.clear()
 
     @rule()
@@ -430,7 +430,7 @@ class Fleet(RuleBasedStateMachine):
         """The second turn may hand on a place that the first one freed."""
         self.control()
         for name in self.world.nodes:
-            assert self.plan(name).change.patch() is None
+            assert self.plan(name).draft.patch() is None
         self.control()
         assert self.control() == []
 

@@ -15,15 +15,15 @@ from nodemend._cli.main import app
 from nodemend._decisions import gates
 from nodemend._decisions.admission.places import Ledger
 from nodemend._decisions.node_patch import signal_annotation
-from nodemend._decisions.stages.verdicts import Memo
+from nodemend._decisions.stages.verdicts import StepCache
 from nodemend._records import run as record
 from nodemend._records.intake import Input, OpenFault, Reply, Status
 from nodemend._records.reports import Fleet
 from nodemend._store import faults, metrics
-from nodemend._store.schedule import Report
+from nodemend._store.schedule import StepReport
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import app as celery
-from nodemend.tasks.messages import Ticket
+from nodemend.tasks.messages import StepMessage
 from nodemend.workers import worker  # noqa: F401  (importing it registers every task)
 from tests.harness.cluster import LEDGER
 from tests.harness.paths import RELEASED
@@ -46,9 +46,9 @@ IN_REDIS = {
     "fleet": Fleet,
     "open-faults": list[OpenFault],
     "heard": faults.Entry,
-    "memo": Memo,
-    "report": Report,
-    "ticket": Ticket,
+    "memo": StepCache,
+    "report": StepReport,
+    "ticket": StepMessage,
 }
 
 

@@ -13,7 +13,7 @@ def test_the_queue_has_room_for_64_messages_a_worker_and_for_as_many_without_one
     room = []
     for worker in ("first", "second", "third"):
         room.append(len(schedule.due(redis, QUEUE)[0]))
-        heartbeats.pulse(redis, worker, 600)
+        heartbeats.heartbeat(redis, worker, 600)
 
     assert room == [54, 54, 118]
 

@@ -11,7 +11,7 @@ import pytest
 
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES
-from nodemend._kube.rate_limiter import Pace
+from nodemend._kube.rate_limiter import RateLimiter
 from nodemend._kube.watch import Watch
 from nodemend._records.objects import Node
 from tests.harness.waiting import until
@@ -85,17 +85,17 @@ def test_the_client_and_status_import_neither_celery_nor_kubernetes(engine, comm
 
 
 def test_a_request_that_waits_for_its_turn_also_heeds_a_later_retry_after(monkeypatch):
-    pace = Pace()
-    pace.hold(300)
-    monkeypatch.setattr(time, "sleep", lambda _: pace.hold(900))
+    limiter = RateLimiter()
+    limiter.hold(300)
+    monkeypatch.setattr(time, "sleep", lambda _: limiter.hold(900))
 
-    assert not pace.take_turn(600)
+    assert not limiter.acquire(600)
 
 
 def test_a_watch_that_a_long_retry_after_holds_counts_as_broken(sandbox):
     api, broke, stop = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin")), Event(), Event()
 
-    Watch(api, NODES, Node, lambda *_: api.pace.hold(60), lambda *_: None, broke.set).start(stop)
+    Watch(api, NODES, Node, lambda *_: api.rate_limiter.hold(60), lambda *_: None, broke.set).start(stop)
 
     assert broke.wait(45)
     stop.set()
@@ -104,7 +104,7 @@ def test_a_watch_that_a_long_retry_after_holds_counts_as_broken(sandbox):
 def test_a_watch_passes_the_line_that_our_own_rate_makes(sandbox, cluster):
     cluster.node()
     api = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin"))
-    api.pace = Pace(per_second=1 / 600)
+    api.rate_limiter = RateLimiter(per_second=1 / 600)
     api.request("GET", NODES)
 
     with pytest.raises(ApiError, match="was not sent"):

@@ -12,11 +12,11 @@ from pydantic import ValidationError
 
 from nodemend import InvalidInputError
 from nodemend._decisions import reconcile
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
 from nodemend._intake import alerts, documents, events
 from nodemend._records import run as record
-from nodemend._records.intake import Input, Sightings
+from nodemend._records.intake import HealthEvents, Input
 from nodemend._records.objects import Node
 from nodemend._records.run import UnreadableError
 from nodemend._values.selectors import matches, selector
@@ -123,13 +123,13 @@ def a_node(annotations=None):
 
 
 def plans_and_writes(node, inputs=()):
-    planned = reconcile.plan("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
-    if planned.change and (patch := planned.change.patch()):
-        Change(msgspec.convert(merge(msgspec.to_builtins(node), json.loads(msgspec.json.encode(patch))), Node), NOON)
+    result = reconcile.plan("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
+    if result.patch and (body := result.patch.body()):
+        NodePatch(msgspec.convert(merge(msgspec.to_builtins(node), json.loads(msgspec.json.encode(body))), Node), NOON)
 
 
 def reaches_the_node(found):
-    entry = msgspec.json.encode(Sightings(id="", node="gpu-7", at=NOON, events=found))
+    entry = msgspec.json.encode(HealthEvents(id="", node="gpu-7", at=NOON, events=found))
     plans_and_writes(a_node(), [msgspec.json.decode(entry, type=Input)])
 
 
@@ -177,5 +177,5 @@ def annotation(key, name):
 )
 def test_any_annotation_is_a_record_that_can_be_used_or_is_unreadable(annotations):
     with suppress(UnreadableError):
-        Change(a_node(annotations), NOON)
+        NodePatch(a_node(annotations), NOON)
     plans_and_writes(a_node(annotations))

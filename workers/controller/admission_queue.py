@@ -3,15 +3,15 @@
 import time
 from collections.abc import Collection, Iterable
 
-from nodemend._decisions.admission.limits import Hold
+from nodemend._decisions.admission.limits import QueueReason
 
 _FRONT = 100
 _SECONDS_A_RUN = 0.001  # between looks at the whole line, which thus take the same share of time at any length
 
 
-class Line:
+class AdmissionQueue:
     def __init__(self) -> None:
-        self.held: dict[str, Hold] = {}  # by node
+        self.held: dict[str, QueueReason] = {}  # by node
         self._front: list[str] = []
         self._whole_at = 0.0
 
@@ -20,7 +20,7 @@ class Line:
         fresh = time.monotonic() - self._whole_at < len(self.held) * _SECONDS_A_RUN
         return self._front if fresh and len(self.held) > _FRONT and len(self._front) > _FRONT // 2 else None
 
-    def note(self, held: dict[str, Hold], order: Iterable[str], among: Collection[str] | None) -> None:
+    def note(self, held: dict[str, QueueReason], order: Iterable[str], among: Collection[str] | None) -> None:
         """`among` is the front, if only that was looked at."""
         self._front = [name for name in order if name in held][:_FRONT]
         if among is None:

@@ -23,7 +23,7 @@ class Attachments:
         """Count these as changed."""
         self._changed.update(nodes)
 
-    def see(self, attachment: Attachment, gone: bool = False) -> None:
+    def update(self, attachment: Attachment, gone: bool = False) -> None:
         node = attachment.spec.node_name
         if gone == (attachment.name in self._by_node[node]):
             self._changed.add(node)
@@ -33,8 +33,8 @@ class Attachments:
         if not self._by_node[node]:
             del self._by_node[node]
 
-    def see_all(self, attachments: list[Attachment], _: int) -> None:
+    def replace_all(self, attachments: list[Attachment], _: int) -> None:
         self.doubt(self._by_node)
         self._by_node.clear()
         for attachment in attachments:
-            self.see(attachment)
+            self.update(attachment)

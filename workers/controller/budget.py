@@ -7,15 +7,15 @@ from dataclasses import replace
 import structlog
 
 from nodemend._decisions.admission import limits
-from nodemend._decisions.admission.limits import Admission, Hold, Situation
+from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason
 from nodemend._decisions.admission.places import Ledger, Place, describe, replaced
 from nodemend._kube.api import ApiError
-from nodemend._kube.ledger import LedgerFile
+from nodemend._kube.ledger import LedgerConfigMap
 from nodemend._records.objects import Node
 from nodemend._records.run import Run, UnreadableError
 from nodemend._store import shared_clock
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.cache import View
+from nodemend.workers.controller.cache import Cache
 
 log = structlog.get_logger()
 
@@ -23,23 +23,23 @@ LOOK_SECONDS = 0.5
 _LOOK_SECONDS_A_PLACE = 0.01
 
 
-class Places:
-    def __init__(self, file: LedgerFile, view: View, settings: Settings, leader: str) -> None:
+class BudgetLedger:
+    def __init__(self, file: LedgerConfigMap, cache: Cache, settings: Settings, leader: str) -> None:
         self.ledger = Ledger()  # as last read or written
-        self.trouble = "it has not been read yet"
+        self.problem = "it has not been read yet"
         self._writes = 0
-        self._unfenced: set[str] = set()
-        self._file, self._view, self._settings = file, view, settings
+        self._need_barrier: set[str] = set()
+        self._file, self._cache, self._settings = file, cache, settings
         self._leader = leader
         self._looked_at, self._saw = float("-inf"), self.version
         self._fresh: set[str] = set()  # UIDs whose places the last turn created, so that one PATCH alone can use them
         self._void: dict[str, Place] = {}
-        self._departed: dict[str, float | None] = {}  # by UID: when our signal removed the node, if it did
+        self._deleted: dict[str, float | None] = {}  # by UID: when our signal removed the node, if it did
 
     @property
     def version(self) -> tuple[int, int, str]:
         """Changes when the limits may say something else, time aside."""
-        return self._view.revision, self._writes, self.trouble
+        return self._cache.revision, self._writes, self.problem
 
     def needs_a_look(self, *, waited_for: bool) -> bool:
         """A look costs as much as there are places and queued runs, so places that nobody awaits go in batches."""
@@ -51,25 +51,25 @@ class Places:
 
         One that was deleted is written again from memory, or else from the records on the Nodes.
         """
-        if not self.trouble:
+        if not self.problem:
             return False
         try:
-            self.ledger, self.trouble = self._file.read() or self.ledger, ""
+            self.ledger, self.problem = self._file.read() or self.ledger, ""
         except (ApiError, UnreadableError) as error:
             self._fail(error)
-        return not self.trouble
+        return not self.problem
 
     def unaccounted(self) -> dict[str, Place]:
         """The places, by UID, whose nodes have gone without our seeing it."""
         return {
             uid: place
             for uid, place in self.ledger.places.items()
-            if place.terminated is None and uid not in self._departed and not self._present(uid, place)
+            if place.terminated is None and uid not in self._deleted and not self._present(uid, place)
         }
 
-    def departed(self, uid: str, terminated: float | None) -> None:
+    def node_deleted(self, uid: str, terminated: float | None) -> None:
         if uid in self.ledger.places:
-            self._departed[uid] = terminated
+            self._deleted[uid] = terminated
 
     def refused(self, uid: str) -> None:
         """The API server said no to the only PATCH that could use the place, so no fence is needed to take it back."""
@@ -79,67 +79,67 @@ class Places:
     def release_terminated(self, name: str) -> str | None:
         """Returns the id of the run that terminated a node of this name, if that still has a place."""
         for uid, place in self.ledger.places.items():
-            if place.node == name and self._departed.get(uid, place.terminated) is not None:
-                self._departed[uid] = None
+            if place.node == name and self._deleted.get(uid, place.terminated) is not None:
+                self._deleted[uid] = None
                 return place.run
         return None
 
-    def take_unfenced(self) -> set[str]:
+    def take_barriers(self) -> set[str]:
         """The nodes to write before their unused places can be taken back."""
-        names, self._unfenced = self._unfenced, set()
+        names, self._need_barrier = self._need_barrier, set()
         return names
 
     def set_pause(self, text: str | None, command_id: str, at: float) -> bool:
         """Returns whether the ledger has it. A `resume` that is older than the pause, a replay, does not end it."""
         last_at, last_id = self.ledger.pause_changed
-        if not self.trouble and (command_id == last_id or (text is None and at < last_at)):
+        if not self.problem and (command_id == last_id or (text is None and at < last_at)):
             return True
         wanted = self.ledger.model_copy(update={"paused": text, "pause_changed": (at, command_id)})
-        return not self.trouble and self._write(wanted)
+        return not self.problem and self._write(wanted)
 
-    def would_admit(self, waiting: Mapping[str, tuple[Node, Run]], situation: Situation) -> Admission:
-        return limits.admit(waiting.values(), self.ledger, situation)
+    def would_admit(self, waiting: Mapping[str, tuple[Node, Run]], fleet_state: FleetState) -> Admission:
+        return limits.admit(waiting.values(), self.ledger, fleet_state)
 
-    def admit(self, waiting: Mapping[str, tuple[Node, Run]], situation: Situation) -> Admission:
+    def admit(self, waiting: Mapping[str, tuple[Node, Run]], fleet_state: FleetState) -> Admission:
         """One write frees and reserves. If it fails, nothing is admitted."""
         self._looked_at, self._saw = time.monotonic(), self.version
-        if not self.trouble:
+        if not self.problem:
             freed = self._freed()
-            result = limits.admit(waiting.values(), freed, replace(situation, leader=self._leader))
+            result = limits.admit(waiting.values(), freed, replace(fleet_state, leader=self._leader))
             if self._write(freed.model_copy(update={"places": result.places})):
                 self._saw = self.version
                 self._fresh = result.places.keys() - freed.places.keys()
-                self._departed.clear()
+                self._deleted.clear()
                 self._void.clear()
                 return result
-        hold = Hold("LedgerUnavailable", "ledger", f"the budget's ledger is out of reach: {self.trouble}")
-        return Admission(self.ledger.places, held=dict.fromkeys(waiting, hold))
+        reason = QueueReason("LedgerUnavailable", "ledger", f"the budget's ledger is out of reach: {self.problem}")
+        return Admission(self.ledger.places, held=dict.fromkeys(waiting, reason))
 
     def _freed(self) -> Ledger:
         places = {uid: kept for uid, place in self.ledger.places.items() if (kept := self._kept(uid, place))}
-        ready = (entry.node for entry in self._view.entries.values() if entry.managed and entry.node.ready == "True")
+        ready = (entry.node for entry in self._cache.entries.values() if entry.managed and entry.node.ready == "True")
         timeout = self._settings.budget.replacement_timeout
         return replaced(self.ledger.model_copy(update={"places": places}), ready, timeout, shared_clock.now())
 
     def _kept(self, uid: str, place: Place) -> Place | None:
-        if uid in self._departed:
-            terminated = self._departed[uid]
+        if uid in self._deleted:
+            terminated = self._deleted[uid]
             return None if terminated is None else place.model_copy(update={"terminated": terminated})
         if not self._present(uid, place):
             return place
-        entry = self._view.entries[place.node]
-        if entry.run and entry.run.seated:
+        entry = self._cache.entries[place.node]
+        if entry.run and entry.run.has_place:
             now = describe(entry.node, entry.run, self._settings.budget.per_label)
             same = all(getattr(place, field) == value for field, value in now.items())
             return place if same else place.model_copy(update=now | {"run": entry.run.id})
         if self._void.get(uid) == place:
             return None
         if entry.error is None and entry.node.version == place.node_version:
-            self._unfenced.add(place.node)  # a frozen leader's PATCH could still start the run
+            self._need_barrier.add(place.node)  # a frozen leader's PATCH could still start the run
         return place if entry.error or entry.node.version <= place.node_version else None
 
     def _present(self, uid: str, place: Place) -> bool:
-        entry = self._view.entries.get(place.node)
+        entry = self._cache.entries.get(place.node)
         return entry is not None and entry.node.uid == uid
 
     def _write(self, wanted: Ledger) -> bool:
@@ -159,6 +159,6 @@ class Places:
             if isinstance(error, UnreadableError) and not error.newer
             else ""
         )
-        if self.trouble != (trouble := f"{error}{advice}"):
-            log.warning("cannot use the ledger", error=trouble)
-        self.trouble = trouble
+        if self.problem != (problem := f"{error}{advice}"):
+            log.warning("cannot use the ledger", error=problem)
+        self.problem = problem

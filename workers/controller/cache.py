@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from nodemend._decisions import scope
-from nodemend._decisions.admission.limits import Situation
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.admission.limits import FleetState
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._records import run as record
 from nodemend._records.objects import Node
 from nodemend._records.run import Fault, Memory, Run, UnreadableError
@@ -15,7 +15,7 @@ from nodemend.workers.controller.attachments import Attachments
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CachedNode:
     node: Node
     run: Run | None
     memory: Memory | None
@@ -28,20 +28,20 @@ class Entry:
         return self.run is not None and self.run.state == "running"
 
 
-class View:
+class Cache:
     """Watch events, lists and the replies to our own requests arrive in any order, so the higher version wins."""
 
     def __init__(self, settings: Settings) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, CachedNode] = {}
         self.managed = 0
         self.revision = 0  # grows with each change that can matter to the limits
         self.attachments = Attachments()
-        self._changes: list[tuple[Entry | None, Entry | None]] = []
+        self._changes: list[tuple[CachedNode | None, CachedNode | None]] = []
         self._settings = settings
         self._unhealthy: set[str] = set()
         self._quarantined: set[str] = set()
 
-    def see(self, node: Node, gone: bool = False) -> None:
+    def update(self, node: Node, gone: bool = False) -> None:
         old = self.entries.get(node.name)
         if old and (old.node.version > node.version or (old.node.version == node.version and not gone)):
             return
@@ -51,42 +51,42 @@ class View:
         if gone:
             self._put(node.name, None)
 
-    def see_all(self, nodes: list[Node], version: int) -> None:
+    def replace_all(self, nodes: list[Node], version: int) -> None:
         listed = {node.name for node in nodes}
         for name, entry in list(self.entries.items()):
             if name not in listed and entry.node.version <= version:
                 self._put(name, None)
         for node in nodes:
-            self.see(node)
+            self.update(node)
 
-    def take_changes(self) -> list[tuple[Entry | None, Entry | None]]:
+    def take_changes(self) -> list[tuple[CachedNode | None, CachedNode | None]]:
         """Each node's entry before and after, for the changes since the last call."""
         changes, self._changes = self._changes, []
         return changes
 
-    def situation(self, drafts: Mapping[str, Change]) -> Situation:
+    def fleet_state(self, drafts: Mapping[str, NodePatch]) -> FleetState:
         """As it will be once the drafts are written, so that a storm's own faults count toward the breaker."""
         unhealthy, quarantined = len(self._unhealthy), len(self._quarantined)
-        for name, change in drafts.items():
-            unhealthy += self._is_unhealthy(change) - (name in self._unhealthy)
-            quarantined += scope.quarantined(change.run) - (name in self._quarantined)
-        return Situation(
+        for name, patch in drafts.items():
+            unhealthy += self._is_unhealthy(patch) - (name in self._unhealthy)
+            quarantined += scope.quarantined(patch.run) - (name in self._quarantined)
+        return FleetState(
             self._settings, shared_clock.now(), self.managed, unhealthy, quarantined, state_of=self._state_of
         )
 
-    def pretend(self, change: Change) -> None:
+    def pretend(self, patch: NodePatch) -> None:
         """Count a draft that will not be written."""
-        _include(self._unhealthy, change.node.name, self._is_unhealthy(change))
+        _include(self._unhealthy, patch.node.name, self._is_unhealthy(patch))
 
-    def _is_unhealthy(self, change: Change) -> bool:
-        entry = self.entries.get(change.node.name)
-        return bool(entry and entry.managed) and scope.unhealthy(change.node, change.run, change.faults.values())
+    def _is_unhealthy(self, patch: NodePatch) -> bool:
+        entry = self.entries.get(patch.node.name)
+        return bool(entry and entry.managed) and scope.unhealthy(patch.node, patch.run, patch.faults.values())
 
     def _state_of(self, name: str) -> str:
         entry = self.entries.get(name)
         return "failed" if entry and entry.error else entry.run.state if entry and entry.run else "running"
 
-    def _put(self, name: str, new: Entry | None) -> None:
+    def _put(self, name: str, new: CachedNode | None) -> None:
         old = self.entries.pop(name, None)
         if new:
             self.entries[name] = new
@@ -97,16 +97,16 @@ class View:
         _include(self._quarantined, name, scope.quarantined(new.run if new else None))
         self._changes.append((old, new))
 
-    def _read(self, node: Node) -> Entry:
+    def _read(self, node: Node) -> CachedNode:
         managed = scope.exclusion(node, self._settings) is None
         try:
             memory = record.read_memory(node) if record.MEMORY in node.annotations else None
-            return Entry(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
+            return CachedNode(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
         except UnreadableError as error:
-            return Entry(node, None, None, error.with_traceback(None), managed)
+            return CachedNode(node, None, None, error.with_traceback(None), managed)
 
 
-def _standing(entry: Entry | None) -> object:
+def _standing(entry: CachedNode | None) -> object:
     return entry and (entry.managed, entry.error is None, entry.run and (entry.run.state, entry.run.cordon))
 
 

@@ -5,49 +5,51 @@ import time
 from nodemend._decisions.runs import external_changes
 from nodemend._kube.cluster import Cluster
 from nodemend._records.intake import UNDER_WAY
-from nodemend._records.run import Ask, Notice
+from nodemend._records.run import Event, RunRequest
 from nodemend._store import shared_clock
-from nodemend.workers.controller.budget import LOOK_SECONDS, Places
-from nodemend.workers.controller.cache import Entry, View
-from nodemend.workers.controller.status import Reporter
+from nodemend.workers.controller.budget import LOOK_SECONDS, BudgetLedger
+from nodemend.workers.controller.cache import Cache, CachedNode
+from nodemend.workers.controller.status import StatusReporter
 
 
-class Departures:
-    def __init__(self, cluster: Cluster, view: View, places: Places, reporter: Reporter) -> None:
-        self._cluster, self._view, self._places = cluster, view, places
-        self._runs, self._announcer = reporter.runs, reporter.announcer
+class DeletedNodes:
+    def __init__(self, cluster: Cluster, cache: Cache, places: BudgetLedger, reporter: StatusReporter) -> None:
+        self._cluster, self._cache, self._budget = cluster, cache, places
+        self._runs, self._recorder = reporter.runs, reporter.recorder
         self._looked_at = float("-inf")
 
-    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+    def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         if old and not new:
             self._seen(old)
 
-    def _seen(self, entry: Entry) -> None:
+    def _seen(self, entry: CachedNode) -> None:
         node, run = entry.node, entry.run
         signal = run.signal if run and run.action == "terminate" else None
-        for ask in (run, run and run.next):
-            if ask:
-                self._end(node.name, node.uid, ask, terminated=signal is not None)
+        for request in (run, run and run.next):
+            if request:
+                self._end(node.name, node.uid, request, terminated=signal is not None)
         self._close_rest(node.name, node.uid)
-        self._places.departed(node.uid, signal.at if signal and not signal.while_deleting else None)
+        self._budget.node_deleted(node.uid, signal.at if signal and not signal.while_deleting else None)
 
-    def find_missed(self, *, on_board: bool) -> None:
+    def find_missed(self, *, with_statuses: bool) -> None:
         """Nodes that went while no controller watched. In doubt we terminated them, which keeps their places."""
-        if not on_board and time.monotonic() - self._looked_at < LOOK_SECONDS:
+        if not with_statuses and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         self._looked_at = time.monotonic()
-        for uid, place in self._places.unaccounted().items():
+        for uid, place in self._budget.unaccounted().items():
             if (node := self._cluster.node(place.node)) and node.uid == uid:
-                self._view.see(node)
+                self._cache.update(node)
                 continue
             known = any(self._runs.live[id_].node_uid == uid for id_ in self._runs.runs_of(place.node))
             terminated = self._close_rest(place.node, uid, had_place=True) if known else place.action == "terminate"
             if not known:
-                ask = Ask.model_validate({"id": place.run, "action": place.action, "created": shared_clock.now()})
-                self._end(place.node, uid, ask, terminated=terminated)
-            self._places.departed(uid, shared_clock.now() if terminated and not place.deleted else None)
-        for status in list(self._runs.live.values()) if on_board else ():
-            entry = self._view.entries.get(status.node)
+                request = RunRequest.model_validate(
+                    {"id": place.run, "action": place.action, "created": shared_clock.now()}
+                )
+                self._end(place.node, uid, request, terminated=terminated)
+            self._budget.node_deleted(uid, shared_clock.now() if terminated and not place.deleted else None)
+        for status in list(self._runs.live.values()) if with_statuses else ():
+            entry = self._cache.entries.get(status.node)
             if entry is None or entry.node.uid != status.node_uid:
                 self._close_rest(status.node, status.node_uid)
 
@@ -63,14 +65,14 @@ class Departures:
             if status.code != "Following"
         )
         for status in statuses:
-            self._end(name, uid, Ask(**Ask.fields_of(status)), terminated=terminated)
+            self._end(name, uid, RunRequest(**RunRequest.fields_of(status)), terminated=terminated)
         return terminated
 
-    def _end(self, name: str, uid: str, ask: Ask, *, terminated: bool) -> None:
-        outcome = external_changes.node_gone(name, ask, terminated=terminated, now=shared_clock.now())
+    def _end(self, name: str, uid: str, request: RunRequest, *, terminated: bool) -> None:
+        outcome = external_changes.node_gone(name, request, terminated=terminated, now=shared_clock.now())
         reason = "RemediationSucceeded" if terminated else "RemediationCancelled"
         code = "" if terminated else outcome.code
-        notice = Notice(run=ask.id, reason=reason, message=outcome.message, code=code, at=outcome.ended)
-        self._announcer.emit(name, uid, notice)  # before the ledger forgets the run, so that a crash cannot lose it
-        self._announcer.owe(name, uid, notice)
+        event = Event(run=request.id, reason=reason, message=outcome.message, code=code, at=outcome.ended)
+        self._recorder.emit(name, uid, event)  # before the ledger forgets the run, so that a crash cannot lose it
+        self._recorder.ensure(name, uid, event)
         self._runs.end(name, uid, outcome)

@@ -4,20 +4,20 @@ import secrets
 import time
 from collections.abc import Container, Iterable
 
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress
 from nodemend._kube.cluster import BUDGETS, PODS
 from nodemend._store import schedule, shared_clock
 from nodemend._store.connection import Redis
-from nodemend._store.schedule import Report
+from nodemend._store.schedule import StepReport
 from nodemend.tasks import chain
 from nodemend.tasks.app import QUEUE
-from nodemend.tasks.messages import Ticket
-from nodemend.workers.controller.cache import Entry, View
-from nodemend.workers.controller.decider import Settled
-from nodemend.workers.controller.informers import News
-from nodemend.workers.controller.pod_deadlines import Tidier
-from nodemend.workers.controller.wakeups import Waking
+from nodemend.tasks.messages import StepMessage
+from nodemend.workers.controller.cache import Cache, CachedNode
+from nodemend.workers.controller.decider import WorkItem
+from nodemend.workers.controller.informers import Informers
+from nodemend.workers.controller.pod_deadlines import PodDeadlines
+from nodemend.workers.controller.wakeups import Wakeups
 
 _LOOK_SECONDS = 0.25  # at the due set, even with no reason to
 # Seconds by which a new run goes ahead in a backlog, so that its pods are stopping while other runs take their steps.
@@ -25,67 +25,67 @@ _HEAD_START = 60
 
 
 class Dispatcher:
-    def __init__(self, redis: Redis, view: View, lease: float) -> None:
-        self._redis, self._view, self._lease = redis, view, lease
-        self._waking, self._tidier = Waking(), Tidier(redis, lease)
+    def __init__(self, redis: Redis, cache: Cache, lease: float) -> None:
+        self._redis, self._cache, self._lease = redis, cache, lease
+        self._wakeups, self._pod_deadlines = Wakeups(), PodDeadlines(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
         self._look_at = 0.0
 
-    def listen(self, news: News) -> None:
-        waking = self._waking
-        news.watch(PODS, waking.missed_some, waking.pod_changed, only=waking.follows)
-        news.watch(BUDGETS, waking.missed_some, waking.budget_changed)
+    def listen(self, informers: Informers) -> None:
+        wakeups = self._wakeups
+        informers.watch(PODS, wakeups.missed_some, wakeups.pod_changed, only=wakeups.follows)
+        informers.watch(BUDGETS, wakeups.missed_some, wakeups.budget_changed)
 
     def resync(self, *, in_doubt: bool) -> None:
         scheduled = schedule.scheduled(self._redis)
-        running = {name for name, entry in self._view.entries.items() if entry.running}
-        self._waking.wake(running if in_doubt else running - scheduled)
+        running = {name for name, entry in self._cache.entries.items() if entry.running}
+        self._wakeups.wake(running if in_doubt else running - scheduled)
         self._stopped |= scheduled - running
-        self._view.attachments.doubt(running if in_doubt else ())
+        self._cache.attachments.doubt(running if in_doubt else ())
 
-    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+    def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         if new:
-            self._waking.node_changed(old, new)
-            self._tidier.node_changed(old, new)
+            self._wakeups.node_changed(old, new)
+            self._pod_deadlines.node_changed(old, new)
         if old and old.running and not (new and new.running):
             self._stopped.add(old.node.name)
 
-    def step_parked(self, report: Report) -> None:
-        self._waking.step_parked(report)
+    def step_requeued(self, report: StepReport) -> None:
+        self._wakeups.step_requeued(report)
         self._look_at = 0
 
-    def follow_up(self, settled: Iterable[Settled], admitted: Iterable[str]) -> None:
+    def follow_up(self, items: Iterable[WorkItem], admitted: Iterable[str]) -> None:
         """Wake the runs that the controller has changed. Where it ended a stage, close the stage's row in Flower."""
         self._admitted.update(admitted)
-        written = [change for item in settled if item.wrote and (change := item.planned.change)]
-        self._waking.wake(change.node.name for change in written)
+        written = [patch for item in items if item.wrote and (patch := item.result.patch)]
+        self._wakeups.wake(patch.node.name for patch in written)
         if ended := list(filter(_ends_a_stage, written)):
             with chain.together() as producer:
-                for change in ended:
-                    _send_farewell(change, producer)
+                for patch in ended:
+                    _close_row(patch, producer)
 
-    def turn(self, seated: Container[str]) -> float:
+    def turn(self, with_place: Container[str]) -> float:
         """Returns the seconds until there is more to do. A run whose node's UID is not `seated` takes no step."""
         if self._reschedule() or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
-            entries = map(self._view.entries.get, names)
-            ready = {e.node.name: e for e in entries if e and e.running and e.node.uid in seated}
+            entries = map(self._cache.entries.get, names)
+            ready = {e.node.name: e for e in entries if e and e.running and e.node.uid in with_place}
             self._stopped.update(name for name in names if name not in ready)
             if ready:
                 self._send(ready)
-        self._tidier.turn()
+        self._pod_deadlines.turn()
         return 0 if self._stopped else self._look_at - time.monotonic()
 
     def _reschedule(self) -> bool:
         """Returns whether a run was woken. If Redis fails here, the resync that follows makes up for it."""
-        stopped, admitted, due = self._stopped, self._admitted, self._waking.take_due() | self._admitted
+        stopped, admitted, due = self._stopped, self._admitted, self._wakeups.take_due() | self._admitted
         self._stopped, self._admitted = set(), set()
-        attachments, entries = self._view.attachments, self._view.entries
+        attachments, entries = self._cache.attachments, self._cache.entries
         with self._redis.pipeline(transaction=False) as pipeline:
             for name in stopped:
-                self._waking.forget(name)
+                self._wakeups.forget(name)
                 schedule.drop(pipeline, name)
             for name in attachments.take_changed():
                 if name in entries and (run := entries[name].run) and run.state == "running" and not run.signal:
@@ -96,29 +96,32 @@ class Dispatcher:
             pipeline.execute()
         return bool(due)
 
-    def _send(self, entries: dict[str, Entry]) -> None:
+    def _send(self, entries: dict[str, CachedNode]) -> None:
         tokens, now = {name: secrets.token_hex(8) for name in entries}, shared_clock.now()
         with self._redis.pipeline(transaction=False) as pipeline:
             for name, token in tokens.items():
-                schedule.lease(pipeline, name, token, self._lease, self._view.attachments.volumes(name))
+                schedule.lease(pipeline, name, token, self._lease, self._cache.attachments.volumes(name))
             pipeline.execute()
         with chain.together() as producer:
             for name, entry in entries.items():
                 run = entry.run
                 assert run is not None and run.stage is not None  # noqa: PT018
-                self._waking.step_sent(name, run)
-                ticket, overdue = Ticket(run=run.id, token=tokens[name], node=entry.node), progress.overdue(run, now)
+                self._wakeups.step_sent(name, run)
+                ticket, overdue = (
+                    StepMessage(run=run.id, token=tokens[name], node=entry.node),
+                    progress.overdue(run, now),
+                )
                 chain.send(ticket, run.action, run.stage, overdue=overdue, producer=producer)
 
 
-def _ends_a_stage(change: Change) -> bool:
-    old, new = change.before, change.run
+def _ends_a_stage(patch: NodePatch) -> bool:
+    old, new = patch.before, patch.run
     return old is not None and old.state == "running" and not (new and (new.id, new.state) == (old.id, "running"))
 
 
-def _send_farewell(change: Change, producer: object) -> None:
-    old, new = change.before, change.run
+def _close_row(patch: NodePatch, producer: object) -> None:
+    old, new = patch.before, patch.run
     assert old is not None and old.stage is not None  # noqa: PT018
-    end = new if new and new.id == old.id else change.memory.outcomes[-1]
-    ticket = Ticket(run=old.id, token="", node=change.node, farewell=f"{end.code}: {end.message}")
+    end = new if new and new.id == old.id else patch.memory.outcomes[-1]
+    ticket = StepMessage(run=old.id, token="", node=patch.node, closing_text=f"{end.code}: {end.message}")
     chain.send(ticket, old.action, old.stage, producer=producer)

@@ -5,22 +5,22 @@ from nodemend._records.intake import OpenFault
 from nodemend._records.run import FAULTS, GATE_PREFIX
 from nodemend._store import faults, metrics, shared_clock
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.cache import Entry, View
+from nodemend.workers.controller.cache import Cache, CachedNode
 
 # The hold is observed from the annotation, not at the write, so that a crash between the two loses nothing.
 _HOLD_IS_NEWS_FOR = 3600
 
 
-class Mirror:
-    def __init__(self, view: View) -> None:
-        self._view = view
+class FaultStatus:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
         self._stale: set[str] = set()
         self._gone: set[str] = set()
 
     def resync(self, redis: Redis) -> None:
-        self._stale |= faults.nodes(redis) | self._view.entries.keys()
+        self._stale |= faults.nodes(redis) | self._cache.entries.keys()
 
-    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
+    def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         if new and (_mirrored(old) if old else {}) != _mirrored(new):
             self._stale.add(new.node.name)
         elif old and new is None:
@@ -32,7 +32,7 @@ class Mirror:
             for name in self._gone:
                 faults.forget(pipeline, name)
             for name in self._stale:
-                entry = self._view.entries.get(name)
+                entry = self._cache.entries.get(name)
                 standing = entry.faults if entry else ()
                 shown = [OpenFault(f.key, f.what, f.wants, f.since, f.rule, f.dismissed) for f in standing]
                 faults.post(pipeline, name, shown)
@@ -43,11 +43,11 @@ class Mirror:
         self._gone.clear()
 
 
-def _mirrored(entry: Entry) -> dict[str, str]:
+def _mirrored(entry: CachedNode) -> dict[str, str]:
     return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(GATE_PREFIX)}
 
 
-def _observe_holds(redis: Redis, entry: Entry) -> None:
+def _observe_holds(redis: Redis, entry: CachedNode) -> None:
     for name, record in gates.records(entry.node):
         if (seconds := record.held_for()) is None or not (record.completed_at and record.taint_origin):
             continue

@@ -8,16 +8,16 @@ import structlog
 from nodemend._records.reports import Fleet
 from nodemend._store import status_store
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.budget import LOOK_SECONDS, Places
-from nodemend.workers.controller.cache import View
+from nodemend.workers.controller.budget import LOOK_SECONDS, BudgetLedger
+from nodemend.workers.controller.cache import Cache
 
 log = structlog.get_logger()
 
 
-class FleetReporter:
-    def __init__(self, redis: Redis, view: View, places: Places) -> None:
+class FleetStatus:
+    def __init__(self, redis: Redis, cache: Cache, places: BudgetLedger) -> None:
         self._posted: Fleet | None = None
-        self._redis, self._view, self._places = redis, view, places
+        self._redis, self._cache, self._budget = redis, cache, places
         self._breaker_open = False
         self._saw, self._looked_at = places.version, 0.0
 
@@ -26,24 +26,24 @@ class FleetReporter:
         self._posted = None
 
     def post(self) -> None:
-        if self._posted and self._saw == self._places.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
+        if self._posted and self._saw == self._budget.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
-        self._saw, self._looked_at = self._places.version, time.monotonic()
-        situation, ledger = self._view.situation({}), self._places.ledger
-        budget = situation.settings.budget
+        self._saw, self._looked_at = self._budget.version, time.monotonic()
+        fleet_state, ledger = self._cache.fleet_state({}), self._budget.ledger
+        budget = fleet_state.settings.budget
         fleet = Fleet(
-            managed=situation.managed,
-            max_concurrent=situation.capacity,
-            places={place.node: situation.state_at(place) for place in ledger.places.values()},
-            quarantined=situation.quarantined,
-            max_quarantined=situation.allowed(budget.max_quarantined),
-            unhealthy=situation.unhealthy,
-            max_unhealthy=situation.allowed(budget.max_unhealthy),
-            breaker_open=situation.breaker_open,
+            managed=fleet_state.managed,
+            max_concurrent=fleet_state.capacity,
+            places={place.node: fleet_state.state_at(place) for place in ledger.places.values()},
+            quarantined=fleet_state.quarantined,
+            max_quarantined=fleet_state.allowed(budget.max_quarantined),
+            unhealthy=fleet_state.unhealthy,
+            max_unhealthy=fleet_state.allowed(budget.max_unhealthy),
+            breaker_open=fleet_state.breaker_open,
             paused=ledger.paused,
-            window_opens=situation.window_opens and situation.window_opens.astimezone(UTC),
-            dry_run=situation.settings.dry_run,
-            problem=f"the budget's ledger is out of reach: {self._places.trouble}" if self._places.trouble else None,
+            window_opens=fleet_state.window_opens and fleet_state.window_opens.astimezone(UTC),
+            dry_run=fleet_state.settings.dry_run,
+            problem=f"the budget's ledger is out of reach: {self._budget.problem}" if self._budget.problem else None,
         )
         if fleet != self._posted:
             status_store.post_fleet(self._redis, fleet)

@@ -17,7 +17,7 @@ _Handler = Callable[..., None]
 _KINDS = {NODES: Node, PODS: Pod, ATTACHMENTS: Attachment, BUDGETS: DisruptionBudget}
 
 
-class News:
+class Informers:
     def __init__(self, api: Api, watch_period: float) -> None:
         self.over = threading.Event()  # set it to end the threads
         self.unsynced = set(_KINDS)  # the watches that are not in step
@@ -26,9 +26,9 @@ class News:
 
     def later(self, handle: _Handler) -> _Handler:
         """A function that any thread may call, to have `hear` call `handle`."""
-        return lambda *news: self._queue.put(partial(handle, *news))
+        return lambda *informers: self._queue.put(partial(handle, *informers))
 
-    def hear(self, patience: float, gather: float = 0) -> None:
+    def process(self, patience: float, gather: float = 0) -> None:
         """Handle all that has come, after waiting `patience` for the first of it, and `gather` of that in any case."""
         if gather := min(gather, patience):
             time.sleep(gather)

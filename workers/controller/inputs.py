@@ -8,10 +8,10 @@ import msgspec
 import structlog
 from redis import RedisError
 
-from nodemend._records.intake import FLEET, Command, Input, Sightings
+from nodemend._records.intake import FLEET, Command, HealthEvents, Input
 from nodemend._store import intake, schedule
 from nodemend._store.connection import Redis
-from nodemend._store.schedule import Report
+from nodemend._store.schedule import StepReport
 from nodemend._values.names import node_name
 
 log = structlog.get_logger()
@@ -21,7 +21,7 @@ _EVENTS_A_TURN = 100  # of one node, so that its flood does not hold up the othe
 Entries = list[tuple[str, dict[str, str]]]
 
 
-class Inbox:
+class Inputs:
     """An input stays in its stream until its effect is on the Node, so a new leader finds it again."""
 
     def __init__(self, redis: Redis) -> None:
@@ -31,7 +31,7 @@ class Inbox:
         self._done: OrderedDict[str, None] = OrderedDict()
 
     def start(
-        self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[Report], None]
+        self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[StepReport], None]
     ) -> None:
         threading.Thread(target=self._read, args=(stop, on_inputs, on_report), name="inbox", daemon=True).start()
 
@@ -62,7 +62,7 @@ class Inbox:
         for entry_id, given in self.pending.get(node, {}).items():
             if batch and (isinstance(given, Command) or events >= _EVENTS_A_TURN):
                 break
-            events += len(given.events) if isinstance(given, Sightings) else 1
+            events += len(given.events) if isinstance(given, HealthEvents) else 1
             batch[entry_id] = given
         return batch
 
@@ -85,7 +85,7 @@ class Inbox:
             self._done.popitem(last=False)
 
     def _read(
-        self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[Report], None]
+        self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[StepReport], None]
     ) -> None:
         self._rewind.set()
         while not stop.is_set():
@@ -106,10 +106,10 @@ class Inbox:
                 stop.wait(0.2)
 
 
-def _report(fields: dict[str, str]) -> Report | None:
+def _report(fields: dict[str, str]) -> StepReport | None:
     """Without its report, a run is only woken later, when it comes due."""
     try:
-        return msgspec.json.decode(fields.get("report", ""), type=Report)
+        return msgspec.json.decode(fields.get("report", ""), type=StepReport)
     except msgspec.DecodeError as error:
         log.warning("dropping a worker's report that cannot be read", error=str(error))
         return None

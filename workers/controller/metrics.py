@@ -12,7 +12,7 @@ from nodemend._records.intake import ACTIONS, OUTCOMES
 from nodemend._records.run import STAGES
 from nodemend._store import heartbeats, intake, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
-from nodemend.workers.controller.probes import Health
+from nodemend.workers.controller.probes import Probes
 
 _QUEUE_CODES = ("BudgetFull", "GroupFull", "ControlPlaneBusy", "BreakerOpen", "Paused", "OutsideWindow")
 _EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
@@ -26,14 +26,14 @@ Series = dict[tuple[str, ...], dict[str, float]]  # labels -> bucket or "sum" or
 
 
 class Metrics(Collector):
-    def __init__(self, health: Health) -> None:
-        self._health = health
+    def __init__(self, probes: Probes) -> None:
+        self._probes = probes
 
     def text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        leading, connections = self._health.leading, self._health.connections
+        leading, connections = self._probes.leading, self._probes.connections
         yield GaugeMetricFamily("nodemend_leader", "Whether this controller leads.", int(leading))
         if not (leading and connections):
             return

@@ -3,17 +3,17 @@
 from nodemend._store import receipts, shared_clock
 from nodemend._store.connection import Redis
 from nodemend.tasks.app import QUEUE
-from nodemend.tasks.clear_deadlines import tidy
-from nodemend.workers.controller.cache import Entry
+from nodemend.tasks.clear_deadlines import clear_deadlines
+from nodemend.workers.controller.cache import CachedNode
 
 
-class Tidier:
+class PodDeadlines:
     def __init__(self, redis: Redis, lease: float) -> None:
         self._redis, self._lease = redis, lease
         self._ended: dict[str, float] = {}  # by node: when its drain did
         self._sent: dict[str, float] = {}
 
-    def node_changed(self, old: Entry | None, new: Entry) -> None:
+    def node_changed(self, old: CachedNode | None, new: CachedNode) -> None:
         """A Node that is seen for the first time may have had a drain that the last leader did not tidy."""
         was_draining = old is None or (old.running and old.run and old.run.stage == "drain")
         if was_draining and not new.running and (ended := _called_off(new)):
@@ -27,22 +27,22 @@ class Tidier:
             for name, at in self._ended.items()
             if now - self._sent.get(name, 0) >= self._lease
         }
-        owed = receipts.outstanding(self._redis, {receipt: now - self._ended[name] for receipt, name in due.items()})
+        pending = receipts.outstanding(self._redis, {receipt: now - self._ended[name] for receipt, name in due.items()})
         for receipt, name in due.items():
-            if receipt not in owed:
+            if receipt not in pending:
                 del self._ended[name]
                 self._sent.pop(name, None)
                 continue
             if name not in self._sent:  # a step that was under way may yet annotate, so this pass does not count
-                tidy.apply_async((name, ""))
+                clear_deadlines.apply_async((name, ""))
             elif not self._redis.llen(QUEUE):  # without workers the queue must not grow
-                tidy.apply_async((name, receipt))
+                clear_deadlines.apply_async((name, receipt))
             self._sent[name] = now
 
 
-def _called_off(entry: Entry) -> float | None:
+def _called_off(entry: CachedNode) -> float | None:
     """When the node's drain ended, unless it ended with no pod left."""
-    if (run := entry.run) and (run.seated or run.state == "parked"):
+    if (run := entry.run) and (run.has_place or run.state == "parked"):
         return None if run.code == "Drained" else run.since
     outcomes = entry.memory.outcomes if entry.memory else []
     return max((outcome.ended for outcome in outcomes if outcome.stage == "drain"), default=None)

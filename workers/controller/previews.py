@@ -5,9 +5,9 @@ from functools import cache
 from msgspec.structs import replace
 
 from nodemend._decisions import preview
-from nodemend._decisions.admission.limits import Hold
-from nodemend._decisions.node_patch import Change
-from nodemend._decisions.result import Planned
+from nodemend._decisions.admission.limits import QueueReason
+from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.result import ReconcileResult
 from nodemend._decisions.stages import detach_volumes, drain, remediate
 from nodemend._decisions.stages.verdicts import Done, Fail
 from nodemend._kube.api import ApiError
@@ -19,30 +19,30 @@ from nodemend._records.run import Run
 from nodemend.tasks.remediate import labels_for
 
 
-class Inspection:
+class Previewer:
     """For one batch of previews, which share their reads of the budgets."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._budgets = cluster, cache(cluster.budgets)
 
-    def complete(self, begun: Preview, change: Change | None, attached: list[str]) -> Preview:
-        if change is None or change.run is None or change.run.action == "cordon" or begun.verdict == "skipped":
+    def complete(self, begun: Preview, patch: NodePatch | None, attached: list[str]) -> Preview:
+        if patch is None or patch.run is None or patch.run.action == "cordon" or begun.verdict == "skipped":
             return begun
-        node, run = change.node, change.run.next or change.run
+        node, run = patch.node, patch.run.next or patch.run
         try:
-            pods = drain.classify(self._cluster.pods(node.name, consistent=False), node, change.run, {}, change.now)
+            pods = drain.classify(self._cluster.pods(node.name, consistent=False), node, patch.run, {}, patch.now)
             namespaces = {pod.metadata.namespace for pod in pods.remaining}
             fates = preview.fates(pods, [budget for name in namespaces for budget in self._budgets(name)])
-            keepers = detach_volumes.keepers(pods, change.run) if attached else []
+            keepers = detach_volumes.keepers(pods, patch.run) if attached else []
             kept = {volume for pod in keepers for volume in self._cluster.volumes(pod)}
         except ApiError as error:
             return replace(begun, problem=f"its pods could not be read: {error}")
         going, staying = tuple(v for v in attached if v not in kept), tuple(v for v in attached if v in kept)
         found = replace(begun, pods=fates, volumes=going, volumes_kept=staying)
-        if run.action == "drain" or (change.run.signal and not change.run.next):
+        if run.action == "drain" or (patch.run.signal and not patch.run.next):
             return found
-        planned = change.run.model_copy(update=dict(run))
-        labels, problem = _signal(node, planned, tuple(pod.full_name for pod in pods.stuck), change.now)
+        to_signal = patch.run.model_copy(update=dict(run))
+        labels, problem = _signal(node, to_signal, tuple(pod.full_name for pod in pods.stuck), patch.now)
         return replace(found, labels=labels, provider=run.policy.remediate.provider, problem=problem)
 
 
@@ -56,17 +56,17 @@ def _signal(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> tup
     return labels, next((f"would fail: {v.message}" for v in verdicts if isinstance(v, Fail)), None)
 
 
-def begin_preview(planned: Planned, request: Request, hold: Hold | None) -> Preview:
+def begin_preview(result: ReconcileResult, request: Request, reason: QueueReason | None) -> Preview:
     """`hold` is what would keep it queued."""
-    name, run = planned.name, planned.change.run if planned.change else None
-    if (skip := planned.skips.get(request.id)) or run is None:
+    name, run = result.name, result.patch.run if result.patch else None
+    if (skip := result.skips.get(request.id)) or run is None:
         code, why = (skip.outcome.code, skip.why) if skip else ("", "")
         return Preview(node=name, action=request.action, verdict="skipped", code=code, why=why)
     action = (run.next or run).action
     if run.state != "queued":
         why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
         return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
-    code, why = (hold.code, hold.why) if hold else ("Admitted", "it would start now")
-    if planned.change and (before := planned.change.before) and before.state not in UNDER_WAY:
+    code, why = (reason.code, reason.why) if reason else ("Admitted", "it would start now")
+    if result.patch and (before := result.patch.before) and before.state not in UNDER_WAY:
         why += f"; its {before.action} is {before.state} now, and this takes over from it"
-    return Preview(node=name, action=action, verdict="queued" if hold else "admitted", code=code, why=why)
+    return Preview(node=name, action=action, verdict="queued" if reason else "admitted", code=code, why=why)

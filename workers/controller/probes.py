@@ -11,7 +11,7 @@ _SLOWEST_TURN = 120  # seconds: several requests may each run into their timeout
 
 
 @dataclass
-class Health:
+class Probes:
     lease: float
     connections: Connections | None = None
     api_error: str = "the Lease has not been read yet"

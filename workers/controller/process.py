@@ -17,33 +17,35 @@ from nodemend.config.settings import Settings
 from nodemend.workers import signals, startup
 from nodemend.workers.controller import servers
 from nodemend.workers.controller.leader import Leader
-from nodemend.workers.controller.probes import Health
-from nodemend.workers.intake.intake import Door
+from nodemend.workers.controller.probes import Probes
+from nodemend.workers.intake.intake import Intake
 
 log = structlog.get_logger()
 
 
 def run(settings: Settings, context: str | None) -> None:
     sys.setswitchinterval(0.001)  # or, in a flood of events, each of the leader's requests waits 5 ms for the GIL
-    stop, health = signals.stop_event(), Health(settings.lease)
-    door = Door(settings.http)
+    stop, probes = signals.stop_event(), Probes(settings.lease)
+    intake = Intake(settings.http)
     with signals.stop_if_a_thread_crashes(stop), ExitStack() as stack:
-        servers.serve(settings, health, door, stack)
+        servers.serve(settings, probes, intake, stack)
         if connections := startup.connect(settings, context, stop):
-            health.connections, door.redis = connections, connections.redis
-            _stand(settings, connections, health, stop)
+            probes.connections, intake.redis = connections, connections.redis
+            _run_for_leader(settings, connections, probes, stop)
 
 
-def _stand(settings: Settings, connections: startup.Connections, health: Health, stop: threading.Event) -> None:
+def _run_for_leader(
+    settings: Settings, connections: startup.Connections, probes: Probes, stop: threading.Event
+) -> None:
     api, name = connections.cluster.api, f"{socket.gethostname()}-{os.getpid()}-{os.urandom(2).hex()}"
     namespace = settings.namespace or api.own_namespace
-    election = _Election(Lease(api, namespace, name, settings.lease), settings.lease, stop, health)
+    election = _Election(Lease(api, namespace, name, settings.lease), settings.lease, stop, probes)
     election.start()
     try:
         while not stop.is_set():
             if election.won.wait(0.1) and election.leading():
                 log.info("leading", name=name)
-                Leader(settings, connections, namespace, name, health).lead(election.leading)
+                Leader(settings, connections, namespace, name, probes).lead(election.leading)
                 log.info("no longer leading", name=name)
     finally:
         stop.set()
@@ -56,10 +58,10 @@ def _stand(settings: Settings, connections: startup.Connections, health: Health,
 class _Election(threading.Thread):
     """Being the only leader saves work. Safety does not rest on it: every write is conditional."""
 
-    def __init__(self, lease: Lease, seconds: float, stop: threading.Event, health: Health) -> None:
+    def __init__(self, lease: Lease, seconds: float, stop: threading.Event, probes: Probes) -> None:
         super().__init__(name="election", daemon=True)
         self.lease, self.won = lease, threading.Event()
-        self._seconds, self._stopping, self._health = seconds, stop, health
+        self._seconds, self._stopping, self._probes = seconds, stop, probes
         self._until = 0.0
 
     def leading(self) -> bool:
@@ -73,11 +75,11 @@ class _Election(threading.Thread):
             try:
                 held = self.lease.hold()
                 self._until = asked + self._seconds if held else 0
-                self._health.api_error = ""
+                self._probes.api_error = ""
             except ApiError as error:
-                if self._health.api_error != str(error):
+                if self._probes.api_error != str(error):
                     log.warning("cannot read or renew the Lease", error=str(error))
-                self._health.api_error = str(error)
+                self._probes.api_error = str(error)
             if held:
                 self.won.set()
             self._stopping.wait(self._seconds / 3 if held else min(self._seconds / 6, 1))

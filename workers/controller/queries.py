@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from redis import RedisError
 
 from nodemend._decisions import reconcile
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
 from nodemend._records.intake import FLEET, Command, Input, Query, Reply, Request
@@ -16,36 +16,42 @@ from nodemend._records.reports import Preview
 from nodemend._store import intake, shared_clock
 from nodemend._text import clock
 from nodemend._values.selectors import matches
-from nodemend.workers.controller.budget import Places
-from nodemend.workers.controller.cache import View
-from nodemend.workers.controller.inputs import Inbox
-from nodemend.workers.controller.previews import Inspection, begin_preview
+from nodemend.workers.controller.budget import BudgetLedger
+from nodemend.workers.controller.cache import Cache
+from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.controller.previews import Previewer, begin_preview
 from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
 
 
-class Desk:
+class Queries:
     def __init__(
-        self, connections: Connections, view: View, inbox: Inbox, places: Places, reconciler: Reconciler, namespace: str
+        self,
+        connections: Connections,
+        cache: Cache,
+        inputs: Inputs,
+        places: BudgetLedger,
+        reconciler: Reconciler,
+        namespace: str,
     ) -> None:
         self._cluster, self._redis, self._namespace = connections.cluster, connections.redis, namespace
-        self._view, self._inbox, self._places, self._reconciler = view, inbox, places, reconciler
+        self._cache, self._inputs, self._budget, self._reconciler = cache, inputs, places, reconciler
         self._pool = ThreadPoolExecutor(2)  # for answers that take requests to the API server
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def serve(self) -> None:
-        for entry_id, given in list(self._inbox.pending.get(FLEET, {}).items()):
+        for entry_id, given in list(self._inputs.pending.get(FLEET, {}).items()):
             try:
                 if not self._serve(given):
                     continue
             except ValueError as error:  # a client checks the selector, but anything can write to Redis
                 intake.answer(self._redis, given.id, Reply(refusal=str(error)))
             intake.remove(self._redis, entry_id)
-            self._inbox.done(FLEET, [entry_id])
+            self._inputs.done(FLEET, [entry_id])
 
     def _serve(self, given: Input) -> bool:
         """False if it has to wait: a pause is acknowledged only once the ledger has it."""
@@ -53,13 +59,13 @@ class Desk:
             case Command(verb="pause" | "resume"):
                 because = f" ({given.reason})" if given.reason else ""
                 text = f"paused by {given.by} at {clock(given.at, 0)}{because}" if given.verb == "pause" else None
-                if not self._places.set_pause(text, given.id, given.at):
+                if not self._budget.set_pause(text, given.id, given.at):
                     return False
                 log.info(text or f"resumed by {given.by}")
                 intake.answer(self._redis, given.id, Reply())
             case Query(about="nodes"):
                 names = [
-                    name for name, entry in self._view.entries.items() if matches(given.selector, entry.node.labels)
+                    name for name, entry in self._cache.entries.items() if matches(given.selector, entry.node.labels)
                 ]
                 intake.answer(self._redis, given.id, Reply(names=sorted(names)))
             case Query(about="preview", request=Request() as request):
@@ -70,29 +76,29 @@ class Desk:
                 raise ValueError("this controller does not know that question; it may be older than the client")
         return True
 
-    def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, Change | None, list[str]]]:
+    def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, NodePatch | None, list[str]]]:
         """The same planning and admission as for real requests, on drafts that are then thrown away."""
         reconciler, plans, now = self._reconciler, {}, shared_clock.now()
         for number, name in enumerate(names):
-            entry, context = self._view.entries.get(name), reconciler.planner.context(name)
+            entry, context = self._cache.entries.get(name), reconciler.decider.context(name)
             asked = replace(request, node=name, at=now - context.skew + number / 1e6)
             plans[name] = reconcile.plan(name, entry.node if entry else None, [asked], context)
-        drafts = {name: planned.change for name, planned in plans.items() if planned.change}
+        drafts = {name: result.patch for name, result in plans.items() if result.patch}
         waiting = reconciler.waiting({})
         waiting |= {name: (c.node, c.run) for name, c in drafts.items() if c.run and c.run.state == "queued"}
-        held = self._places.would_admit(waiting, self._view.situation(drafts)).held
+        held = self._budget.would_admit(waiting, self._cache.fleet_state(drafts)).held
         return [
             (
-                begin_preview(planned, request, held.get(name)),
-                planned.change,
-                self._view.attachments.volumes(name),
+                begin_preview(result, request, held.get(name)),
+                result.patch,
+                self._cache.attachments.volumes(name),
             )
-            for name, planned in plans.items()
+            for name, result in plans.items()
         ]
 
-    def _complete(self, reply_to: str, begun: list[tuple[Preview, Change | None, list[str]]]) -> None:
-        inspection = Inspection(self._cluster)
-        self._answer(reply_to, Reply(previews=[inspection.complete(*one) for one in begun]))
+    def _complete(self, reply_to: str, begun: list[tuple[Preview, NodePatch | None, list[str]]]) -> None:
+        previewer = Previewer(self._cluster)
+        self._answer(reply_to, Reply(previews=[previewer.complete(*one) for one in begun]))
 
     def _permissions(self, reply_to: str) -> None:
         try:

@@ -5,118 +5,120 @@ from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from nodemend._decisions.admission.limits import Admission, Hold, Situation, rank
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason, rank
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import transitions
 from nodemend._kube.api import ApiError
-from nodemend._records.intake import Command, Reply, Sightings
+from nodemend._records.intake import Command, HealthEvents, Reply
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._store import shared_clock
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.admission_queue import Line
-from nodemend.workers.controller.budget import Places
-from nodemend.workers.controller.cache import Entry, View
-from nodemend.workers.controller.decider import Planner, Settled
-from nodemend.workers.controller.inputs import Entries, Inbox
-from nodemend.workers.controller.workqueue import Worklist
+from nodemend.workers.controller.admission_queue import AdmissionQueue
+from nodemend.workers.controller.budget import BudgetLedger
+from nodemend.workers.controller.cache import Cache, CachedNode
+from nodemend.workers.controller.decider import Decider, WorkItem
+from nodemend.workers.controller.inputs import Entries, Inputs
+from nodemend.workers.controller.workqueue import Workqueue
 from nodemend.workers.startup import Connections
 
 R = TypeVar("R")
 
 
 class Reconciler:
-    def __init__(self, settings: Settings, connections: Connections, view: View, inbox: Inbox, places: Places) -> None:
+    def __init__(
+        self, settings: Settings, connections: Connections, cache: Cache, inputs: Inputs, places: BudgetLedger
+    ) -> None:
         self.cluster, self.redis = connections.cluster, connections.redis
-        self.view, self.inbox, self.places = view, inbox, places
-        self.planner, self.work = Planner(settings, self.redis, inbox), Worklist()
-        self._line, self._pool = Line(), ThreadPoolExecutor(8)
+        self.cache, self.inputs, self.places = cache, inputs, places
+        self.decider, self.workqueue = Decider(settings, self.redis, inputs), Workqueue()
+        self._queue, self._pool = AdmissionQueue(), ThreadPoolExecutor(8)
 
     @property
     def failing(self) -> Mapping[str, ApiError]:
         """By node: why its last write failed."""
-        return self.work.failing
+        return self.workqueue.failing
 
     def close(self) -> None:
         self._pool.shutdown()
 
     def load_ledger(self) -> None:
         if self.places.load():
-            self.work.mark([name for name, entry in self.view.entries.items() if entry.run])
+            self.workqueue.mark([name for name, entry in self.cache.entries.items() if entry.run])
 
     def resync(self, *, in_doubt: bool) -> None:
-        self.planner.measure_skew(self.cluster)
+        self.decider.measure_skew(self.cluster)
         if in_doubt:
-            self.inbox.rewind()
-            self.work.mark(self.view.entries)
+            self.inputs.rewind()
+            self.workqueue.mark(self.cache.entries)
 
-    def node_changed(self, old: Entry | None, new: Entry | None) -> None:
-        self.work.mark([entry.node.name for entry in (old, new) if entry])
+    def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
+        self.workqueue.mark([entry.node.name for entry in (old, new) if entry])
 
     def inputs_came(self, entries: Entries) -> None:
-        self.work.mark(self.inbox.take(entries), urgent=True)
+        self.workqueue.mark(self.inputs.take(entries), urgent=True)
 
     def pause(self) -> float:
         """The seconds until there is more to do."""
-        now, rechecks = shared_clock.now(), self.planner.recheck_at
-        self.work.mark([name for name, at in rechecks.items() if at <= now])
-        if self.work.batch():
+        now, rechecks = shared_clock.now(), self.decider.recheck_at
+        self.workqueue.mark([name for name, at in rechecks.items() if at <= now])
+        if self.workqueue.batch():
             return 0
         return min((at - now for at in rechecks.values() if at > now), default=math.inf)  # the others are backing off
 
-    def turn(self) -> tuple[list[Settled], Admission | None]:
+    def turn(self) -> tuple[list[WorkItem], Admission | None]:
         """Returns the plans that are on their Nodes, or needed no write, and the admission if there was one."""
         batch = self._plan_batch()
-        drafts = {name: item.planned.change for name, item in batch.items() if item.planned.change}
-        claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.work.retrying(name)]
-        if not (claims or self.places.needs_a_look(waited_for=bool(self._line.held))):
+        drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}
+        claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.workqueue.retrying(name)]
+        if not (claims or self.places.needs_a_look(waited_for=bool(self._queue.held))):
             return self._write(list(batch.values())), None
-        front, situation = self._line.front(), self.view.situation(drafts)
-        if front and claims and not self._line_up(claims, drafts, situation, behind=front[-1]):
+        front, fleet_state = self._queue.front(), self.cache.fleet_state(drafts)
+        if front and claims and not self._enqueue(claims, drafts, fleet_state, behind=front[-1]):
             front = None
-        admission = self.places.admit(self.waiting(drafts, front), situation)
-        self._line.note(admission.held, admission.order, front)
+        admission = self.places.admit(self.waiting(drafts, front), fleet_state)
+        self._queue.note(admission.held, admission.order, front)
 
-        def edit(names: list[str], apply: Callable[[Change], None]) -> None:
-            for name in filter(self.work.ready, names):
-                if change := (batch.get(name) or batch.setdefault(name, self._plan(name))).planned.change:
-                    apply(change)
+        def edit(names: list[str], apply: Callable[[NodePatch], None]) -> None:
+            for name in filter(self.workqueue.ready, names):
+                if patch := (batch.get(name) or batch.setdefault(name, self._plan(name))).result.patch:
+                    apply(patch)
 
-        edit(list(self.places.take_unfenced() - set(admission.admitted)), _fence)
-        edit(admission.admitted, transitions.seat)
+        edit(list(self.places.take_barriers() - set(admission.admitted)), _raise_barrier)
+        edit(admission.admitted, transitions.give_place)
         edit(admission.quarantine, transitions.quarantine)
-        held = self._line.held
+        held = self._queue.held
         edit(
             list(held.keys() & batch.keys()),
-            lambda change: transitions.queued(change, held[change.node.name].code, held[change.node.name].why),
+            lambda patch: transitions.queued(patch, held[patch.node.name].code, held[patch.node.name].why),
         )
-        settled = self._write(list(batch.values()))
+        items = self._write(list(batch.values()))
         admission.held = held | {
-            name: Hold("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
-            for name, error in self.work.failing.items()
+            name: QueueReason("NodeUpdateFailing", "", f"nodemend cannot update the Node: {error}")
+            for name, error in self.workqueue.failing.items()
         }
-        return settled, admission
+        return items, admission
 
-    def _line_up(self, names: list[str], drafts: Mapping[str, Change], situation: Situation, behind: str) -> bool:
+    def _enqueue(self, names: list[str], drafts: Mapping[str, NodePatch], fleet_state: FleetState, behind: str) -> bool:
         """Add them to the line without a look at all of it, if each must wait anyway and ranks after `behind`."""
-        waiting, last = self.waiting(drafts, names), self.view.entries.get(behind)
+        waiting, last = self.waiting(drafts, names), self.cache.entries.get(behind)
         if not (last and last.run) or any(rank(run) < rank(last.run) for _, run in waiting.values()):
             return False
-        alone = self.places.would_admit(waiting, situation)
+        alone = self.places.would_admit(waiting, fleet_state)
         if len(alone.held) < len(names) or alone.quarantine:
             return False
-        self._line.held |= alone.held
+        self._queue.held |= alone.held
         return True
 
-    def waiting(self, drafts: Mapping[str, Change], among: list[str] | None = None) -> dict[str, tuple[Node, Run]]:
+    def waiting(self, drafts: Mapping[str, NodePatch], among: list[str] | None = None) -> dict[str, tuple[Node, Run]]:
         found = {}
-        self.work.may_wait.update(drafts)
-        for name in among or list(self.work.may_wait):
-            entry = self.view.entries.get(name)
+        self.workqueue.may_wait.update(drafts)
+        for name in among or list(self.workqueue.may_wait):
+            entry = self.cache.entries.get(name)
             run = drafts[name].run if name in drafts else entry.run if entry else None
             if not (entry and run and self._claims(entry.node, run)):
-                self.work.may_wait.discard(name)
-            elif name in drafts or not self.work.retrying(name) or run.seated:
+                self.workqueue.may_wait.discard(name)
+            elif name in drafts or not self.workqueue.retrying(name) or run.has_place:
                 found[name] = entry.node, run
         return found
 
@@ -126,50 +128,50 @@ class Reconciler:
             return False
         return run.state == "queued" or node.uid not in self.places.ledger.places
 
-    def _plan_batch(self) -> dict[str, Settled]:
-        names = self.work.batch()
+    def _plan_batch(self) -> dict[str, WorkItem]:
+        names = self.workqueue.batch()
         doubted = [name for name in names if self._in_doubt(name)]
         for name, found in self._for_each(doubted, self.cluster.node).items():
             if isinstance(found, ApiError):
-                self.work.back_off(name, found)
+                self.workqueue.back_off(name, found)
             elif found:
-                self.view.see(found)
-        return {name: self._plan(name) for name in names if self.work.ready(name)}
+                self.cache.update(found)
+        return {name: self._plan(name) for name in names if self.workqueue.ready(name)}
 
     def _in_doubt(self, name: str) -> bool:
         """The watch may lag, so a node is read before it is called unknown or unmanaged, and after a failed write."""
-        if self.work.retrying(name) or name not in self.inbox.pending:
-            return self.work.retrying(name)
-        entry = self.view.entries.get(name)
-        asked = any(not isinstance(given, Sightings) for given in self.inbox.next_for(name).values())
+        if self.workqueue.retrying(name) or name not in self.inputs.pending:
+            return self.workqueue.retrying(name)
+        entry = self.cache.entries.get(name)
+        asked = any(not isinstance(given, HealthEvents) for given in self.inputs.next_for(name).values())
         return entry is None or (asked and not entry.managed)
 
-    def _plan(self, name: str) -> Settled:
-        entry = self.view.entries.get(name)
-        item = self.planner.plan(name, entry.node if entry else None)
+    def _plan(self, name: str) -> WorkItem:
+        entry = self.cache.entries.get(name)
+        item = self.decider.plan(name, entry.node if entry else None)
         for given in item.inputs.values() if entry is None or entry.run is None else ():
             is_release = isinstance(given, Command) and given.verb == "release"
             if is_release and (run_id := self.places.release_terminated(name)):
-                item.planned.replies[given.id] = Reply(run=run_id)
+                item.result.replies[given.id] = Reply(run=run_id)
         return item
 
-    def _write(self, batch: list[Settled]) -> list[Settled]:
-        changes = {item.name: change for item in batch if (change := item.planned.change)}
-        patches = {name: patch for name, change in changes.items() if (patch := change.patch())}
+    def _write(self, batch: list[WorkItem]) -> list[WorkItem]:
+        changes = {item.name: patch for item in batch if (patch := item.result.patch)}
+        patches = {name: body for name, patch in changes.items() if (body := patch.body())}
         results = self._for_each(patches, lambda name: self.cluster.patch_node(changes[name].node, patches[name]))
-        settled = []
+        items = []
         for item in batch:
             result = results.get(item.name)
             if isinstance(result, ApiError):
-                self.work.back_off(item.name, result)
+                self.workqueue.back_off(item.name, result)
                 if result.definite:
                     self.places.refused(item.uid)
                 continue
             if result:
                 item.wrote = True
-                self.view.see(result)
-            settled.append(self._finish(item))
-        return settled
+                self.cache.update(result)
+            items.append(self._finish(item))
+        return items
 
     def _for_each(self, names: Collection[str], request: Callable[[str], R]) -> dict[str, R | ApiError]:
         """Side by side; a single one without the wait for another thread."""
@@ -182,12 +184,12 @@ class Reconciler:
 
         return dict(zip(names, (self._pool.map if len(names) > 1 else map)(caught, names), strict=True))
 
-    def _finish(self, item: Settled) -> Settled:
-        self.work.done(item.name)
-        if len(item.inputs) < len(self.inbox.pending.get(item.name, ())):
-            self.work.mark([item.name])
+    def _finish(self, item: WorkItem) -> WorkItem:
+        self.workqueue.done(item.name)
+        if len(item.inputs) < len(self.inputs.pending.get(item.name, ())):
+            self.workqueue.mark([item.name])
         return item
 
 
-def _fence(change: Change) -> None:
-    change.memory.fence = change.node.version
+def _raise_barrier(patch: NodePatch) -> None:
+    patch.memory.write_barrier = patch.node.version

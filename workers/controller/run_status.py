@@ -6,23 +6,23 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from nodemend._decisions import reconcile
-from nodemend._decisions.admission.limits import Hold
-from nodemend._records.intake import ACTIONS, UNDER_WAY, Moment, Status
-from nodemend._records.run import Ask, Outcome, Run
+from nodemend._decisions.admission.limits import QueueReason
+from nodemend._records.intake import ACTIONS, UNDER_WAY, Status, TimelineItem
+from nodemend._records.run import Outcome, Run, RunRequest
 from nodemend._store import metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
-from nodemend._store.schedule import Report
-from nodemend.workers.controller.cache import Entry
+from nodemend._store.schedule import StepReport
+from nodemend.workers.controller.cache import CachedNode
 
 _TIMELINE_KEPT = 40
 
 
-class Runs:
+class RunStatus:
     def __init__(self) -> None:
         self.live: dict[str, Status] = {}  # by run id
         self._by_node: dict[str, set[str]] = {}
-        self._waits: dict[str, Report] = {}
-        self._holds: dict[str, Hold] = {}
+        self._waits: dict[str, StepReport] = {}
+        self._queue_reasons: dict[str, QueueReason] = {}
         self._ended: set[str] = set()  # on the board already; reset at each resync
         self._unsent: dict[str, tuple[Status, bool]] = {}
         self._began = shared_clock.now()
@@ -46,21 +46,25 @@ class Runs:
         wait = self._waits.get(name)
         return wait is not None and (wait.run, wait.stage) == (run.id, run.stage) and run.state == "running"
 
-    def step_parked(self, report: Report) -> None:
+    def step_requeued(self, report: StepReport) -> None:
         self._waits.pop(report.node, None)
         if report.code:
             self._waits[report.node] = report
 
-    def held(self, holds: Mapping[str, Hold]) -> list[str]:
+    def held(self, reasons: Mapping[str, QueueReason]) -> list[str]:
         """Returns the nodes for which that is a change."""
-        changed = (name for name, hold in holds.items() if hold is not self._holds.get(name))
-        new = [name for name in changed if name not in self._holds or not holds[name].same_limit(self._holds[name])]
-        new += self._holds.keys() - holds.keys()
-        self._holds = dict(holds)
-        self._limits = {hold.limit: hold.why for hold in holds.values() if hold.limit}
+        changed = (name for name, reason in reasons.items() if reason is not self._queue_reasons.get(name))
+        new = [
+            name
+            for name in changed
+            if name not in self._queue_reasons or not reasons[name].same_limit(self._queue_reasons[name])
+        ]
+        new += self._queue_reasons.keys() - reasons.keys()
+        self._queue_reasons = dict(reasons)
+        self._limits = {reason.limit: reason.why for reason in reasons.values() if reason.limit}
         return new
 
-    def show(self, entry: Entry, *, first: bool = False) -> None:
+    def show(self, entry: CachedNode, *, first: bool = False) -> None:
         node, run = entry.node, entry.run
         if first:
             self._arrived[node.name] = node.uid
@@ -69,7 +73,8 @@ class Runs:
         if entry.error:
             if entry.managed and not any(self.live[id_].code != "Following" for id_ in self.runs_of(node.name)):
                 self._post(
-                    _status(node.name, node.uid, Ask(id=node.uid, action="cordon", created=shared_clock.now())), True
+                    _status(node.name, node.uid, RunRequest(id=node.uid, action="cordon", created=shared_clock.now())),
+                    True,
                 )
             code, why = reconcile.unreadable(node.name, entry.error)
             for run_id in self.runs_of(node.name):
@@ -81,7 +86,7 @@ class Runs:
         if run and run.next:
             message = f"{node.name}: {run.next.action} follows when the {run.action} under way has ended"
             self._post(replace(_status(node.name, node.uid, run.next), code="Following", message=message), False)
-        for run_id in self.runs_of(node.name) - {ask.id for ask in (run, run and run.next) if ask}:
+        for run_id in self.runs_of(node.name) - {request.id for request in (run, run and run.next) if request}:
             if (status := self.live[run_id]).node_uid == node.uid:
                 message = f"{node.name}: its record was removed from the Node"
                 self.close(replace(status, state="cancelled", code="RecordRemoved", message=message))
@@ -116,14 +121,14 @@ class Runs:
         self._outcomes.clear()
         self._unsent.clear()
 
-    def _status_of(self, entry: Entry, run: Run) -> Status:
+    def _status_of(self, entry: CachedNode, run: Run) -> Status:
         name = entry.node.name
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
         status.code, status.message = run.code, run.message
         status.batches = list(filter(None, run.batched.asks)) if run.batched else []
-        if (hold := self._holds.get(name)) and run.state in ("queued", "running"):
-            status.code, status.message, status.limit = hold.code, f"{name}: queued: {hold.why}", hold.limit
+        if (reason := self._queue_reasons.get(name)) and run.state in ("queued", "running"):
+            status.code, status.message, status.limit = reason.code, f"{name}: queued: {reason.why}", reason.limit
         elif self.waiting(name, run):
             status.code, status.message = self._waits[name].code, self._waits[name].message
         return status
@@ -136,7 +141,9 @@ class Runs:
         if still_queued and len(timeline) > 1 and timeline[-2].state == "queued" and timeline[-1].code != status.code:
             timeline = timeline[:-1]  # limits take turns in a long roll
         if status.code and (not timeline or (timeline[-1].state, timeline[-1].stage, timeline[-1].code) != step):
-            timeline = [*timeline, Moment(status.ended or shared_clock.now(), *step, status.message)][-_TIMELINE_KEPT:]
+            timeline = [*timeline, TimelineItem(status.ended or shared_clock.now(), *step, status.message)][
+                -_TIMELINE_KEPT:
+            ]
         status.timeline = timeline
         seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
         if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):
@@ -159,5 +166,5 @@ class Runs:
             self._waits.pop(status.node, None)
 
 
-def _status(name: str, uid: str, ask: Ask) -> Status:
-    return Status(**Ask.fields_of(ask), node=name, node_uid=uid, state="queued", code="", message="")
+def _status(name: str, uid: str, request: RunRequest) -> Status:
+    return Status(**RunRequest.fields_of(request), node=name, node_uid=uid, state="queued", code="", message="")

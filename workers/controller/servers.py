@@ -18,19 +18,19 @@ from nodemend._intake.events import parse_batch
 from nodemend.config.listeners import Http, require_token
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.metrics import Metrics
-from nodemend.workers.controller.probes import Health
-from nodemend.workers.intake.intake import Door, RefusalError
+from nodemend.workers.controller.probes import Probes
+from nodemend.workers.intake.intake import Intake, RefusalError
 from nodemend.workers.intake.routes import routes
 
 
-def serve(settings: Settings, health: Health, door: Door, stack: ExitStack) -> None:
+def serve(settings: Settings, probes: Probes, intake: Intake, stack: ExitStack) -> None:
     require_token(settings.http, settings.grpc)
     app = web.Application(client_max_size=BODY_BYTES + 1)
-    app.add_routes([web.get("/healthz", _probe(health.not_alive)), web.get("/readyz", _probe(health.not_ready))])
-    app.add_routes([web.get("/metrics", _scrape(Metrics(health))), *routes(door, settings.alertmanager.node_labels)])
+    app.add_routes([web.get("/healthz", _probe(probes.not_alive)), web.get("/readyz", _probe(probes.not_ready))])
+    app.add_routes([web.get("/metrics", _scrape(Metrics(probes))), *routes(intake, settings.alertmanager.node_labels)])
     _serve_http(app, settings.http)
     if settings.grpc.address:
-        _serve_grpc(settings, settings.grpc.address, door, stack)
+        _serve_grpc(settings, settings.grpc.address, intake, stack)
 
 
 def _serve_http(app: web.Application, settings: Http) -> None:
@@ -45,7 +45,7 @@ def _serve_http(app: web.Application, settings: Http) -> None:
     threading.Thread(target=loop.run_forever, name="http", daemon=True).start()
 
 
-def _serve_grpc(settings: Settings, address: str, door: Door, stack: ExitStack) -> None:
+def _serve_grpc(settings: Settings, address: str, intake: Intake, stack: ExitStack) -> None:
     """On a Unix socket the file's permissions stand in for the token, which NVSentinel's monitors do not send."""
     from nodemend.workers.intake import rpc
 
@@ -54,10 +54,10 @@ def _serve_grpc(settings: Settings, address: str, door: Door, stack: ExitStack) 
     def accept(events: list[dict[str, Any]], authorization: str) -> None:
         try:
             if on_tcp:
-                door.check(authorization)
-            door.take(lambda: parse_batch(events))
+                intake.check(authorization)
+            intake.take(lambda: parse_batch(events))
         except RefusalError as refusal:
-            door.count_refusal(refusal)
+            intake.count_refusal(refusal)
             raise
 
     server = rpc.serve(address, accept, (cert, key) if on_tcp and cert and key else None)

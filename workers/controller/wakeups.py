@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nodemend._decisions.stages.verdicts import Interest
+from nodemend._decisions.stages.verdicts import WakeOn
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import STAGE_LABEL, STATE_LABEL, Run
-from nodemend._store.schedule import Report
-from nodemend.workers.controller.cache import Entry
+from nodemend._store.schedule import StepReport
+from nodemend.workers.controller.cache import CachedNode
 
 _GONE_KEPT = 2000
 
@@ -16,21 +16,21 @@ _GONE_KEPT = 2000
 class _Drain:
     """A step reports its interest after it has looked, so what happened since it was sent is kept to compare."""
 
-    interest: Interest = field(default_factory=Interest)
+    wake_on: WakeOn = field(default_factory=WakeOn)
     gone: set[str] = field(default_factory=set)
     changed: set[str] = field(default_factory=set)
     opened: set[str] = field(default_factory=set)
 
     def satisfied(self) -> bool:
-        interest = self.interest
+        wake_on = self.wake_on
         return (
-            (bool(interest.all_gone) and self.gone.issuperset(interest.all_gone))
-            or not self.changed.isdisjoint(interest.any_changed)
-            or not self.opened.isdisjoint(interest.budgets_in)
+            (bool(wake_on.all_gone) and self.gone.issuperset(wake_on.all_gone))
+            or not self.changed.isdisjoint(wake_on.any_changed)
+            or not self.opened.isdisjoint(wake_on.budgets_in)
         )
 
 
-class Waking:
+class Wakeups:
     def __init__(self) -> None:
         self._due: set[str] = set()
         self._drains: dict[str, _Drain] = {}  # pods are followed on these nodes alone
@@ -48,7 +48,7 @@ class Waking:
     def forget(self, node: str) -> None:
         self._drains.pop(node, None)
 
-    def node_changed(self, old: Entry | None, new: Entry) -> None:
+    def node_changed(self, old: CachedNode | None, new: CachedNode) -> None:
         if new.run and new.running and (old is None or not old.running or _matters(old.node, new.node, new.run)):
             self._due.add(new.node.name)
 
@@ -59,9 +59,9 @@ class Waking:
         gone = self._drains[node].gone if node in self._drains else set()  # a cache may still list these
         self._drains[node] = _Drain(gone=gone if len(gone) < _GONE_KEPT else set())
 
-    def step_parked(self, report: Report) -> None:
+    def step_requeued(self, report: StepReport) -> None:
         if drain := self._drains.get(report.node):
-            drain.interest = report.interest
+            drain.wake_on = report.wake_on
             self._check(report.node, drain)
 
     def pod_changed(self, pod: Pod, gone: bool) -> None:
@@ -82,7 +82,7 @@ class Waking:
 
     def _check(self, node: str, drain: _Drain) -> None:
         if drain.satisfied():
-            drain.interest = Interest()
+            drain.wake_on = WakeOn()
             self._due.add(node)
 
 

@@ -13,7 +13,7 @@ log = structlog.get_logger()
 _BATCH = 64  # nodes a turn, so that a storm does not keep the first of its runs waiting for the last
 
 
-class Worklist:
+class Workqueue:
     def __init__(self) -> None:
         self.failing: dict[str, ApiError] = {}  # by node: why its last write failed
         self.may_wait: set[str] = set()  # admission must know of every claim, not just those in a batch

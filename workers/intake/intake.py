@@ -21,7 +21,7 @@ class RefusalError(Exception):
         self.status = status
 
 
-class Door:
+class Intake:
     def __init__(self, settings: Http) -> None:
         self.redis: Redis | None = None  # until it is known to be this cluster's
         self._token = settings.token.get_secret_value().encode() if settings.token else None

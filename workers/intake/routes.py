@@ -10,14 +10,14 @@ from nodemend._errors import InvalidInputError
 from nodemend._intake import alerts, documents, events
 from nodemend._records.health_events import HealthEvent
 from nodemend._store import metrics
-from nodemend.workers.intake.intake import Door, RefusalError
+from nodemend.workers.intake.intake import Intake, RefusalError
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 
 
-def routes(door: Door, node_labels: Sequence[str]) -> list[web.RouteDef]:
+def routes(intake: Intake, node_labels: Sequence[str]) -> list[web.RouteDef]:
     def take_events(body: bytes) -> dict[str, int]:
-        return {"accepted": door.take(lambda: events.parse_batch(documents.items(_parsed(body))))}
+        return {"accepted": intake.take(lambda: events.parse_batch(documents.items(_parsed(body))))}
 
     def take_alerts(body: bytes) -> dict[str, int]:
         skipped = 0
@@ -30,13 +30,13 @@ def routes(door: Door, node_labels: Sequence[str]) -> list[web.RouteDef]:
             found, skipped = alerts.parse_alerts(document, node_labels)
             return found
 
-        accepted = door.take(parse)
-        door.count(metrics.NODELESS, amount=skipped)
+        accepted = intake.take(parse)
+        intake.count(metrics.NODELESS, amount=skipped)
         return {"accepted": accepted, "skipped": skipped}
 
     return [
-        web.post("/v1/health-events", _handler(door, take_events)),
-        web.post("/v1/alertmanager", _handler(door, take_alerts)),
+        web.post("/v1/health-events", _handler(intake, take_events)),
+        web.post("/v1/alertmanager", _handler(intake, take_alerts)),
     ]
 
 
@@ -46,15 +46,15 @@ def _parsed(body: bytes) -> list[object]:
     return found
 
 
-def _handler(door: Door, take: Callable[[bytes], dict[str, int]]) -> Handler:
+def _handler(intake: Intake, take: Callable[[bytes], dict[str, int]]) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
             if "Origin" in request.headers:  # any page that an operator opens could otherwise post to loopback
                 raise RefusalError(403, "requests from web pages are refused")
-            door.check(request.headers.get("Authorization", ""))
+            intake.check(request.headers.get("Authorization", ""))
             return web.json_response(await asyncio.to_thread(take, await _body(request)), status=202)
         except RefusalError as refusal:
-            await asyncio.to_thread(door.count_refusal, refusal)
+            await asyncio.to_thread(intake.count_refusal, refusal)
             headers = _HEADERS.get(refusal.status)
             return web.json_response({"error": str(refusal)}, status=refusal.status, headers=headers)
 

@@ -17,7 +17,7 @@ from nodemend.config.settings import Settings
 from nodemend.config.windows import next_opening
 
 
-class Hold(NamedTuple):
+class QueueReason(NamedTuple):
     """Why a run waits. Runs that the same limit holds share one."""
 
     code: str
@@ -29,7 +29,7 @@ class Hold(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Situation:
+class FleetState:
     settings: Settings
     now: float
     managed: int
@@ -61,7 +61,7 @@ class Situation:
 class Admission:
     places: dict[str, Place]
     admitted: list[str] = field(default_factory=list)  # node names
-    held: dict[str, Hold] = field(default_factory=dict)  # by node name
+    held: dict[str, QueueReason] = field(default_factory=dict)  # by node name
     order: list[str] = field(default_factory=list)  # every waiting node, the first in line first
     quarantine: list[str] = field(default_factory=list)  # held nodes to cordon meanwhile
 
@@ -80,60 +80,64 @@ _ALL, _CONTROL_PLANE = _Group("BudgetFull"), _Group("ControlPlaneBusy")
 def rank(run: Run) -> tuple[bool, bool, float]:
     """Runs that claim a place which the ledger lacks come first, since their nodes are already out of service. Then
     faults, then planned work, each in order of arrival."""
-    return not run.seated, run.planned, run.created
+    return not run.has_place, run.planned, run.created
 
 
-def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, situation: Situation) -> Admission:
+def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, fleet_state: FleetState) -> Admission:
     """By rank. A run that is held never holds up one behind it."""
-    result, seats, stops = Admission(dict(ledger.places)), _Seats(situation, ledger.places), _stops(ledger, situation)
-    room = situation.allowed(situation.settings.budget.max_quarantined) - situation.quarantined
+    result, occupancy, stops = (
+        Admission(dict(ledger.places)),
+        _Occupancy(fleet_state, ledger.places),
+        _stops(ledger, fleet_state),
+    )
+    room = fleet_state.allowed(fleet_state.settings.budget.max_quarantined) - fleet_state.quarantined
     full: dict[str, _Group] = {}
     for node, run in sorted(waiting, key=lambda pair: rank(pair[1])):
         result.order.append(node.name)
         if stop := _stop_for(run, stops):
             result.held[node.name] = stop
-        elif node.uid not in ledger.places and (group := seats.full(node)):
+        elif node.uid not in ledger.places and (group := occupancy.full(node)):
             full[node.name] = group
         else:
-            place = place_for(node, run, situation.settings.budget.per_label, situation.leader, situation.now)
+            place = place_for(node, run, fleet_state.settings.budget.per_label, fleet_state.leader, fleet_state.now)
             result.admitted.append(node.name)
             result.places[node.uid] = place
-            seats.take(node.uid, place)
+            occupancy.take(node.uid, place)
             continue
-        faulty = run.state == "queued" and not run.planned and not run.seated and not node.cordoned
+        faulty = run.state == "queued" and not run.planned and not run.has_place and not node.cordoned
         if faulty and len(result.quarantine) < room and not stops.keys() & {"Paused", "BreakerOpen"}:
             result.quarantine.append(node.name)
-    holds = {group: seats.hold(group) for group in set(full.values())}
+    holds = {group: occupancy.hold(group) for group in set(full.values())}
     result.held |= {name: holds[group] for name, group in full.items()}
     return result
 
 
-def _stops(ledger: Ledger, situation: Situation) -> dict[str, Hold]:
+def _stops(ledger: Ledger, fleet_state: FleetState) -> dict[str, QueueReason]:
     stops = []
     if ledger.paused:
-        stops.append(Hold("Paused", "pause", f"{ledger.paused}; starts after `nodemend resume`"))
-    if situation.breaker_open:
-        most = situation.allowed(situation.settings.budget.max_unhealthy)
-        why = f"the breaker is open: {situation.unhealthy} of {count(situation.managed, 'node')} are unhealthy"
-        stops.append(Hold("BreakerOpen", "breaker", f"{why}, and budget.max_unhealthy allows {most}"))
-    if opens := situation.window_opens:
-        utc = clock(opens.timestamp(), situation.now)
+        stops.append(QueueReason("Paused", "pause", f"{ledger.paused}; starts after `nodemend resume`"))
+    if fleet_state.breaker_open:
+        most = fleet_state.allowed(fleet_state.settings.budget.max_unhealthy)
+        why = f"the breaker is open: {fleet_state.unhealthy} of {count(fleet_state.managed, 'node')} are unhealthy"
+        stops.append(QueueReason("BreakerOpen", "breaker", f"{why}, and budget.max_unhealthy allows {most}"))
+    if opens := fleet_state.window_opens:
+        utc = clock(opens.timestamp(), fleet_state.now)
         when = f"{opens:%a %H:%M} {opens.tzinfo} ({utc})" if opens.utcoffset() else f"{opens:%a} at {utc}"
-        stops.append(Hold("OutsideWindow", "windows", f"no window is open; the next opens {when}"))
+        stops.append(QueueReason("OutsideWindow", "windows", f"no window is open; the next opens {when}"))
     return {stop.code: stop for stop in stops}
 
 
-def _stop_for(run: Run, stops: Mapping[str, Hold]) -> Hold | None:
+def _stop_for(run: Run, stops: Mapping[str, QueueReason]) -> QueueReason | None:
     if run.state != "queued" or not stops:
         return None
     applies = {"Paused": True, "BreakerOpen": run.automatic, "OutsideWindow": run.in_window and run.action != "cordon"}
     return next((stop for code, stop in stops.items() if applies[code]), None)
 
 
-class _Seats:
-    def __init__(self, situation: Situation, places: Mapping[str, Place]) -> None:
-        self._situation = situation
-        self._per_label = {key: situation.allowed(n) for key, n in situation.settings.budget.per_label.items()}
+class _Occupancy:
+    def __init__(self, fleet_state: FleetState, places: Mapping[str, Place]) -> None:
+        self._fleet_state = fleet_state
+        self._per_label = {key: fleet_state.allowed(n) for key, n in fleet_state.settings.budget.per_label.items()}
         self._taken: dict[_Group, dict[str, Place]] = defaultdict(dict)
         for uid, place in places.items():
             self.take(uid, place)
@@ -146,7 +150,7 @@ class _Seats:
         groups = self._groups(node.labels, node.control_plane)
         return next((group for group in groups if len(self._taken[group]) >= self._size(group)), None)
 
-    def hold(self, group: _Group) -> Hold:
+    def hold(self, group: _Group) -> QueueReason:
         size, holders = self._size(group), self._taken[group].values()
         where = f"without the label {group.key}" if group.value is None else f"with {group.key}={group.value}"
         why = {
@@ -155,19 +159,19 @@ class _Seats:
             "ControlPlaneBusy": "control-plane nodes go one at a time",
         }[group.code]
         if not size:
-            return Hold(group.code, repr(tuple(group)), f"{why}, so it {ADMITS_NOTHING}")
+            return QueueReason(group.code, repr(tuple(group)), f"{why}, so it {ADMITS_NOTHING}")
         names = some(map(self._describe, holders), 5)
-        stuck = all(self._situation.state_at(place) in ("failed", "held") for place in holders)
+        stuck = all(self._fleet_state.state_at(place) in ("failed", "held") for place in holders)
         then = "starts after a `retry`, `park` or `release` there" if stuck else "starts when a place is free"
-        return Hold(group.code, repr(tuple(group)), f"{why}, now {names}; {then}")
+        return QueueReason(group.code, repr(tuple(group)), f"{why}, now {names}; {then}")
 
     def _groups(self, labels: Mapping[str, str], control_plane: bool) -> list[_Group]:
         by_label = [_Group("GroupFull", key, labels.get(key)) for key in self._per_label]
         return [_ALL, *by_label, *([_CONTROL_PLANE] if control_plane else [])]
 
     def _size(self, group: _Group) -> int:
-        return self._per_label[group.key] if group.key else self._situation.capacity if group == _ALL else 1
+        return self._per_label[group.key] if group.key else self._fleet_state.capacity if group == _ALL else 1
 
     def _describe(self, place: Place) -> str:
         notes = {"terminated": " (terminated, not yet replaced)", "failed": " (failed)", "held": " (held)"}
-        return place.node + notes.get(self._situation.state_at(place), "")
+        return place.node + notes.get(self._fleet_state.state_at(place), "")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._records.objects import Condition, Node
 from nodemend._records.run import Fault, strength
 from nodemend._text import printable, shorten
@@ -13,19 +13,19 @@ from nodemend.config.settings import Settings
 
 
 @dataclass
-class Reading:
+class ConditionScan:
     faults: list[Fault] = field(default_factory=list)
     matching_since: dict[str, float] = field(default_factory=dict)  # by rule
     recheck: float | None = None  # when a rule's `for` will have passed
 
 
-def read(node: Node, settings: Settings, matching_since: Mapping[str, float], now: float) -> Reading:
+def read(node: Node, settings: Settings, matching_since: Mapping[str, float], now: float) -> ConditionScan:
     """For each condition, the first rule that has matched it for long enough gives the action.
 
     `matching_since` is from the last reading. It covers a condition without a transition time, and one that moves
     between two matching statuses, which resets that time.
     """
-    reading, decided = Reading(), set()
+    reading, decided = ConditionScan(), set()
     for rule, lasting, condition in _matching(node, settings):
         changed = condition.last_transition_time.timestamp() if condition.last_transition_time else now
         since = reading.matching_since[rule.name] = max(min(matching_since.get(rule.name, now), changed), node.created)
@@ -48,19 +48,19 @@ def stands(fault: Fault, node: Node) -> bool:
     return found.status in (*fault.condition.status, "Unknown") if found else fault.condition.type == "Ready"
 
 
-def clear(change: Change) -> None:
-    change.faults = {key: fault for key, fault in change.faults.items() if stands(fault, change.node)}
+def clear(patch: NodePatch) -> None:
+    patch.faults = {key: fault for key, fault in patch.faults.items() if stands(fault, patch.node)}
 
 
-def open_faults(change: Change, found: list[Fault]) -> None:
-    run = change.run
+def open_faults(patch: NodePatch, found: list[Fault]) -> None:
+    run = patch.run
     rebooting = run is not None and run.signal is not None and not run.verified
     for fault in found:
         if rebooting and fault.key == key_for("Ready"):  # our own doing; a deadline or a person has it in hand
             continue
-        known = change.faults.get(fault.key)
+        known = patch.faults.get(fault.key)
         if known is None or (not known.dismissed and strength(fault.action) > strength(known.action)):
-            change.faults[fault.key] = fault
+            patch.faults[fault.key] = fault
 
 
 def key_for(kind: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from itertools import islice, product
 
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._records.fault_keys import Identity, identities, key_of, part, summary
 from nodemend._records.health_events import ALERTMANAGER, HealthEvent
 from nodemend._records.intake import OPEN_FAULTS, Action
@@ -34,38 +34,38 @@ def judge(event: HealthEvent, labels: dict[str, str], settings: Settings) -> tup
     return "reboot" if event.recommended_action in _REBOOTS else "drain", None
 
 
-def apply(change: Change, event: HealthEvent, at: float, last_seen: dict[str, float], settings: Settings) -> str:
+def apply(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str, float], settings: Settings) -> str:
     """Returns what became of the event, for the history. `last_seen` is brought up to date."""
     if event.is_healthy and event.processing_strategy in _ACTS:
-        return _recover(change, event, at, last_seen)
-    action, rule = judge(event, change.node.labels, settings)
+        return _recover(patch, event, at, last_seen)
+    action, rule = judge(event, patch.node.labels, settings)
     if action is None:
         return "ignored" if rule else "noted"
-    if at < max(change.node.created, change.memory.repaired):
+    if at < max(patch.node.created, patch.memory.repaired):
         return "stale"
-    effects = {_open(change, _fault(event, identity, action, rule, at), last_seen) for identity in identities(event)}
+    effects = {_open(patch, _fault(event, identity, action, rule, at), last_seen) for identity in identities(event)}
     return next(effect for effect in ("overflow", "opened", "repeated", "stale") if effect in effects)
 
 
-def _open(change: Change, fault: Fault, last_seen: dict[str, float]) -> str:
-    known = change.faults.get(fault.key)
-    if fault.since < max(change.memory.recovered.get(fault.key, 0), _last_healthy(fault, last_seen)):
+def _open(patch: NodePatch, fault: Fault, last_seen: dict[str, float]) -> str:
+    known = patch.faults.get(fault.key)
+    if fault.since < max(patch.memory.recovered.get(fault.key, 0), _last_healthy(fault, last_seen)):
         return "stale"
-    if known is None and not _make_room(change, fault):
+    if known is None and not _make_room(patch, fault):
         return "overflow"
     last_seen[fault.key] = max(fault.since, last_seen.get(fault.key, 0) if known else 0)
     if known is not None:
-        returned = known.since < change.memory.repaired
+        returned = known.since < patch.memory.repaired
         if known.dismissed or not (returned or strength(fault.action) > strength(known.action)):
             return "repeated"
-    change.faults[fault.key] = fault
+    patch.faults[fault.key] = fault
     return "opened"
 
 
-def worth_keeping(change: Change, last_seen: dict[str, float]) -> dict[str, float]:
+def worth_keeping(patch: NodePatch, last_seen: dict[str, float]) -> dict[str, float]:
     """The times of open faults, and of the latest recoveries: one can overtake the fault that it follows."""
     recoveries = sorted((key for key in last_seen if key.startswith(_HEALTHY)), key=last_seen.__getitem__)
-    return {key: last_seen[key] for key in (*recoveries[-OPEN_FAULTS:], *(change.faults.keys() & last_seen.keys()))}
+    return {key: last_seen[key] for key in (*recoveries[-OPEN_FAULTS:], *(patch.faults.keys() & last_seen.keys()))}
 
 
 def _last_healthy(fault: Fault, last_seen: dict[str, float]) -> float:
@@ -75,27 +75,27 @@ def _last_healthy(fault: Fault, last_seen: dict[str, float]) -> float:
     return max(last_seen.get(_HEALTHY + key_of((agent, kind, check, *scope)), 0) for scope in scopes)
 
 
-def _make_room(change: Change, fault: Fault) -> bool:
+def _make_room(patch: NodePatch, fault: Fault) -> bool:
     """Intake refuses new faults for a full node. Of those that were already on their way, the stronger ones stay."""
-    from_events = [known for known in change.faults.values() if known.identity]
+    from_events = [known for known in patch.faults.values() if known.identity]
     if len(from_events) < OPEN_FAULTS:
         return True
     weakest = min(from_events, key=lambda known: (not known.dismissed, strength(known.action)))
     if weakest.dismissed or strength(weakest.action) < strength(fault.action):
-        del change.faults[weakest.key]
+        del patch.faults[weakest.key]
         return True
     return False
 
 
-def _recover(change: Change, event: HealthEvent, at: float, last_seen: dict[str, float]) -> str:
+def _recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str, float]) -> str:
     check = (part(event.agent), part(event.component_class), part(event.check_name))
     entities = {identity[3] for identity in identities(event)} if event.entities_impacted else None
     codes = {part(code) for code in event.error_code} or None
-    effect, memory = "healthy", change.memory
+    effect, memory = "healthy", patch.memory
     for entity, code in islice(product(entities or [_ANY], codes or [_ANY]), OPEN_FAULTS):
         key = _HEALTHY + key_of((*check, entity, code))
         last_seen[key] = max(at, last_seen.get(key, 0))
-    for fault in list(change.faults.values()):
+    for fault in list(patch.faults.values()):
         if not fault.identity or fault.identity[:3] != check:
             continue
         if (entities and fault.identity[3] not in entities) or (codes and fault.identity[4] not in codes):
@@ -103,7 +103,7 @@ def _recover(change: Change, event: HealthEvent, at: float, last_seen: dict[str,
         if at < max(fault.since, last_seen.get(fault.key, 0)):
             effect = "stale" if effect == "healthy" else effect
             continue
-        del change.faults[fault.key]
+        del patch.faults[fault.key]
         memory.recovered = dict([*memory.recovered.items(), (fault.key, at)][-OPEN_FAULTS:])
         effect = "cleared"
     return effect

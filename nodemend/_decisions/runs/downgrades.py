@@ -2,7 +2,7 @@
 
 from nodemend._decisions import scope
 from nodemend._decisions.faults.conditions import stands
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import requests, transitions
 from nodemend._decisions.scope import Exclusion
 from nodemend._records.intake import UNDER_WAY
@@ -13,30 +13,30 @@ _RECOVERED = Exclusion("Recovered", "its faults cleared")
 _UNPROTECTED = Exclusion("Unprotected", "the Node is no longer protected")
 
 
-def cause(change: Change, ignore_labels: list[str]) -> Exclusion | None:
+def cause(patch: NodePatch, ignore_labels: list[str]) -> Exclusion | None:
     """Why the run's action is no longer asked for."""
-    run = change.run
+    run = patch.run
     if run is None or run.signal or run.state not in (*UNDER_WAY, "held"):
         return None
-    ignored = scope.ignored(change.node, ignore_labels) if run.state != "held" else None
+    ignored = scope.ignored(patch.node, ignore_labels) if run.state != "held" else None
     if run.deletion:
-        return ignored or (None if change.memory.protected else _UNPROTECTED)
-    strongest = _strongest(change, ignored=ignored is not None)
+        return ignored or (None if patch.memory.protected else _UNPROTECTED)
+    strongest = _strongest(patch, ignored=ignored is not None)
     return None if strongest and strength(strongest.wants) >= strength(run.action) else ignored or _RECOVERED
 
 
-def revoke(change: Change, settings: Settings, lapse: Exclusion = _RECOVERED) -> None:
+def revoke(patch: NodePatch, settings: Settings, lapse: Exclusion = _RECOVERED) -> None:
     """`lapse` says why less is asked for, where the Node does not."""
-    run = change.run
-    if run is None or not (why := cause(change, [*settings.ignore_labels, *run.ignore_labels])):
+    run = patch.run
+    if run is None or not (why := cause(patch, [*settings.ignore_labels, *run.ignore_labels])):
         return
     why, ignored = lapse if why is _RECOVERED else why, why.code == "Ignored"
-    left = None if run.deletion else _strongest(change, ignored=ignored)
+    left = None if run.deletion else _strongest(patch, ignored=ignored)
     if ignored:
-        change.faults = {}
+        patch.faults = {}
         run.demands.pop("binding", None)
     if left is None:
-        transitions.finish(change, requests.final_state(run), why.code, f"{run.action} ended, since {why.why}")
+        transitions.finish(patch, requests.final_state(run), why.code, f"{run.action} ended, since {why.why}")
         return
     was = run.action
     if isinstance(left, Fault):
@@ -46,13 +46,13 @@ def revoke(change: Change, settings: Settings, lapse: Exclusion = _RECOVERED) ->
         run.policy, run.reason, run.by = left.policy or run.policy, left.reason, left.by
     run.action = left.wants
     run.in_window = run.in_window and run.automatic
-    change.notify("ActionLowered", f"{change.node.name}: {run.action} instead of {was}, since {why.why}", cause=was)
+    patch.record_event("ActionLowered", f"{patch.node.name}: {run.action} instead of {was}, since {why.why}", cause=was)
     if run.state != "held":
-        transitions.queue(change, run)
+        transitions.queue(patch, run)
 
 
-def _strongest(change: Change, *, ignored: bool) -> Demand | Fault | None:
-    demands = [demand for kind, demand in change.live.demands.items() if not (ignored and kind == "binding")]
-    unserved = [fault for fault in change.faults.values() if not (ignored or fault.dismissed or fault.rebooted)]
-    standing: list[Demand | Fault] = [*demands, *(fault for fault in unserved if stands(fault, change.node))]
+def _strongest(patch: NodePatch, *, ignored: bool) -> Demand | Fault | None:
+    demands = [demand for kind, demand in patch.live.demands.items() if not (ignored and kind == "binding")]
+    unserved = [fault for fault in patch.faults.values() if not (ignored or fault.dismissed or fault.rebooted)]
+    standing: list[Demand | Fault] = [*demands, *(fault for fault in unserved if stands(fault, patch.node))]
     return max(standing, key=lambda one: strength(one.wants), default=None)

@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nodemend._decisions.node_patch import Change
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import batches, transitions
 from nodemend._records.intake import CALLED_OFF, UNDER_WAY
 from nodemend._records.objects import Node
-from nodemend._records.run import Ask, Demand, Plan, Run, strength
+from nodemend._records.run import Demand, Run, RunRequest, RunSpec, strength
 from nodemend._values.selectors import matches
 from nodemend.config.policy import Policy
 from nodemend.config.settings import Settings
@@ -25,59 +25,59 @@ _SECTIONS = {
 }
 
 
-def plan_for(node: Node, ask: Ask, overrides: Mapping[str, Any], settings: Settings) -> Plan:
+def spec_for(node: Node, request: RunRequest, overrides: Mapping[str, Any], settings: Settings) -> RunSpec:
     """Fix the settings that the run will keep. Raises ValidationError."""
     gates = {gate.name: gate.conditions for gate in settings.gates if matches(gate.nodes, node.labels)}
     policy, ignore_labels = settings.overridden(overrides), settings.ignore_labels
-    return Plan(**dict(ask), policy=policy, label=settings.label, gates=gates, ignore_labels=ignore_labels)
+    return RunSpec(**dict(request), policy=policy, label=settings.label, gates=gates, ignore_labels=ignore_labels)
 
 
-def demand(ask: Ask) -> Demand:
-    return Demand(wants=ask.action, reason=ask.reason, by=ask.by)
+def demand(request: RunRequest) -> Demand:
+    return Demand(wants=request.action, reason=request.reason, by=request.by)
 
 
-def submit(change: Change, plan: Plan, overrides: Mapping[str, Any]) -> str:
+def submit(patch: NodePatch, spec: RunSpec, overrides: Mapping[str, Any]) -> str:
     """Returns the id of the run that now stands for the request."""
-    run = change.run
-    before = run.model_copy(deep=True) if run and (plan.batch or run.batched) else None
-    run_id = run.id if run else plan.id
+    run = patch.run
+    before = run.model_copy(deep=True) if run and (spec.batch or run.batched) else None
+    run_id = run.id if run else spec.id
     if run is None:
-        transitions.queue(change, plan)
+        transitions.queue(patch, spec)
     elif run.signal:
-        run_id = _after_signal(change, run, plan, overrides)
+        run_id = _after_signal(patch, run, spec, overrides)
     else:
-        _before_signal(change, run, plan, overrides)
-    batches.note(change, before, plan)
+        _before_signal(patch, run, spec, overrides)
+    batches.note(patch, before, spec)
     return run_id
 
 
-def _before_signal(change: Change, run: Run, plan: Plan, overrides: Mapping[str, Any]) -> None:
-    stronger = strength(plan.action) > strength(run.action)
-    _join(run, plan, overrides, at_rest=run.state not in UNDER_WAY)
+def _before_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> None:
+    stronger = strength(spec.action) > strength(run.action)
+    _join(run, spec, overrides, at_rest=run.state not in UNDER_WAY)
     # What an earlier request's `on_timeout` excused is not excused for a stronger one.
     if stronger and (run.state not in UNDER_WAY or run.left_behind or run.forced):
-        transitions.queue(change, run)
-    elif run.state == "running" and plan.action != "cordon":
-        run.drain_deadline = min(run.drain_deadline, change.now + run.policy.drain.timeout)
+        transitions.queue(patch, run)
+    elif run.state == "running" and spec.action != "cordon":
+        run.drain_deadline = min(run.drain_deadline, patch.now + run.policy.drain.timeout)
         assert run.stage is not None
-        run.deadline = min(run.deadline, change.now + transitions.timeout_of(run.policy, run.stage))
+        run.deadline = min(run.deadline, patch.now + transitions.timeout_of(run.policy, run.stage))
 
 
-def _after_signal(change: Change, run: Run, plan: Plan, overrides: Mapping[str, Any]) -> str:
-    stronger = strength(plan.action) > strength(run.action)
-    if run.next and strength(plan.action) >= strength(run.next.action):
-        _join(run.next, plan, overrides)
+def _after_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> str:
+    stronger = strength(spec.action) > strength(run.action)
+    if run.next and strength(spec.action) >= strength(run.next.action):
+        _join(run.next, spec, overrides)
         return run.next.id
     if stronger and run.state == "running" and run.stage == "remediate":
-        run.next = plan
-    elif stronger or (run.state == "held" and plan.action == run.action):  # a held run would never act on it
-        transitions.replace(change, plan, final_state(run), "Superseded", f"a {plan.action} follows this {run.action}")
+        run.next = spec
+    elif stronger or (run.state == "held" and spec.action == run.action):  # a held run would never act on it
+        transitions.replace(patch, spec, final_state(run), "Superseded", f"a {spec.action} follows this {run.action}")
     else:
-        _add(run, plan)
-        if run.state != "running" and plan.action == run.action:
-            run.policy = plan.policy  # for `retry`
+        _add(run, spec)
+        if run.state != "running" and spec.action == run.action:
+            run.policy = spec.policy  # for `retry`
         return run.id
-    return plan.id
+    return spec.id
 
 
 def final_state(run: Run) -> str:
@@ -88,34 +88,34 @@ def final_state(run: Run) -> str:
     return "succeeded" if done else "cancelled"
 
 
-def _add(run: Plan, plan: Plan) -> None:
-    if "person" in plan.demands:
-        run.requests = [*run.requests, plan.id][-_JOINS_KEPT:]
-    more = strength(plan.action) - strength(run.action)
-    for kind, new in plan.demands.items():
+def _add(run: RunSpec, spec: RunSpec) -> None:
+    if "person" in spec.demands:
+        run.requests = [*run.requests, spec.id][-_JOINS_KEPT:]
+    more = strength(spec.action) - strength(run.action)
+    for kind, new in spec.demands.items():
         if kind not in run.demands or strength(new.wants) > strength(run.demands[kind].wants):
-            run.demands[kind] = new.model_copy(update={"policy": plan.policy if more < 0 else None})
+            run.demands[kind] = new.model_copy(update={"policy": spec.policy if more < 0 else None})
     for old in run.demands.values() if more > 0 else ():
-        old.policy = old.policy or (run.policy if old.wants != plan.action else None)
-    run.batch = plan.batch or run.batch if more > 0 else run.batch or plan.batch
-    run.planned &= plan.planned
-    run.in_window = plan.in_window if more > 0 else run.in_window and (plan.in_window or more < 0)
-    run.deletion |= plan.deletion
+        old.policy = old.policy or (run.policy if old.wants != spec.action else None)
+    run.batch = spec.batch or run.batch if more > 0 else run.batch or spec.batch
+    run.planned &= spec.planned
+    run.in_window = spec.in_window if more > 0 else run.in_window and (spec.in_window or more < 0)
+    run.deletion |= spec.deletion
 
 
-def _join(run: Plan, plan: Plan, overrides: Mapping[str, Any], *, at_rest: bool = False) -> None:
+def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest: bool = False) -> None:
     """A stronger request brings its whole policy, and an equal one the keys that it sets. A run at rest has no
     deadline left to keep; otherwise the shorter of two timeouts wins."""
-    _add(run, plan)
-    more = strength(plan.action) - strength(run.action)
-    policy = plan.policy if more > 0 or (more == 0 and at_rest) else run.policy
+    _add(run, spec)
+    more = strength(spec.action) - strength(run.action)
+    policy = spec.policy if more > 0 or (more == 0 and at_rest) else run.policy
     if not at_rest:
         policy = _amended(policy, overrides if more == 0 else {})
-        for name in set(_SECTIONS[plan.action]) & set(_SECTIONS[run.action]):
-            policy = _amended(policy, {name: {"timeout": _shortest([plan.policy, run.policy], name)}})
+        for name in set(_SECTIONS[spec.action]) & set(_SECTIONS[run.action]):
+            policy = _amended(policy, {name: {"timeout": _shortest([spec.policy, run.policy], name)}})
     run.policy = policy
     if more > 0:
-        run.action, run.reason, run.by = plan.action, plan.reason or run.reason, plan.by
+        run.action, run.reason, run.by = spec.action, spec.reason or run.reason, spec.by
 
 
 def _amended(policy: Policy, overrides: Mapping[str, Any]) -> Policy:

@@ -1,7 +1,7 @@
 """The moves of a run. Each edits a draft, and none decides whether it should happen."""
 
-from nodemend._decisions.node_patch import NOTE_BYTES, Change, signal_annotation
-from nodemend._records.run import FINALIZERS, STAGES, Ask, Demand, Fault, Outcome, Plan, Run, Signal, Stage
+from nodemend._decisions.node_patch import NOTE_BYTES, NodePatch, signal_annotation
+from nodemend._records.run import FINALIZERS, STAGES, Demand, Fault, Outcome, Run, RunRequest, RunSpec, Signal, Stage
 from nodemend._text import clock, shorten
 from nodemend.config.policy import Policy
 
@@ -22,205 +22,205 @@ def timeout_of(policy: Policy, stage: Stage) -> float:
     return policy.remediate.timeout if stage == "remediate" else policy.verify.timeout
 
 
-def say(change: Change, code: str, text: str) -> None:
-    run = change.live
-    run.code, run.message = code, shorten(f"{change.node.name}: {text}", NOTE_BYTES)
+def say(patch: NodePatch, code: str, text: str) -> None:
+    run = patch.live
+    run.code, run.message = code, shorten(f"{patch.node.name}: {text}", NOTE_BYTES)
 
 
-def queue(change: Change, plan: Plan) -> None:
+def queue(patch: NodePatch, spec: RunSpec) -> None:
     """Open a run. It inherits the cordon and the place of the one that it replaces."""
-    old = change.run
-    change.run = Run(**Plan.fields_of(plan), node_uid=change.node.uid, since=change.now)
+    old = patch.run
+    patch.run = Run(**RunSpec.fields_of(spec), node_uid=patch.node.uid, since=patch.now)
     if old:
-        change.run.cordon, change.run.seated = old.cordon, old.seated
-    if old and old.id == plan.id:
-        change.run.batched = old.batched
+        patch.run.cordon, patch.run.has_place = old.cordon, old.has_place
+    if old and old.id == spec.id:
+        patch.run.batched = old.batched
     if old and old.signal:  # whatever calls the new run off must not return the node to service
         reason = f"run {old.id} signalled, and did not release it"
-        change.run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
+        patch.run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
         if (asked := old.demands.get("person")) and asked.wants in ("cordon", "drain"):
-            change.run.demands.setdefault("person", asked)
-    say(change, "Queued", f"{plan.action} waits to be admitted")
+            patch.run.demands.setdefault("person", asked)
+    say(patch, "Queued", f"{spec.action} waits to be admitted")
 
 
-def cordon(change: Change) -> None:
-    run = change.live
-    run.cordon = run.cordon or ("theirs" if change.cordoned else "ours")
-    change.cordoned = True
+def cordon(patch: NodePatch) -> None:
+    run = patch.live
+    run.cordon = run.cordon or ("theirs" if patch.cordoned else "ours")
+    patch.cordoned = True
 
 
-def queued(change: Change, code: str, why: str) -> None:
+def queued(patch: NodePatch, code: str, why: str) -> None:
     """Say, once, why a run has to wait. The board has the current reason."""
-    if change.run and change.run.state == "queued" and change.run.code == "Queued":
-        say(change, code, f"queued: {why}")
-        change.notify("RemediationQueued", change.run.message)
+    if patch.run and patch.run.state == "queued" and patch.run.code == "Queued":
+        say(patch, code, f"queued: {why}")
+        patch.record_event("RemediationQueued", patch.run.message)
 
 
-def quarantine(change: Change) -> None:
-    if change.run and change.run.state == "queued" and not change.cordoned:
-        cordon(change)
-        change.notify("Quarantined", f"{change.node.name}: cordoned while its {change.run.action} is queued")
+def quarantine(patch: NodePatch) -> None:
+    if patch.run and patch.run.state == "queued" and not patch.cordoned:
+        cordon(patch)
+        patch.record_event("Quarantined", f"{patch.node.name}: cordoned while its {patch.run.action} is queued")
 
 
-def seat(change: Change) -> None:
+def give_place(patch: NodePatch) -> None:
     """The ledger has given the node a place."""
-    if change.run and change.run.state == "queued":
-        start(change)
-    elif change.run and change.run.state != "parked":
-        change.run.seated = True
+    if patch.run and patch.run.state == "queued":
+        start(patch)
+    elif patch.run and patch.run.state != "parked":
+        patch.run.has_place = True
 
 
-def start(change: Change) -> None:
-    run = change.live
-    run.seated, run.batched = True, None
-    cordon(change)
+def start(patch: NodePatch) -> None:
+    run = patch.live
+    run.has_place, run.batched = True, None
+    cordon(patch)
     because = f": {run.reason}" if run.reason else ""
-    change.notify(
-        "RemediationStarted", f"{change.node.name}: {run.action} asked by {run.by}{because}", cause=run.action
+    patch.record_event(
+        "RemediationStarted", f"{patch.node.name}: {run.action} asked by {run.by}{because}", cause=run.action
     )
     if run.action == "cordon":
-        hold(change, "Cordoned", f"cordoned ({run.reason})" if run.reason else "cordoned")
+        hold(patch, "Cordoned", f"cordoned ({run.reason})" if run.reason else "cordoned")
         return
-    run.drain_since, run.drain_deadline = change.now, change.now + run.policy.drain.timeout
-    enter(change, "drain")
+    run.drain_since, run.drain_deadline = patch.now, patch.now + run.policy.drain.timeout
+    enter(patch, "drain")
 
 
-def enter(change: Change, stage: Stage) -> None:
+def enter(patch: NodePatch, stage: Stage) -> None:
     """Begin a stage, with its finalizer and those of the stages after it."""
-    run = change.live
-    run.state, run.stage, run.since = "running", stage, change.now
-    run.deadline = change.now + timeout_of(run.policy, stage)
+    run = patch.live
+    run.state, run.stage, run.since = "running", stage, patch.now
+    run.deadline = patch.now + timeout_of(run.policy, stage)
     if stage == "drain":
         run.since, run.deadline = run.drain_since, run.drain_deadline
     run.finalizers = [name for owner, name in FINALIZERS.items() if STAGES.index(owner) >= STAGES.index(stage)]
-    say(change, *_DOING[stage])
+    say(patch, *_DOING[stage])
 
 
-def signal(change: Change, labels: dict[str, str]) -> None:
-    run, node = change.live, change.node
+def signal(patch: NodePatch, labels: dict[str, str]) -> None:
+    run, node = patch.live, patch.node
     run.signal = Signal(
-        at=change.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
+        at=patch.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
     )
-    run.since, run.deadline = change.now, change.now + run.policy.remediate.timeout
+    run.since, run.deadline = patch.now, patch.now + run.policy.remediate.timeout
     if run.automatic and run.action == "reboot":
-        change.memory.reboots = [*change.memory.reboots, change.now]
-    change.labels |= labels
-    change.annotations[run.label.annotations.signal] = signal_annotation(run, node.boot_id)
+        patch.memory.reboots = [*patch.memory.reboots, patch.now]
+    patch.labels |= labels
+    patch.annotations[run.label.annotations.signal] = signal_annotation(run, node.boot_id)
     how = ", ".join(f"label {key}={value}" for key, value in labels.items())
     how = how or f"provider {run.policy.remediate.provider}"
     code = f"{run.action.capitalize()}Requested"
-    say(change, code, f"{run.action} requested by {how}; fails at {clock(run.deadline, change.now)}")
-    change.notify(code, run.message)
+    say(patch, code, f"{run.action} requested by {how}; fails at {clock(run.deadline, patch.now)}")
+    patch.record_event(code, run.message)
 
 
-def withdraw(change: Change) -> None:
+def withdraw(patch: NodePatch) -> None:
     """Take the signal off the Node, and note how far the platform had come."""
-    run, node = change.live, change.node
+    run, node = patch.live, patch.node
     if not (run.signal and run.signal.standing):
         return
     run.signal.standing = False
     run.signal.acknowledged = run.acknowledged_on(node)
     run.signal.rebooted = run.signal.outlived_by(node)
-    change.labels |= {key: None for key, value in run.signal.labels.items() if node.labels.get(key) == value}
-    change.annotations[run.label.annotations.signal] = None
+    patch.labels |= {key: None for key, value in run.signal.labels.items() if node.labels.get(key) == value}
+    patch.annotations[run.label.annotations.signal] = None
 
 
-def rebooted(change: Change) -> None:
-    withdraw(change)
-    run = change.live
+def rebooted(patch: NodePatch) -> None:
+    withdraw(patch)
+    run = patch.live
     assert run.signal is not None
     run.signal.rebooted = True
-    change.memory.repaired, change.memory.recovered = change.now, {}
-    change.faults = {key: fault for key, fault in change.faults.items() if _outlasts_a_reboot(fault)}
-    for fault in change.faults.values():
+    patch.memory.repaired, patch.memory.recovered = patch.now, {}
+    patch.faults = {key: fault for key, fault in patch.faults.items() if _outlasts_a_reboot(fault)}
+    for fault in patch.faults.values():
         fault.rebooted = fault.wants == "reboot"
     if run.next:
-        replace(change, run.next, "succeeded", "Rebooted", f"rebooted; a {run.next.action} follows")
+        replace(patch, run.next, "succeeded", "Rebooted", f"rebooted; a {run.next.action} follows")
     else:
-        enter(change, "verify")
+        enter(patch, "verify")
 
 
 def _outlasts_a_reboot(fault: Fault) -> bool:
     return fault.condition is not None or fault.awaits_recovery or (fault.wants == "terminate" and not fault.dismissed)
 
 
-def _rest(change: Change) -> Run:
-    withdraw(change)
-    run = change.live
-    run.finalizers, run.deadline, run.since = [], 0, change.now
+def _rest(patch: NodePatch) -> Run:
+    withdraw(patch)
+    run = patch.live
+    run.finalizers, run.deadline, run.since = [], 0, patch.now
     run.batched = None
     return run
 
 
-def hold(change: Change, code: str, text: str) -> None:
-    _rest(change).state = "held"
-    say(change, code, f"{text}; stays cordoned until `nodemend release {change.node.name}`")
-    change.notify("RemediationHeld", change.live.message, cause=code, durable=True)
+def hold(patch: NodePatch, code: str, text: str) -> None:
+    _rest(patch).state = "held"
+    say(patch, code, f"{text}; stays cordoned until `nodemend release {patch.node.name}`")
+    patch.record_event("RemediationHeld", patch.live.message, cause=code, durable=True)
 
 
-def fail(change: Change, code: str, text: str) -> None:
-    run = _rest(change)
+def fail(patch: NodePatch, code: str, text: str) -> None:
+    run = _rest(patch)
     run.state = "failed"
     first, newline, details = text.partition("\n")
     then = f"a {run.next.action} follows" if run.next else "stays cordoned until `nodemend retry`, `park` or `release`"
-    say(change, code, f"{first}; {then}{newline}{details}")
-    change.notify("RemediationFailed", run.message, warning=True, cause=code, durable=True)
+    say(patch, code, f"{first}; {then}{newline}{details}")
+    patch.record_event("RemediationFailed", run.message, warning=True, cause=code, durable=True)
     if run.next:
-        close(change, "failed")
-        queue(change, run.next)
+        close(patch, "failed")
+        queue(patch, run.next)
 
 
-def park(change: Change, reason: str) -> None:
-    run = _rest(change)
-    run.state, run.seated = "parked", False
-    cordon(change)
-    say(change, "Parked", f"parked{reason}; stays cordoned until `nodemend retry` or `release`")
-    change.notify("RemediationParked", run.message, cause=reason, durable=True)
+def park(patch: NodePatch, reason: str) -> None:
+    run = _rest(patch)
+    run.state, run.has_place = "parked", False
+    cordon(patch)
+    say(patch, "Parked", f"parked{reason}; stays cordoned until `nodemend retry` or `release`")
+    patch.record_event("RemediationParked", run.message, cause=reason, durable=True)
 
 
-def finish(change: Change, state: str, code: str, text: str) -> None:
+def finish(patch: NodePatch, state: str, code: str, text: str) -> None:
     """End the run and undo its changes."""
-    say(change, code, text)
-    close(change, state)
-    drop_next(change)
-    if change.live.cordon == "ours":
-        change.cordoned = False
-    if change.live.deletion:
-        change.memory.protected = False
-    change.run = None
+    say(patch, code, text)
+    close(patch, state)
+    drop_next(patch)
+    if patch.live.cordon == "ours":
+        patch.cordoned = False
+    if patch.live.deletion:
+        patch.memory.protected = False
+    patch.run = None
 
 
-def replace(change: Change, plan: Plan, state: str, code: str, text: str) -> None:
-    say(change, code, text)
-    close(change, state)
-    queue(change, plan)
+def replace(patch: NodePatch, spec: RunSpec, state: str, code: str, text: str) -> None:
+    say(patch, code, text)
+    close(patch, state)
+    queue(patch, spec)
 
 
-def drop_next(change: Change) -> None:
-    run = change.live
+def drop_next(patch: NodePatch) -> None:
+    run = patch.live
     if run.next:
-        message = f"{change.node.name}: {run.next.action} was dropped with the run before it"
-        remember(change, outcome_of(run.next, "cancelled", "Cancelled", message, change.now))
+        message = f"{patch.node.name}: {run.next.action} was dropped with the run before it"
+        remember(patch, outcome_of(run.next, "cancelled", "Cancelled", message, patch.now))
         run.next = None
 
 
-def close(change: Change, state: str) -> None:
+def close(patch: NodePatch, state: str) -> None:
     """Remember how the run ended, and clear the platform's answers to it."""
-    withdraw(change)
-    run = change.live
-    if run.acknowledged_on(change.node):
-        change.annotations[run.label.annotations.ack] = None
-    if run.error_on(change.node) is not None:
-        change.annotations[run.label.annotations.error] = None
+    withdraw(patch)
+    run = patch.live
+    if run.acknowledged_on(patch.node):
+        patch.annotations[run.label.annotations.ack] = None
+    if run.error_on(patch.node) is not None:
+        patch.annotations[run.label.annotations.error] = None
     if state in _OUTCOME_EVENTS:
-        change.notify(_OUTCOME_EVENTS[state], run.message, durable=True)
-    remember(change, outcome_of(run, state, run.code, run.message, change.now))
+        patch.record_event(_OUTCOME_EVENTS[state], run.message, durable=True)
+    remember(patch, outcome_of(run, state, run.code, run.message, patch.now))
 
 
-def remember(change: Change, outcome: Outcome) -> None:
-    change.memory.outcomes = [*change.memory.outcomes, outcome][-_OUTCOMES_KEPT:]
+def remember(patch: NodePatch, outcome: Outcome) -> None:
+    patch.memory.outcomes = [*patch.memory.outcomes, outcome][-_OUTCOMES_KEPT:]
 
 
-def outcome_of(ask: Ask, state: str, code: str, message: str, now: float) -> Outcome:
-    stage = ask.stage if isinstance(ask, Run) else None
-    return Outcome(**Ask.fields_of(ask), state=state, stage=stage, code=code, message=message, ended=now)
+def outcome_of(request: RunRequest, state: str, code: str, message: str, now: float) -> Outcome:
+    stage = request.stage if isinstance(request, Run) else None
+    return Outcome(**RunRequest.fields_of(request), state=state, stage=stage, code=code, message=message, ended=now)

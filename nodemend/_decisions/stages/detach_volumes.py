@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from nodemend._decisions.stages.drain import Pods
-from nodemend._decisions.stages.verdicts import Back, Done, Wait
+from nodemend._decisions.stages.verdicts import Done, GoBack, Wait
 from nodemend._records.objects import Node, Pod
 from nodemend._records.run import Run
 from nodemend._text import some
@@ -22,10 +22,10 @@ def may_be_unseen(pods: Iterable[Pod], attached: Collection[str]) -> bool:
     return len({(pod.metadata.namespace, claim) for pod in pods for claim in pod.claims}) > len(attached)
 
 
-def decide(node: Node, run: Run, pods: Pods, attached: Collection[str], kept: Collection[str]) -> Done | Wait | Back:
+def decide(node: Node, run: Run, pods: Pods, attached: Collection[str], kept: Collection[str]) -> Done | Wait | GoBack:
     """`kept` names the volumes of `keepers`."""
     if pods.remaining and "drain" not in run.left_behind:
-        return Back("drain", f"{some(pod.full_name for pod in pods.remaining)} turned up after the drain")
+        return GoBack("drain", f"{some(pod.full_name for pod in pods.remaining)} turned up after the drain")
     pending = set(attached) - set(kept)
     if pending and node.ready == "Unknown":
         return Done(f"not waiting for {some(pending)}, since the kubelet is unreachable", pods.exemptions)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 
-from nodemend._decisions.stages.verdicts import Done, Exemption, Interest, Memo, Wait
+from nodemend._decisions.stages.verdicts import Done, Exemption, StepCache, Wait, WakeOn
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import Run
 from nodemend._text import count, some
@@ -63,13 +63,13 @@ def classify(pods: Iterable[Pod], node: Node, run: Run, returns: Mapping[str, in
     return found
 
 
-def note_arrivals(memo: Memo, pods: Sequence[Pod]) -> tuple[set[str], dict[str, int]]:
+def note_arrivals(cache: StepCache, pods: Sequence[Pod]) -> tuple[set[str], dict[str, int]]:
     """The pods now present, and how often each owner has put new ones here since the drain began."""
     present = {pod.uid for pod in pods}
-    if memo.pods_seen is None:
+    if cache.pods_seen is None:
         return present, {}
-    owners = {_owner(pod) for pod in pods if pod.uid not in memo.pods_seen and not why_it_stays(pod)}
-    return present, memo.returns | {owner: memo.returns.get(owner, 0) + 1 for owner in owners}
+    owners = {_owner(pod) for pod in pods if pod.uid not in cache.pods_seen and not why_it_stays(pod)}
+    return present, cache.returns | {owner: cache.returns.get(owner, 0) + 1 for owner in owners}
 
 
 def waves(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
@@ -107,7 +107,7 @@ def report(pods: Pods, refusals: Mapping[str, str], run: Run, now: float) -> Don
     refused = [(pod, refusals[pod.uid]) for pod in pods.evict if pod.uid in refusals]
     blocked = refused + pods.waited_for + [(pod, _keeps_returning(pod)) for pod in pods.returning]
     stopping = pods.stopping + [pod for pod in pods.evict if pod.uid not in refusals]
-    interest = Interest(
+    wake_on = WakeOn(
         all_gone=[pod.uid for pod in stopping],
         any_changed=[pod.uid for pod, _ in blocked],
         budgets_in=sorted({pod.metadata.namespace for pod, _ in refused}),
@@ -120,9 +120,9 @@ def report(pods: Pods, refusals: Mapping[str, str], run: Run, now: float) -> Don
     recheck = min([_RECHECK_REFUSED if refused else _RECHECK, *stuck_in])
     details = _by_cause(blocked) + _by_cause((pod, "stopping") for pod in stopping)
     if not blocked:
-        return Wait("PodsStopping", "draining", details, recheck=recheck, interest=interest)
+        return Wait("PodsStopping", "draining", details, recheck=recheck, wake_on=wake_on)
     cause = "\n".join(sorted({why for _, why in blocked}))
-    return Wait("DrainBlocked", "drain blocked", details, cause, recheck, interest)
+    return Wait("DrainBlocked", "drain blocked", details, cause, recheck, wake_on)
 
 
 def why_it_stays(pod: Pod) -> str | None:

@@ -2,22 +2,22 @@
 
 from collections.abc import Mapping
 
-from nodemend._decisions.stages.verdicts import Back, Done, Fail, LetGo, Send, Wait
+from nodemend._decisions.stages.verdicts import Done, Fail, GoBack, RemoveFinalizers, Send, Wait
 from nodemend._records.objects import Node
 from nodemend._records.run import FINALIZERS, Run, Signal, Stage
 from nodemend._text import printable, shorten
 
 
-def obstacle(node: Node, run: Run, emptiness: Done | Wait | Back) -> Back | Fail | LetGo | Wait | None:
+def obstacle(node: Node, run: Run, emptiness: Done | Wait | GoBack) -> GoBack | Fail | RemoveFinalizers | Wait | None:
     """What forbids the signal. `emptiness` is the verdict on the volumes, from a consistent read of the pods."""
-    if isinstance(emptiness, Back):
+    if isinstance(emptiness, GoBack):
         return emptiness
     if isinstance(emptiness, Wait):
-        return Back("detach_volumes", emptiness.details[0])
+        return GoBack("detach_volumes", emptiness.details[0])
     earlier: tuple[Stage, ...] = ("drain", "detach_volumes")
     for stage in earlier:
         if FINALIZERS[stage] in node.metadata.finalizers:
-            return Back(stage, f"the finalizer {FINALIZERS[stage]} is still there")
+            return GoBack(stage, f"the finalizer {FINALIZERS[stage]} is still there")
     if node.deleting and run.action != "terminate":
         return _deletion(node, run)
     if not node.boot_id:
@@ -36,7 +36,7 @@ def refused(run: Run, text: str) -> Fail:
     return Fail("ProviderRefused", f"the provider {run.policy.remediate.provider} refused: {_quoted(text)}")
 
 
-def follow(node: Node, run: Run, signal: Signal) -> Done | Fail | LetGo | Wait:
+def follow(node: Node, run: Run, signal: Signal) -> Done | Fail | RemoveFinalizers | Wait:
     """What the Node shows of the platform's work since the signal."""
     rebooted = signal.outlived_by(node)
     removed = any(key not in node.labels for key in signal.labels)
@@ -60,9 +60,9 @@ def follow(node: Node, run: Run, signal: Signal) -> Done | Fail | LetGo | Wait:
     return _waiting("AwaitingPlatform", f"the platform has not picked up the {run.action} signal")
 
 
-def _deletion(node: Node, run: Run) -> LetGo | Wait:
+def _deletion(node: Node, run: Run) -> RemoveFinalizers | Wait:
     if run.finalizers:
-        return LetGo()
+        return RemoveFinalizers()
     others = [name for name in node.metadata.finalizers if name not in FINALIZERS.values()]
     held = f", but is held by the finalizers {', '.join(others)}" if others else ""
     return Wait("NodeDeleting", "waiting on the Node's deletion", (f"the Node is being deleted{held}",))

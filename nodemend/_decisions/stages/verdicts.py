@@ -21,7 +21,7 @@ class Done:
     exemptions: tuple[Exemption, ...] = ()
 
 
-class Interest(Struct, omit_defaults=True):
+class WakeOn(Struct, omit_defaults=True):
     """What, besides the Node and its volumes, should wake a waiting run."""
 
     all_gone: list[str] = []  # pod UIDs
@@ -36,7 +36,7 @@ class Wait:
     details: tuple[str, ...] = ()
     warn: str | None = None  # the cause, if this wait deserves a Warning Event
     recheck: float | None = None  # seconds until time alone changes the verdict
-    interest: Interest = field(default_factory=Interest)
+    wake_on: WakeOn = field(default_factory=WakeOn)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Fail:
 
 
 @dataclass(frozen=True)
-class Back:
+class GoBack:
     """An earlier stage's work has come undone."""
 
     stage: Stage
@@ -67,14 +67,14 @@ class Sent:
 
 
 @dataclass(frozen=True)
-class LetGo:
+class RemoveFinalizers:
     """Remove the last finalizer, so that the Node's deletion can end."""
 
 
-Verdict = Done | Wait | Fail | Back | Send | Sent | LetGo
+Verdict = Done | Wait | Fail | GoBack | Send | Sent | RemoveFinalizers
 
 
-class Memo(Struct, omit_defaults=True):
+class StepCache(Struct, omit_defaults=True):
     """What a run's steps note for each other in Redis. Losing it alone costs time, never safety."""
 
     run: str = ""

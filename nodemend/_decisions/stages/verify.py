@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nodemend._decisions import gates
 from nodemend._decisions.faults.conditions import stands
-from nodemend._decisions.stages.verdicts import Done, Memo, Wait
+from nodemend._decisions.stages.verdicts import Done, StepCache, Wait
 from nodemend._records.objects import Node
 from nodemend._records.run import Fault, Run
 from nodemend._text import printable, some
@@ -28,14 +28,14 @@ def shortcomings(node: Node, run: Run, faults: Iterable[Fault]) -> list[str]:
     return found
 
 
-def streak(node: Node, lacking: list[str], memo: Memo, now: float) -> tuple[float | None, str]:
+def streak(node: Node, lacking: list[str], cache: StepCache, now: float) -> tuple[float | None, str]:
     """Since when the node has been healthy, by our clock. A new transition time shows a flap between two looks."""
     ready = node.condition("Ready")
     if lacking or ready is None:
         return None, ""
     transition = str(ready.last_transition_time)
-    unbroken = memo.healthy_since is not None and transition == memo.ready_transition
-    return memo.healthy_since if unbroken else now, transition
+    unbroken = cache.healthy_since is not None and transition == cache.ready_transition
+    return cache.healthy_since if unbroken else now, transition
 
 
 def decide(run: Run, lacking: list[str], healthy_since: float | None, now: float) -> Done | Wait:

@@ -11,17 +11,17 @@ from nodemend._decisions.admission.places import Ledger, Place
 from nodemend._intake.events import parse_batch
 from nodemend._kube.api import Api, ApiError, Failure
 from nodemend._kube.cluster import Cluster
-from nodemend._kube.ledger import LedgerFile
-from nodemend._records.intake import Request, Sightings
-from nodemend._records.run import Notice
+from nodemend._kube.ledger import LedgerConfigMap
+from nodemend._records.intake import HealthEvents, Request
+from nodemend._records.run import Event
 from nodemend._store import shared_clock
 from nodemend._store.schedule import REPORTS
 from nodemend.config.settings import Settings
 from nodemend.workers.controller import admission_queue
-from nodemend.workers.controller.budget import Places
-from nodemend.workers.controller.cache import View
-from nodemend.workers.controller.events import Announcer
-from nodemend.workers.controller.inputs import Inbox
+from nodemend.workers.controller.budget import BudgetLedger
+from nodemend.workers.controller.cache import Cache
+from nodemend.workers.controller.events import EventRecorder
+from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.signals import stop_if_a_thread_crashes
 from nodemend.workers.startup import Connections
@@ -32,14 +32,14 @@ from tests.harness.waiting import until
 
 def test_a_recheck_that_is_overdue_does_not_spin_the_loop_while_its_node_backs_off(stopped, cluster):
     settings = Settings()
-    view, connections = View(settings), Connections(Cluster(cluster.api), "", stopped.redis)
-    places = Places(LedgerFile(cluster.api, "default"), view, settings, "leader")
-    reconciler = Reconciler(settings, connections, view, Inbox(stopped.redis), places)
-    reconciler.planner.recheck_at["gpu-7"] = 1
+    cache, connections = Cache(settings), Connections(Cluster(cluster.api), "", stopped.redis)
+    places = BudgetLedger(LedgerConfigMap(cluster.api, "default"), cache, settings, "leader")
+    reconciler = Reconciler(settings, connections, cache, Inputs(stopped.redis), places)
+    reconciler.decider.recheck_at["gpu-7"] = 1
     assert reconciler.pause() == 0
 
     for _ in range(10):
-        reconciler.work.back_off("gpu-7", ApiError("PATCH", Failure(403)))
+        reconciler.workqueue.back_off("gpu-7", ApiError("PATCH", Failure(403)))
 
     assert reconciler.pause() == math.inf
 
@@ -54,25 +54,28 @@ def test_a_newcomer_joins_the_back_of_a_long_line_only_if_it_belongs_there(
     monkeypatch.setattr(admission_queue, "_SECONDS_A_RUN", 60)
     stopped.clear()
     settings = Settings(budget={"per_label": {"zone": 1}})
-    view, connections = View(settings), Connections(Cluster(cluster.api), "", stopped.redis)
-    places, inbox = Places(LedgerFile(cluster.api, "default"), view, settings, "leader"), Inbox(stopped.redis)
-    reconciler = Reconciler(settings, connections, view, inbox, places)
+    cache, connections = Cache(settings), Connections(Cluster(cluster.api), "", stopped.redis)
+    places, inputs = (
+        BudgetLedger(LedgerConfigMap(cluster.api, "default"), cache, settings, "leader"),
+        Inputs(stopped.redis),
+    )
+    reconciler = Reconciler(settings, connections, cache, inputs, places)
     places.load()
 
     def arrive(name, kind=Request, **fields):
         until(lambda: not connections.cluster.node(name).spec.taints)  # or the control plane's write would conflict
-        view.see(connections.cluster.node(name))
-        inbox.pending[name]["1-0"] = kind(id=name, node=name, at=time.time(), **fields)
-        reconciler.work.mark([name])
+        cache.update(connections.cluster.node(name))
+        inputs.pending[name]["1-0"] = kind(id=name, node=name, at=time.time(), **fields)
+        reconciler.workqueue.mark([name])
         admission = reconciler.turn()[1]
-        inbox.done(name, ["1-0"])
+        inputs.done(name, ["1-0"])
         return admission
 
     names = [cluster.node().name for _ in range(110)]
     for name in names:
         arrive(name, action="cordon")
     last = cluster.node({"zone": "b"} if newcomer == "other zone" else {})
-    fault = {"kind": Sightings, "events": parse_batch([xid(last.name)])}
+    fault = {"kind": HealthEvents, "events": parse_batch([xid(last.name)])}
 
     admission = arrive(last.name, **fault if newcomer == "fault" else {"action": "cordon"})
 
@@ -93,32 +96,32 @@ def test_many_places_whose_nodes_went_unseen_are_freed_for_a_run_that_waits(stop
 
 
 @pytest.fixture
-def announcer(stopped, proxy):
+def recorder(stopped, proxy):
     connections = Connections(Cluster(Api.connect(kubeconfig=proxy.kubeconfig)), "", stopped.redis)
-    return Announcer(connections, Settings())
+    return EventRecorder(connections, Settings())
 
 
 @pytest.mark.parametrize("status", [403, 200], ids=["by the API server", "by a gateway"])
-def test_an_event_that_is_refused_is_tried_again_ever_less_often(announcer, proxy, monkeypatch, status):
+def test_an_event_that_is_refused_is_tried_again_ever_less_often(recorder, proxy, monkeypatch, status):
     began, tried = time.time(), []
     proxy.refuse = lambda _: tried.append(round(shared_clock.now() - began)) or status
-    announcer.owe("gpu-7", "uid", Notice(run="refused", reason="RemediationFailed", message="", at=began))
+    recorder.ensure("gpu-7", "uid", Event(run="refused", reason="RemediationFailed", message="", at=began))
 
     for second in range(800):
         monkeypatch.setattr(shared_clock, "now", lambda second=second: began + second + 0.001)
-        announcer.settle()
-        wait(announcer._unwritten.copy())
+        recorder.settle()
+        wait(recorder._unwritten.copy())
 
     assert tried == [15, 30, 60, 120, 240, 480, 780]
 
 
-def test_a_term_ends_although_its_events_cannot_be_written(announcer, proxy):
+def test_a_term_ends_although_its_events_cannot_be_written(recorder, proxy):
     answer = threading.Event()
     proxy.refuse = lambda _: answer.wait(45) and 500
-    notice = Notice(run="slow", reason="RemediationStarted", message="")
-    writes = [announcer.announce("gpu-7", "uid", notice) for _ in range(10)]
+    event = Event(run="slow", reason="RemediationStarted", message="")
+    writes = [recorder.record("gpu-7", "uid", event) for _ in range(10)]
 
-    announcer.close()
+    recorder.close()
     answer.set()
 
     assert sum(write.cancelled() for write in writes) == 8
