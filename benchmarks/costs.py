@@ -64,7 +64,7 @@ def flood(stack: ExitStack) -> Iterator[Figure]:
                 cordons.append(time_cordon(rig, partial(send_fault, rig)))
             over.set()
             taken = publisher.result()
-            rig.processes["controller"].wait_until(lambda: not rig.redis.xlen(intake.STREAM))
+            rig.processes["controller"].wait_until(lambda: not rig.redis.xlen(intake.stream(1)))
             rates.append(taken / (time.monotonic() - began))
     yield Figure("Repeated health events, in batches of 1,000", "a second", {"taken in": rates})
     yield Figure("Meanwhile, another node's fault", "ms", {"until it is cordoned": cordons})

@@ -5,28 +5,18 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from nodemend._values.names import as_label_value, label_value
+from nodemend._values.names import label_template
 from nodemend.config.fields import LabelKey, Section, Text
 
 _OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|hold|gate-.*)")
 
 
-def _template(text: str) -> str:
-    label_value(text.replace("{reason}", "reason"))
-    return text
-
-
-_Template = Annotated[Text, AfterValidator(_template)]
+_Template = Annotated[Text, AfterValidator(label_template)]
 
 
 class SignalLabel(Section):
     key: LabelKey
     value: _Template = Field("requested", description="The label's value; {reason} stands for the run's reason.")
-
-    def value_for(self, reason: str) -> str:
-        if "{reason}" not in self.value:
-            return self.value
-        return as_label_value(self.value.replace("{reason}", as_label_value(reason)))
 
 
 class RebootLabel(SignalLabel):
@@ -62,6 +52,3 @@ class Contract(Section):
         if self.reboot.key == self.terminate.key and (len(values) == 1 or "{reason}" in values):
             raise ValueError("the platform could not tell reboot from terminate; give them different keys or values")
         return self
-
-    def label_for(self, action: str) -> SignalLabel:
-        return self.terminate if action == "terminate" else self.reboot

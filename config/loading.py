@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource
 
 from nodemend._errors import InvalidInputError
+from nodemend._values.problems import explain
 from nodemend.config.documents import parse_document
-from nodemend.config.problems import explain
 from nodemend.config.settings import Settings
 
 _FILE_BYTES = 1 << 20

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from nodemend._errors import InvalidInputError
+from nodemend._values.problems import explain
 from nodemend.config.fields import (
     Duration,
     LabelKey,
@@ -20,7 +21,6 @@ from nodemend.config.fields import (
     Timeout,
     duration,
 )
-from nodemend.config.problems import explain
 
 _PARAMS_BYTES = 4096
 _PARAMS_DEPTH = 8

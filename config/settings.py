@@ -1,7 +1,7 @@
 """Every setting, with its default."""
 
 from collections import Counter
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -105,6 +105,11 @@ class Settings(BaseSettings, Policy):
         _refuse_twice("gates: the name", [gate.name for gate in self.gates])
         _refuse_twice("gates: the taint", [f"{gate.taint.key}:{gate.taint.effect}" for gate in self.gates])
         return self
+
+    def overrides_of(self, rule: str) -> dict[str, Any]:
+        """Empty if no rule has this name, or has it any more."""
+        found = self.rule(rule)
+        return found.overrides if found else {}
 
     def rule(self, name: str) -> Rule | None:
         return next((rule for rule in self.rules if rule.name == name), None)

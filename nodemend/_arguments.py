@@ -10,12 +10,14 @@ from datetime import datetime
 from typing import Any
 
 from nodemend._errors import InvalidInputError
-from nodemend._records.intake import ACTIONS, OUTCOMES
 from nodemend._text import printable, suggestion
 from nodemend._values import names, selectors
+from nodemend._values.actions import ACTIONS, OUTCOMES
 
+OUTAGE_SECONDS = 60  # how long a wait bears with a Redis that is away
 _REASON_LENGTH = 512
 _BATCH = 10_000
+_COMMANDS = ("cancel", "retry", "park", "release")
 
 
 def checked(field: str, value: object, check: Callable[[str], str]) -> str:
@@ -79,6 +81,12 @@ def action(value: object) -> str:
     if value not in ACTIONS:
         hint = suggestion(str(value), ACTIONS, "choose one")
         raise InvalidInputError(f"action: {value!r} is not one of {', '.join(ACTIONS)}; {hint}")
+    return str(value)
+
+
+def command(value: object) -> str:
+    if value not in _COMMANDS:
+        raise InvalidInputError(f"command: {value!r} is not one; {suggestion(str(value), _COMMANDS)}")
     return str(value)
 
 

@@ -2,27 +2,20 @@
 
 from urllib.parse import quote
 
-import msgspec
 from celery import Celery
-from kombu.serialization import register
 from redis.connection import parse_url
 
 from nodemend._store.connection import SOCKET_SECONDS
 
 QUEUE = "nodemend"
 
-# Plain JSON, which is all that we send. Kombu's own calls into Python for each object, to look for its type markers.
-_encoder = msgspec.json.Encoder(enc_hook=lambda value: value.__json__())
-register("json", _encoder.encode, msgspec.json.decode, "application/json")  # type: ignore[arg-type]
-
 app = Celery("nodemend", set_as_current=False)
 app.conf.update(
     accept_content=["json"],
     task_serializer="json",
     task_default_queue=QUEUE,
-    task_routes=[
-        lambda *_, **__: {"declare": []}
-    ],  # a queue in Redis needs no declaring, which would copy it each time
+    # A queue in Redis needs no declaring, which would copy it each time.
+    task_routes=[lambda *_, **__: {"declare": []}],
     task_ignore_result=True,
     result_backend_thread_safe=True,  # there is none; else each thread searches every installed package for it
     task_acks_late=True,
@@ -50,8 +43,9 @@ app.conf.update(
 def use_redis(url: str) -> None:
     """Kombu spells a Redis URL differently from redis-py, and checks no certificate unless it is told to."""
     parts = parse_url(url)  # type: ignore[no-untyped-call]
-    login = ":".join(quote(parts.get(key, ""), safe="") for key in ("username", "password"))
-    login, db = f"{login}@" if "password" in parts else "", parts.get("db", 0)
+    login, db = "", parts.get("db", 0)
+    if "password" in parts:
+        login = ":".join(quote(parts.get(key, ""), safe="") for key in ("username", "password")) + "@"
     if "path" in parts:
         broker = f"redis+socket://{login}{quote(parts['path'])}?virtual_host={db}"
     else:

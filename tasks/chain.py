@@ -1,23 +1,22 @@
-"""Sends the chain, from the stage that the record names."""
+"""Sends a run's chain: a task for each of its stages, from the one that its record names."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import msgspec
 from celery import chain
 
-from nodemend._records.run import STAGES
+from nodemend._decisions.stages import table
+from nodemend._records import versions
+from nodemend._records.run import Run
+from nodemend._records.steps import StepMessage
 from nodemend.tasks.app import app
-from nodemend.tasks.detach_volumes import detach_volumes
-from nodemend.tasks.drain import drain
-from nodemend.tasks.messages import StepMessage, task_id
-from nodemend.tasks.remediate import remediate
-from nodemend.tasks.restore import restore
+from nodemend.tasks.messages import task_id
 from nodemend.tasks.timeout import timeout
-from nodemend.tasks.verify import verify
 
-_TASKS = (drain, detach_volumes, remediate, verify, restore)
+_TASKS = {name: getattr(import_module(f"nodemend.tasks.{name}"), name) for name in table.BY_NAME}
 
 
 @contextmanager
@@ -27,16 +26,15 @@ def together() -> Iterator[Any]:
         yield producer
 
 
-def send(message: StepMessage, action: str, stage: str, *, overdue: bool = False, producer: Any = None) -> None:
+def send(message: StepMessage, run: Run, *, overdue: bool = False, producer: Any = None) -> None:
     """When the stage is overdue, the timeout task takes its place at the head."""
 
-    def labelled(signature: Any, name: str) -> Any:
-        return signature.set(
-            task_id=task_id(message.run, name), argsrepr=f"{message.node.name} {action}", kwargsrepr=""
-        )
+    def link(signature: Any, name: str) -> Any:
+        return signature.set(task_id=task_id(run.id, name), argsrepr=f"{message.node.name} {run.action}", kwargsrepr="")
 
-    links = [labelled(task.s(), name) for name, task in zip(STAGES, _TASKS, strict=True)][STAGES.index(stage) :]
-    if overdue:
-        links[0] = labelled(timeout.s(stage=stage), f"{stage}-timeout")
+    first = table.current(run).name
+    head = link(timeout.s(stage=first), f"{first}-timeout") if overdue else link(_TASKS[first].s(), first)
+    tail = [link(_TASKS[stage.name].s(), stage.name) for stage in table.ahead(run)]
+    message.version = max(run.version, versions.needed(message))
     # Without a keyword, `chain` joins its links one by one, and copies all of them each time.
-    chain(*links, app=app).apply_async((msgspec.to_builtins(message),), producer=producer)
+    chain(head, *tail, app=app).apply_async((msgspec.to_builtins(message),), producer=producer)

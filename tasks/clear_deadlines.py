@@ -6,7 +6,7 @@ from redis import RedisError
 
 from nodemend._decisions.stages.drain import DEADLINE_ANNOTATION
 from nodemend._kube.api import ApiError
-from nodemend._records.run import STATE_LABEL
+from nodemend._records.keys import STATE_LABEL
 from nodemend._store import receipts
 from nodemend.tasks import runtime
 from nodemend.tasks.app import app

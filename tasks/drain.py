@@ -1,12 +1,11 @@
-"""Evict the node's pods. Owns `nodemend.io/drain-protection`."""
+"""Evict the node's pods."""
 
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import cache
 
-from nodemend._decisions.stages import detach_volumes as volumes
 from nodemend._decisions.stages import drain as decide
-from nodemend._decisions.stages.verdicts import Verdict
+from nodemend._decisions.stages.detach_volumes import may_be_unseen
 from nodemend._kube.api import ApiError, NotFoundError
 from nodemend._records.objects import Pod
 from nodemend._text import rfc3339
@@ -15,10 +14,10 @@ from nodemend.tasks.step import Step
 
 
 @stage
-def drain(step: Step) -> Verdict:
+def drain(step: Step) -> decide.Evictions:
     listed = step.list_pods()
     step.cache.pods_seen, step.cache.returns = decide.note_arrivals(step.cache, listed)
-    step.cache.volumes_in_doubt |= volumes.may_be_unseen(listed, step.attached)
+    step.cache.volumes_in_doubt |= may_be_unseen(listed, step.attached)
     pods = step.classify(listed)
     _tell_deadline(step, [pod for pod, _ in pods.waited_for])
     answers = _evict(step, pods.evict)
@@ -28,7 +27,7 @@ def drain(step: Step) -> Verdict:
         for pod in pods.evict
         if pod.uid in answers
     }
-    return decide.report(pods, refusals, step.run, step.now)
+    return decide.Evictions(pods, refusals)
 
 
 def _tell_deadline(step: Step, pods: list[Pod]) -> None:

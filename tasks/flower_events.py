@@ -5,16 +5,16 @@ from typing import Any
 from celery.worker.consumer import Consumer
 from celery.worker.request import Request
 
-from nodemend.tasks.messages import DONE, FAILED, GOES_ON, STOPPED, WAITING
+from nodemend.tasks.messages import TaskState
 
 _FLUSH_SECONDS = 0.5
+_EVENTS = {TaskState.WAITING: "task-retried", TaskState.FAILED: "task-failed", TaskState.STOPPED: "task-revoked"}
 
 
-def event_for(kind: str, text: str) -> tuple[str, dict[str, Any]]:
-    if kind in (DONE, GOES_ON):
+def event_for(state: TaskState, text: str) -> tuple[str, dict[str, Any]]:
+    if state in (TaskState.DONE, TaskState.GOES_ON):
         return "task-succeeded", {"result": text, "exception": "", "runtime": 0}
-    name = {WAITING: "task-retried", FAILED: "task-failed", STOPPED: "task-revoked"}[kind]
-    return name, {"exception": text, "traceback": ""}
+    return _EVENTS[state], {"exception": text, "traceback": ""}
 
 
 class StageRequest(Request):
@@ -23,9 +23,9 @@ class StageRequest(Request):
     def send_event(self, type: str, **fields: Any) -> None:
         can_wait = type == "task-started"
         if type == "task-succeeded":
-            kind, _, text = fields.pop("result").partition(" ")
-            type, shown = event_for(kind, text)
-            fields, can_wait = shown | fields, kind == GOES_ON
+            state, _, text = fields.pop("result").partition(" ")
+            type, shown = event_for(TaskState(state), text)
+            fields, can_wait = shown | fields, state == TaskState.GOES_ON
         super().send_event(type, **fields)
         # Where the chain stops, a later event from another worker must not overtake this one, nor a crash lose it.
         if self.eventer and not can_wait:

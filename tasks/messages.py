@@ -1,56 +1,53 @@
-"""What travels down the chain."""
+"""A task's argument and its result, as they travel down the chain."""
 
-from typing import Any, Self
+from enum import StrEnum
+from typing import Any
 
 import msgspec
 import structlog
 from celery.exceptions import Ignore
 
-from nodemend._decisions.node_patch import DeferredPatch
-from nodemend._records.objects import Node
-from nodemend._records.run import VERSION, Versioned
+from nodemend._decisions.stages import table
+from nodemend._records import versions
+from nodemend._records.run import Run
+from nodemend._records.steps import StepMessage
 
 log = structlog.get_logger()
 
-# Celery hands a Request only the repr of a task's result, so the repr's first word says which event to send.
-WAITING, FAILED, STOPPED, DONE = "waiting", "failed", "stopped", "done"
-GOES_ON = "goes-on"  # done, and the next task of the chain follows
+_NEWEST = max(versions.newest(StepMessage), versions.newest(Run), table.NEWEST)
 
 
-class StepMessage(msgspec.Struct, kw_only=True):
-    """The argument of every task. A stored format."""
-
-    version: int = VERSION
-    run: str
-    token: str  # of the lease under which the chain was sent
-    node: Node  # as last seen: every write is conditional on it, so a stale one costs only a second look
-    deferred: DeferredPatch | None = msgspec.field(default=None, name="unwritten")
-    took: dict[str, float] = {}  # and how long each of them took
-    closing_text: str = msgspec.field(default="", name="farewell")
-
-    @classmethod
-    def of(cls, argument: object) -> Self:
-        """A newer format ends the task. The run's lease then lapses, and a newer worker may get the next message."""
-        given = argument.__json__() if isinstance(argument, TaskResult) else argument
-        if (version := msgspec.convert(given, Versioned).version) > VERSION:
-            log.warning(f"dropping a message of format {version}, from a newer nodemend")
-            raise Ignore
-        return msgspec.convert(given, cls)
+class TaskState(StrEnum):
+    GOES_ON = "goes-on"  # the stage is done, and the next task of the chain follows
+    DONE = "done"
+    WAITING = "waiting"
+    FAILED = "failed"
+    STOPPED = "stopped"  # the run has moved on without this task
 
 
 class TaskResult:
-    """A task's return value: the ticket to the next task, and a sentence to Flower."""
+    """A task's return value: the message to the next task, and a sentence to Flower."""
 
-    def __init__(self, message: StepMessage, kind: str, text: str) -> None:
-        self._message, self.kind, self.text = message, kind, " ".join(text.replace("\n", ";").split())
+    def __init__(self, message: StepMessage, state: TaskState, text: str) -> None:
+        self.message, self.state = message, state
+        self.text = " ".join(text.replace("\n", ";").split())
 
     def __json__(self) -> Any:
-        return msgspec.to_builtins(self._message)
+        return msgspec.to_builtins(self.message)
 
     def __repr__(self) -> str:
-        return f"{self.kind} {self.text}"
+        """Celery hands a Request only this of a result, so its first word says which task event to send."""
+        return f"{self.state} {self.text}"
+
+
+def read_message(argument: object) -> StepMessage:
+    """A newer format ends the task. The run's lease then lapses, and a newer worker may get the next message."""
+    if (version := msgspec.convert(argument, versions.Versioned).version) > _NEWEST:
+        log.warning(f"dropping a message of format {version}, from a newer nodemend")
+        raise Ignore
+    return msgspec.convert(argument, StepMessage)
 
 
 def task_id(run: str, name: str) -> str:
-    """The same for every attempt, so that Flower has one row for each stage of a run."""
+    """The same for every step, so that Flower has one row for each stage of a run."""
     return f"{run}-{name}"

@@ -1,42 +1,52 @@
-"""Signal the platform, once, and wait for it. Owns `nodemend.io/remediation`."""
+"""Signal the platform, once, and wait for it."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
-from nodemend._decisions.stages import remediate as decide
-from nodemend._decisions.stages.verdicts import Done, Sent, Verdict, Wait
+from nodemend._decisions.stages import calls, table
+from nodemend._decisions.stages.remediate import AfterSignal, BeforeSignal, needs_call, obstacle
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
+from nodemend._store import shared_clock
 from nodemend.providers import Order, Provider, ProviderError, _installed
-from nodemend.tasks.detach_volumes import emptiness
+from nodemend.tasks.detach_volumes import read_volumes
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 
 
 @stage
-def remediate(step: Step) -> Verdict:
-    signal = step.run.signal
-    try:
-        if signal is None:
-            return _prepare(step)
-        verdict = decide.follow(step.node, step.run, signal)
-        if signal.sent or not (signal.while_deleting or isinstance(verdict, Wait)):
-            return verdict
-        step.confirm()
-        _provider(step.run).send(_order(step.node, step.run, step.run.deadline), step.cluster)
-        return Sent()
-    except ProviderError as error:
-        return decide.refused(step.run, str(error))
+def remediate(step: Step) -> BeforeSignal | AfterSignal:
+    if step.run.signal is None:
+        return _prepare(step)
+    if needs_call(step.node, step.run) and calls.may_call(step.run, step.caller.own_id, step.now):
+        _call(step)
+    result = step.caller.collect(step.run)
+    if needs_call(step.node, step.run):
+        return AfterSignal(result, step.caller.offer())
+    return AfterSignal(result)
 
 
-def _prepare(step: Step) -> Verdict:
+def _prepare(step: Step) -> BeforeSignal:
     pods = step.classify(step.list_pods(consistent=True))
-    empty = emptiness(step, pods)
-    if obstacle := decide.obstacle(step.node, step.run, empty):
-        return obstacle
-    assert isinstance(empty, Done)
+    seen = BeforeSignal(read_volumes(step, pods), table.finalizers_before(step.run), step.caller.collect(step.run))
+    if obstacle(step.node, step.run, seen, step.now):
+        return seen
     left = tuple(pod.full_name for pod in (*pods.remaining, *pods.stuck))
-    return decide.send(step.node, step.run, labels_for(step.node, step.run, left, step.now), empty)
+    try:
+        seen.labels = labels_for(step.node, step.run, left, step.now)
+    except ProviderError as error:
+        seen.refusal = str(error)
+        return seen
+    if not seen.labels:
+        seen.intent_id = step.caller.offer()
+    return seen
+
+
+def _call(step: Step) -> None:
+    step.confirm()
+    run, order = step.run, _order(step.node, step.run, step.run.deadline)
+    if calls.may_call(run, step.caller.own_id, shared_clock.now()):  # the read may have taken long
+        step.caller.call(run, lambda: _provider(run).send(order, step.cluster))
 
 
 def labels_for(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> Mapping[str, str]:

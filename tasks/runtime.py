@@ -1,4 +1,4 @@
-"""What a worker's tasks share: connections, threads for evictions, and the leases of the steps under way."""
+"""What a worker's tasks share: connections, threads for evictions, the steps under way and the results of calls."""
 
 import time
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from nodemend._kube.cluster import Cluster
 from nodemend._store import schedule
 from nodemend._store.connection import Redis
+from nodemend.tasks.provider_calls import CallLog
 
 _EVICTIONS_AT_ONCE = 32  # for all of a worker's steps together
 _LONGEST_STEP = 300  # after which a step that hangs, in a provider say, no longer keeps its run from its deadline
@@ -21,6 +22,9 @@ class Runtime:
     lease: float
     evictors: Executor = field(default_factory=lambda: ThreadPoolExecutor(_EVICTIONS_AT_ONCE))
     _under_way: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.call_log = CallLog(self.redis, self.lease)
 
     @contextmanager
     def renewing(self, node: str, token: str) -> Iterator[None]:

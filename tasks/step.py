@@ -3,14 +3,15 @@
 import time
 from collections.abc import Callable
 
-from nodemend._decisions.node_patch import DeferredPatch, NodePatch
+from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.stages import drain
-from nodemend._decisions.stages.verdicts import StepCache, Verdict
 from nodemend._kube import events
-from nodemend._records import run as record
+from nodemend._records import keys
 from nodemend._records.objects import Node, Pod
 from nodemend._records.run import Run
+from nodemend._records.steps import DeferredPatch, StepCache
 from nodemend._store import receipts, shared_clock
+from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
 
 _CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of effects
@@ -22,13 +23,20 @@ class NodeChangedError(Exception):
 
 class Step:
     def __init__(
-        self, runtime: Runtime, node: Node, cache: StepCache, attached: list[str], begun: DeferredPatch | None = None
+        self,
+        runtime: Runtime,
+        node: Node,
+        cache: StepCache,
+        attached: list[str],
+        caller: Caller,
+        deferred: DeferredPatch | None = None,
     ) -> None:
+        self.caller = caller
         self.cluster = runtime.cluster
         self.evictors = runtime.evictors
         self.cache = cache
         self.attached = attached  # the node's volumes, from the controller's watch
-        self.patch = NodePatch(node, shared_clock.now(), begun)
+        self.patch = NodePatch(node, shared_clock.now(), deferred)
         self._redis = runtime.redis
         self._confirmed = float("-inf")
 
@@ -57,7 +65,7 @@ class Step:
             self.cache.volumes_in_doubt = not set(self.attached) <= set(watched)
 
     def confirm(self) -> None:
-        """Read the Node before an effect that no condition on the Node can guard, such as an eviction."""
+        """Read the Node before an effect that no condition on the Node can guard, such as an eviction or a call."""
         if time.monotonic() - self._confirmed < _CONFIRM_EVERY:
             return
         self._confirmed = time.monotonic()  # before the read, in which the process may freeze
@@ -69,12 +77,14 @@ class Step:
     def commit(self) -> Node:
         """Write the draft, if it differs from the Node, and then its Events."""
         body = self.patch.body()
-        node = self.cluster.patch_node(self.node, body) if body else self.node
+        node = self.node
+        if body:
+            node = self.cluster.patch_node(node, body)
         self.cache.node_version = node.version
-        self.announce()
+        self.write_events()
         return node
 
-    def announce(self) -> None:
+    def write_events(self) -> None:
         for event in self.patch.events:
             name = events.event_name(self.node.name, event)
             if name not in self.cache.announced and events.emit(self.cluster.api, self.node.name, self.node.uid, event):
@@ -83,9 +93,9 @@ class Step:
                     receipts.leave(self._redis, name)
 
 
-Work = Callable[[Step], Verdict]
+Observe = Callable[[Step], object]
 
 
 def _essence(node: Node) -> tuple[object, ...]:
-    ours = [node.annotations.get(key) for key in record.RECORDS]
+    ours = [node.annotations.get(key) for key in keys.RECORDS]
     return node.uid, node.cordoned, node.deleting, node.labels, node.status, ours

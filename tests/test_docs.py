@@ -1,6 +1,5 @@
 """The manual names every setting, command, reason code and alert, and its links lead somewhere."""
 
-import ast
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ from typer.main import get_command
 
 from nodemend import Fleet, PodPreview, Preview
 from nodemend._cli.main import app
+from nodemend._values.codes import Code, EventReason
 from nodemend.config.policy import Policy
 from nodemend.config.rules import EventMatch, LastingCondition, Rule
 from nodemend.config.settings import Settings
@@ -20,14 +20,6 @@ from tests.harness.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNBOOK = ROOT / "docs/runbook.md"
-
-# Every capitalised word in a string of its own in these modules counts as a code, unless it is listed below or only
-# names an Event. So a new code fails the test however it reaches the run.
-GIVE_CODES = ("nodemend/_decisions/**/*.py", "nodemend/_client/session.py", "tasks/*.py", "workers/controller/**/*.py")
-KUBERNETES_WORDS = {"True", "False", "Unknown", "Ready", "Pending", "Succeeded", "Failed", "DaemonSet", "AlwaysAllow"}
-NOT_CODES = KUBERNETES_WORDS | {"DisruptionBudget", "PodDisruptionBudget", "RemediationCancelled"}
-NOT_CODES |= {"Admitted", "Joined"}  # a preview's
-COMPOSED_CODES = {"RebootRequested", "TerminateRequested"}
 
 
 def settings_keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
@@ -48,19 +40,6 @@ def is_model(kind: Any) -> bool:
 def commands(group: Any, prefix: str = "") -> Iterator[str]:
     for name, command in group.commands.items():
         yield from commands(command, f"{prefix}{name} ") if hasattr(command, "commands") else [prefix + name]
-
-
-def codes_in(node: ast.AST) -> Iterator[str]:
-    children = list(ast.iter_child_nodes(node))
-    match node:
-        case ast.Constant(value=str(text)) if re.fullmatch(r"([A-Z][a-z]+)+", text):
-            yield text
-        case ast.Call(func=ast.Attribute(attr="notify") | ast.Name(id="Exemption"), args=[reason, *_]):
-            children.remove(reason)
-        case ast.keyword(arg="reason") | ast.JoinedStr():
-            return
-    for child in children:
-        yield from codes_in(child)
 
 
 def prose(page: Path) -> str:
@@ -96,10 +75,13 @@ def test_the_cli_page_has_a_row_for_each_command_and_no_other() -> None:
 
 
 def test_the_runbook_has_one_row_for_each_code_and_no_other() -> None:
-    files = [file for pattern in GIVE_CODES for file in ROOT.glob(pattern)]
-    codes = {code for file in files for code in codes_in(ast.parse(file.read_text()))} - NOT_CODES | COMPOSED_CODES
+    codes = set(Code) - {Code.ADMITTED, Code.JOINED}  # those are a preview's
     cells = re.findall(r"^\| (`[^|]+`) \| [^|]+ \| [^|]+ \|$", prose(RUNBOOK), re.MULTILINE)
     assert sorted(re.findall(r"\w+", " ".join(cells))) == sorted(codes)
+
+
+def test_the_events_page_names_every_reason_that_is_not_a_code() -> None:
+    assert set(EventReason) <= set(re.findall(r"`(\w+)`", prose(ROOT / "docs/events.md")))
 
 
 def test_the_runbook_has_a_heading_for_each_alert_and_no_other() -> None:

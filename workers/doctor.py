@@ -8,12 +8,14 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._client.session import Session, new_id
+from nodemend._decisions import node_records
+from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._errors import NodemendError, WrongClusterError
 from nodemend._kube import permissions
 from nodemend._kube.api import Api
 from nodemend._kube.cluster import BUDGETS, NODES, Cluster
 from nodemend._kube.watch import list_all
-from nodemend._records import run as record
+from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Query
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._store import connection, heartbeats, intake, status_store
@@ -116,7 +118,7 @@ class Doctor:
     def _finalizers(self, cluster: Cluster) -> Iterator[Finding]:
         led = bool(self._session and heartbeats.leader(self._session.redis))
         nodes = list_all(cluster.api, NODES, Node).items
-        ours = [node for node in nodes if set(record.FINALIZERS.values()) & set(node.metadata.finalizers)]
+        ours = [node for node in nodes if set(FINALIZERS) & set(node.metadata.finalizers)]
         left = [node.name for node in ours if not (led and self._accounted_for(node))]
         if not left:
             yield Finding("finalizers", "ok", "none is left over")
@@ -129,9 +131,9 @@ class Doctor:
 
     def _accounted_for(self, node: Node) -> bool:
         try:
-            run = record.read_run(node)
-            return bool(run and run.finalizers) or record.read_memory(node).protected
-        except record.UnreadableError:
+            run = node_records.read_run(node)
+            return bool(run and run.finalizers) or node_records.read_memory(node).protected
+        except UnreadableError:
             return False
 
 

@@ -43,7 +43,8 @@ def connect(settings: Settings, context: str | None, stop: threading.Event) -> C
                 heartbeats.stamp(redis, identity)
                 shared_clock.follow(redis)
         except UnavailableError as error:
-            if said != (said := str(error)):
+            if str(error) != said:
+                said = str(error)
                 log.warning(f"{said}; trying again")
             stop.wait(_RETRY_SECONDS)
         else:

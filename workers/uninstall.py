@@ -3,14 +3,14 @@
 from contextlib import suppress
 
 from nodemend._decisions.stages.drain import DEADLINE_ANNOTATION
-from nodemend._decisions.uninstall import Cleanup, removal
+from nodemend._decisions.uninstall import Cleanup, cleanup
 from nodemend._errors import RefusedError
 from nodemend._kube import lease, ledger
 from nodemend._kube.api import ConflictError, NotFoundError
 from nodemend._kube.cluster import NODES, Cluster
 from nodemend._kube.watch import list_all
+from nodemend._records.keys import RUN
 from nodemend._records.objects import Node, Object
-from nodemend._records.run import RUN
 from nodemend.config.settings import Settings
 
 
@@ -19,7 +19,7 @@ class Uninstall:
         self._cluster, self._settings = cluster, settings
         self._namespace = settings.namespace or cluster.api.own_namespace
         nodes = list_all(cluster.api, NODES, Node).items
-        self.removals = [found for node in nodes if (found := removal(node, self._settings))]
+        self.cleanups = [found for node in nodes if (found := cleanup(node, self._settings))]
         ours = {
             f"ConfigMap {self._namespace}/{ledger.NAME}": ledger.path(self._namespace),
             f"Lease {self._namespace}/{lease.NAME}": lease.path(self._namespace),
@@ -34,7 +34,7 @@ class Uninstall:
 
     def free(self, name: str) -> Cleanup | None:
         """Decided anew from the Node as it is now, since others write to it too."""
-        while (node := self._cluster.node(name)) and (found := removal(node, self._settings)):
+        while (node := self._cluster.node(name)) and (found := cleanup(node, self._settings)):
             if RUN in node.annotations:
                 self._cluster.unannotate_pods(name, DEADLINE_ANNOTATION)
             with suppress(ConflictError):

@@ -1,5 +1,6 @@
 """A Celery worker. It keeps no state, so any number can run."""
 
+import logging
 import os
 import signal
 import threading
@@ -35,6 +36,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     thread = _Heartbeat(connections, settings.lease, name)
     worker_ready.connect(thread.start)
+    logging.getLogger("celery.app.trace").addFilter(_without_traceback_for_redis)
     warnings.simplefilter("ignore", SecurityWarning)  # about root with pickle, and we accept only JSON
     app.set_default()
     app.Worker(
@@ -54,10 +56,17 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
         raise thread.refusal
 
 
-class _Heartbeat:
-    """Renews the leases of long steps, and sends the pulse that the health check looks for.
+def _without_traceback_for_redis(record: logging.LogRecord) -> bool:
+    """If Redis goes just as Celery sends the next task, the chain is lost, and the run simply comes due again."""
+    if record.exc_info and isinstance(record.exc_info[1], KombuError | RedisError):
+        record.exc_info = None
+    return True
 
-    The pulse goes through Redis, the consumer and the pool, so it stops when any of them does.
+
+class _Heartbeat:
+    """Renews the leases of long steps, and sends the heartbeat that the health check looks for.
+
+    The heartbeat goes through Redis, the consumer and the pool, so it stops when any of them does.
     """
 
     def __init__(self, connections: startup.Connections, lease: float, name: str) -> None:
@@ -68,7 +77,7 @@ class _Heartbeat:
 
     def start(self, sender: Any, **_: object) -> None:
         log.info("the worker is ready", name=self._name)
-        threading.Thread(target=self._run, args=(sender,), name="upkeep", daemon=True).start()
+        threading.Thread(target=self._run, args=(sender,), name="heartbeat", daemon=True).start()
 
     def _run(self, consumer: Any) -> None:
         redis = self._connections.redis
@@ -77,6 +86,7 @@ class _Heartbeat:
                 heartbeats.require_cluster(redis, self._connections.identity)
                 shared_clock.follow(redis)
                 runtime.current().renew_leases()
+                runtime.current().call_log.save()
                 metrics.count_requests(redis, self._connections.cluster.api.take_counts())
                 tasks = consumer.task_consumer
                 if tasks and tasks.consuming_from(QUEUE) and not redis.llen(self.queue):

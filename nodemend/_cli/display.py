@@ -8,7 +8,7 @@ from datetime import datetime
 from rich.console import Console
 from rich.text import Text
 
-from nodemend._client import Engine, Run
+from nodemend import Engine, Run
 from nodemend._text import printable
 from nodemend._values.durations import format_duration
 
@@ -42,7 +42,9 @@ def print_json(value: object, *, indent: int | None = 2) -> None:
 def absent(engine: Engine) -> str | None:
     if engine.controller is None:
         return "no controller is running, so runs wait until one starts (`nodemend up`)"
-    return None if engine.workers else "no worker is running, so runs make no progress (`nodemend worker`)"
+    if not engine.workers:
+        return "no worker is running, so runs make no progress (`nodemend worker`)"
+    return None
 
 
 def state(name: str) -> Text:
@@ -52,26 +54,30 @@ def state(name: str) -> Text:
 def age(since: datetime) -> str:
     """In its two largest units."""
     seconds = int(time.time() - since.timestamp())
-    return format_duration(seconds - seconds % (1 if seconds < 3600 else 60 if seconds < 86_400 else 3600))
+    if seconds >= 86_400:
+        seconds -= seconds % 3600
+    elif seconds >= 3600:
+        seconds -= seconds % 60
+    return format_duration(seconds)
 
 
 class Lines:
     """Prints each thing that happens to a run once, even if it came and went between two looks."""
 
     def __init__(self) -> None:
-        self._printed: dict[str, tuple[datetime | None, str]] = {}
+        self._printed: dict[str, tuple[datetime | None, tuple[str, ...]]] = {}  # by run: the last time and details
 
     def show(self, runs: Iterable[Run]) -> None:
         for run in runs:
-            last, said = self._printed.get(run.id, (None, ""))
+            last, details = self._printed.get(run.id, (None, ()))
             for entry in run.timeline:
                 if last is None or entry.at > last:
                     self._line(entry.at, entry.state, entry.message)
-                    last, said = entry.at, entry.message
-            new_cause = run.message.partition("\n")[2] != said.partition("\n")[2]
-            if run.timeline and run.state == "running" and new_cause:
-                self._line(datetime.now(run.created.tzinfo), run.state, said := run.message)
-            self._printed[run.id] = last, said
+                    last, details = entry.at, entry.details
+            if run.timeline and run.state == "running" and run.details != details:
+                self._line(datetime.now(run.created.tzinfo), run.state, run.message)
+                details = run.details
+            self._printed[run.id] = last, details
 
     def _line(self, at: datetime, name: str, message: str) -> None:
         text = safe(message).replace("\n", "\n" + " " * 19)

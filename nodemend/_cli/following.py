@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import RenderableType
 from rich.live import Live
 
+from nodemend import Client, Run
+from nodemend._arguments import OUTAGE_SECONDS
 from nodemend._cli import display, screens
 from nodemend._cli.options import Format
-from nodemend._client import Client, Run
-from nodemend._client.session import OUTAGE_SECONDS
 from nodemend._errors import UnavailableError
 
 _LOOK_SECONDS = 0.1
@@ -18,7 +18,7 @@ _LOOK_SECONDS = 0.1
 def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> list[Run]:
     def look() -> list[Run]:
         """A failed run is looked at too: someone may retry it, or its node may reboot late."""
-        fresh = iter(client._session.current([run for run in runs if not run.ended]))
+        fresh = iter(client.refresh([run for run in runs if not run.ended]))
         runs[:] = [run if run.ended else next(fresh) for run in runs]
         for index, run in enumerate(runs):
             if (

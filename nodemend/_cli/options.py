@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from nodemend import _arguments
-from nodemend._client import Client
+from nodemend import Client
+from nodemend import _arguments as arguments
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._text import suggestion
 
@@ -64,13 +64,13 @@ def checked_settings(config: Path | None, redis_url: str | None, assignments: li
 
 def node_name(text: str) -> str:
     """`node/gpu-7` is what `kubectl get -o name` prints."""
-    return _arguments.node(text.removeprefix("node/"))
+    return arguments.node(text.removeprefix("node/"))
 
 
 def node_names(nodes: list[str] | None, selector: str | None) -> list[str]:
     """All are checked before any is acted on."""
     if selector is not None:
-        _arguments.selector(selector)
+        arguments.selector(selector)
     elif not nodes:
         raise InvalidInputError("name a node, or give --selector")
     return list(dict.fromkeys(map(node_name, nodes or ())))

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from typer import Exit
 
+from nodemend import Client, Run
 from nodemend._cli import display, following, tables
 from nodemend._cli.options import Format
-from nodemend._client import Client, Run
-from nodemend._records.intake import CALLED_OFF
 from nodemend._text import count
+from nodemend._values.codes import CALLED_OFF, Code
 
 _FIRST_WORD_SECONDS = 3
 _LISTED = 10
@@ -30,7 +30,7 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
         print_runs(runs, output)
     elif len(runs) > 1:
         display.say(tables.tally(runs))
-        print_runs([run for run in short if run.code != "Cancelled"], output)
+        print_runs([run for run in short if run.code != Code.CANCELLED], output)
     if short:
         raise Exit(1)
 
@@ -40,19 +40,19 @@ def print_runs(runs: Sequence[Run], output: Format) -> None:
         display.print_json([run.to_dict() for run in runs])
         return
     for run in runs:
-        first, newline, details = run.message.partition("\n")
-        display.say(f"{first} ({run.state}, run {run.id}){newline}{details}")
+        first, *others = run.message.split("\n")
+        display.say("\n".join([f"{first} ({run.state}, run {run.id})", *others]))
 
 
 def _first_word(client: Client, runs: list[Run]) -> list[Run]:
     """What the controller made of the requests, if it says so soon: a mistyped node should not look accepted."""
     deadline = time.monotonic() + _FIRST_WORD_SECONDS
-    while any(run.code == "Accepted" for run in runs) and time.monotonic() < deadline:
+    while any(run.code == Code.ACCEPTED for run in runs) and time.monotonic() < deadline:
         time.sleep(0.01 + len(runs) / 5000)
-        runs = client._session.current(runs)
+        runs = client.refresh(runs)
     return runs
 
 
 def _fell_short(run: Run) -> bool:
     as_asked = run.state == "succeeded" or (run.state == "held" and run.code not in CALLED_OFF)
-    return not (run.under_way or as_asked or run.code == "DryRun")
+    return not (run.under_way or as_asked or run.code == Code.DRY_RUN)

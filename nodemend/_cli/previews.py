@@ -7,9 +7,9 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from nodemend import PodPreview, Preview
 from nodemend._cli.display import safe, state
 from nodemend._cli.tables import fact_table
-from nodemend._records.reports import PodPreview, Preview
 from nodemend._text import count
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from typer import Exit, Option, Typer
 
-from nodemend import _arguments
+from nodemend import _arguments as arguments
 from nodemend._cli import display, options
 from nodemend._cli.options import Config, Context, Format, Logs, RedisUrl, Set
 from nodemend._errors import InvalidInputError
@@ -108,8 +108,8 @@ def relay(
     config: Config = None,
 ) -> None:
     """Forward one node's gRPC health events to the controller, with the token in http.token."""
-    node, token = _arguments.node(node), options.settings(config).http.token
-    url = _arguments.checked("--controller", controller, _http_url)
+    node, token = arguments.node(node), options.settings(config).http.token
+    url = arguments.checked("--controller", controller, _http_url)
     if ca_file and urlsplit(url).scheme != "https":
         raise InvalidInputError("--ca-file needs an https:// URL in --controller; with http:// nothing is encrypted")
     if len(socket_mode) > 4 or not socket_mode or socket_mode.strip("01234567"):

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
+from nodemend import Client, Run
 from nodemend._cli import display
 from nodemend._cli.options import Format, Output
-from nodemend._client import Client, Run
 
 if TYPE_CHECKING:
     from nodemend._sandbox.sandbox import Sandbox

@@ -7,13 +7,13 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from nodemend import Engine, Fault, Fleet, HeardEvent, Run
 from nodemend._cli import display
 from nodemend._cli.display import age, safe, state
 from nodemend._cli.next_steps import next_step
 from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
-from nodemend._client import Engine, Fault, HeardEvent, Run
-from nodemend._records.reports import Fleet
 from nodemend._text import clock, count, some
+from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 
 _FAULTS_SHOWN = 8
@@ -56,7 +56,7 @@ def node(name: str, run: Run | None, faults: Sequence[Fault]) -> RenderableType:
         facts.add_row("Next", Text(step, "bold"))
     timeline = table("UTC", "STAGE", "WHAT")
     for entry in run.timeline if run else ():
-        timeline.add_row(f"{entry.at:%H:%M:%S}", entry.stage or entry.state, sentence(name, entry.message))
+        timeline.add_row(f"{entry.at:%H:%M:%S}", entry.stage or entry.state, sentence(entry))
     return Group(facts, Text(), timeline) if timeline.rows else facts
 
 
@@ -68,7 +68,7 @@ def history(runs: Sequence[Run]) -> RenderableType:
         heading = Text(run.node, "bold") + safe(f" {run.action} ") + state(run.state)
         heading += f" after {took}" if run.state != "skipped" else ""
         asked = f"asked by {run.requested_by}" + (f": {run.reason}" if run.reason else "")
-        outcome = "" if run.code == "RemediationSucceeded" else f"\n{sentence(run.node, run.message)}"
+        outcome = "" if run.code == Code.REMEDIATION_SUCCEEDED else f"\n{sentence(run)}"
         made.add_row(f"{run.changed:%m-%d %H:%M}", heading + Text(safe(f", {asked}")) + Text(outcome, "dim"))
     return made if runs else "no runs"
 
@@ -117,7 +117,7 @@ def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
     since = next((entry.at for entry in run.timeline if (entry.state, entry.stage) == (run.state, run.stage)), None)
     stage = f" in {run.stage}" if run.stage and run.state in ("running", "failed") else ""
     yield "State", state(run.state) + stage + (f" for {age(since)}" if since and not run.ended else "")
-    yield "Why", f"{run.code}: {sentence(run.node, run.message)}"
+    yield "Why", f"{run.code}: {sentence(run)}"
     if run.deadline:
         now = datetime.now(UTC).timestamp()
         left = format_duration(int(run.deadline.timestamp() - now))

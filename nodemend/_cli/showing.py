@@ -8,7 +8,7 @@ from typing import Annotated
 import msgspec
 from typer import Argument, Exit, Option, Typer
 
-from nodemend import _arguments
+from nodemend import _arguments as arguments
 from nodemend._cli import display, following, options, screens
 from nodemend._cli.next_steps import next_step
 from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Set
@@ -67,7 +67,7 @@ def history(
 ) -> None:
     """What nodemend did, newest first, and who or what asked."""
     node = None if node is None else options.node_name(node)
-    outcomes = _arguments.outcomes([state.strip() for given in outcome or () for state in given.split(",")])
+    outcomes = arguments.outcomes([state.strip() for given in outcome or () for state in given.split(",")])
     start, end = _moment("--since", since), _moment("--until", until)
     if events and (node is None or outcomes):
         raise InvalidInputError("--events needs a node, and takes no --outcome")

@@ -4,13 +4,13 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from nodemend import _arguments
+from nodemend import Client, Run
+from nodemend import _arguments as arguments
 from nodemend._cli import display, options, outcome
 from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait
-from nodemend._client import Client, Run
 from nodemend._errors import InvalidInputError, RefusedError
-from nodemend._records.intake import UNDER_WAY
 from nodemend._text import count
+from nodemend._values.actions import UNDER_WAY
 
 app = Typer()
 
@@ -136,7 +136,7 @@ def _steer(
     reason: str = "",
     force: bool = False,
 ) -> None:
-    names, reason = options.node_names(nodes, selector), _arguments.reason(reason)
+    names, reason = options.node_names(nodes, selector), arguments.reason(reason)
     client = options.client(*where)
     runs, refused = _each(client, verb, _chosen(client, verb, names, selector), reason, force)
     outcome.print_runs(runs, output)
@@ -155,7 +155,7 @@ def _chosen(client: Client, verb: str, names: list[str], selector: str | None) -
 
 def _each(client: Client, verb: str, names: list[str], reason: str = "", force: bool = False) -> tuple[list[Run], bool]:
     """One node's refusal does not stop the others."""
-    results = client._steer(verb, names, reason, force=force)
+    results = client.steer(verb, names, reason=reason, force=force)
     for result in results:
         if isinstance(result, RefusedError):
             display.warn(str(result))

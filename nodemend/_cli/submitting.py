@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
 
-from nodemend import _arguments
+from nodemend import Client
+from nodemend import _arguments as arguments
 from nodemend._cli import display, options, outcome, previews
 from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait, Yes
-from nodemend._client import Client
 from nodemend._errors import InvalidInputError
 from nodemend._text import count, some
 
@@ -45,8 +45,8 @@ def _add_submit(action: str, summary: str) -> None:
         context: Context = None,
     ) -> None:
         names = options.node_names(nodes, selector)
-        asked: dict[str, Any] = {"reason": _arguments.reason(reason), "force": force, "in_window": in_window}
-        asked["policy"] = _arguments.policy(_nested(policy), _pairs(param)) or None
+        asked: dict[str, Any] = {"reason": arguments.reason(reason), "force": force, "in_window": in_window}
+        asked["policy"] = arguments.policy(_nested(policy), _pairs(param)) or None
         client = options.client(redis_url, config, context)
         if selector is not None:
             names = _with_selected(client, names, selector)

@@ -2,20 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from nodemend import Run, TimelineEntry
 from nodemend._cli import display
 from nodemend._cli.display import age, safe, state
-from nodemend._client import Run
-from nodemend._text import count
+from nodemend._text import count, printable
 
 _URGENCY = ("failed", "running", "held", "parked", "queued")
 _BESIDE_A_NAME = 60  # columns that the rest of a row needs
-_Row = tuple[str, str, str, str, str]
+
+
+class _Row(NamedTuple):
+    name: str
+    run: Run  # the first of those that share the row
 
 
 def tally(runs: Sequence[Run]) -> str:
@@ -27,12 +32,9 @@ def rows_of(runs: Sequence[Run]) -> list[_Row]:
     """The most urgent first. Queued runs that wait for the same thing share a row."""
     groups: dict[tuple[str, ...], list[Run]] = defaultdict(list)
     for run in sorted(runs, key=lambda run: _urgency(run.state)):
-        why = sentence(run.node, run.message)
-        groups[run.action, run.state, why, "" if run.state == "queued" else run.id].append(run)
-    return [
-        (same[0].node + (f" +{len(same) - 1}" if same[1:] else ""), action, name, age(same[0].created), why)
-        for (action, name, why, _), same in groups.items()
-    ]
+        alone = "" if run.state == "queued" else run.id
+        groups[run.action, run.state, run.summary, alone].append(run)
+    return [_Row(f"{run.node} +{len(others)}" if others else run.node, run) for run, *others in groups.values()]
 
 
 def fitted(runs: Sequence[Run], other_lines: int | None) -> RenderableType:
@@ -52,19 +54,22 @@ def runs_table(rows: Sequence[_Row], *, brief: bool = False) -> RenderableType:
     if _cramped(rows):
         return Group(*(part for row in rows for part in _stacked(row, brief)))
     made = table("NODE", "ACTION", "STATE", "AGE", "WHY")
-    for name, action, how, since, why in rows:
-        made.add_row(name, safe(action), state(how), since, _cause(why, brief))
+    for name, run in rows:
+        made.add_row(name, safe(run.action), state(run.state), age(run.created), _cause(run, brief))
     return made
 
 
 def _stacked(row: _Row, brief: bool) -> tuple[RenderableType, RenderableType]:
-    name, action, how, since, why = row
-    heading = Text(name, "bold", overflow="fold") + safe(f"  {action}  ") + state(how) + f"  {since}"
-    return heading, Padding(_cause(why, brief), (0, 0, 0, 2), expand=False)
+    name, run = row
+    heading = Text(name, "bold", overflow="fold") + safe(f"  {run.action}  ") + state(run.state)
+    return heading + f"  {age(run.created)}", Padding(_cause(run, brief), (0, 0, 0, 2), expand=False)
 
 
-def _cause(why: str, brief: bool) -> RenderableType:
-    return Text(why.split("\n")[:2][-1].removeprefix("- "), no_wrap=True, overflow="ellipsis") if brief else why
+def _cause(run: Run, brief: bool) -> RenderableType:
+    if not brief:
+        return sentence(run)
+    line = run.details[0] if run.details else run.summary
+    return Text(printable(line), no_wrap=True, overflow="ellipsis")
 
 
 def _cramped(rows: Sequence[_Row]) -> bool:
@@ -79,8 +84,8 @@ def _urgency(name: str) -> int:
     return _URGENCY.index(name) if name in _URGENCY else len(_URGENCY)
 
 
-def sentence(name: str, message: str) -> str:
-    return safe(message.removeprefix(f"{name}: ").removeprefix("queued: ").replace("\n  ", "\n- "))
+def sentence(said: Run | TimelineEntry) -> str:
+    return safe("\n- ".join([said.summary, *said.details]))
 
 
 def fact_table() -> Table:

@@ -10,7 +10,7 @@ from nodemend._errors import UnavailableError
 from nodemend._text import count
 
 if TYPE_CHECKING:
-    pass
+    from nodemend._decisions.uninstall import Cleanup
 
 app = Typer()
 
@@ -33,13 +33,13 @@ def uninstall(
 
     job = Uninstall(Cluster.connect(context), settings)
     tell = display.say if output is Format.text else display.aside
-    for line in [*map(_describe, job.removals), *(f"{name}: delete" for name in job.objects)]:
+    for line in [*map(_describe, job.cleanups), *(f"{name}: delete" for name in job.objects)]:
         tell(line)
-    if job.removals or job.objects:
-        options.confirm(f"Take these off {count(len(job.removals), 'node')}?", yes)
+    if job.cleanups or job.objects:
+        options.confirm(f"Take these off {count(len(job.cleanups), 'node')}?", yes)
         job.require_engine_down(_PATIENCE)
     freed, failed = [], []
-    for planned in job.removals:
+    for planned in job.cleanups:
         try:
             freed.append(job.free(planned.node) or planned)
         except UnavailableError as error:  # a webhook may guard one node
@@ -56,10 +56,10 @@ def uninstall(
     raise Exit(int(bool(failed)))
 
 
-def _describe(removal: "Cleanup") -> str:
-    lines = [f"  remove {kind}: {', '.join(getattr(removal, kind))}" for kind in _KINDS if getattr(removal, kind)]
-    return "\n".join([f"{removal.node}:", *lines, *([f"  {removal.warning}"] if removal.warning else [])])
+def _describe(cleanup: "Cleanup") -> str:
+    lines = [f"  remove {kind}: {', '.join(getattr(cleanup, kind))}" for kind in _KINDS if getattr(cleanup, kind)]
+    return "\n".join([f"{cleanup.node}:", *lines, *([f"  {cleanup.warning}"] if cleanup.warning else [])])
 
 
-def _as_json(removal: "Cleanup") -> dict[str, Any]:
-    return {name: getattr(removal, name) for name in ("node", *_KINDS, "warning")}
+def _as_json(cleanup: "Cleanup") -> dict[str, Any]:
+    return {name: getattr(cleanup, name) for name in ("node", *_KINDS, "warning")}

@@ -9,7 +9,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from nodemend import _arguments
+from nodemend import _arguments as arguments
 from nodemend._client.batch import Batch
 from nodemend._client.results import Engine, Fault, HeardEvent, Run, fault_from, run_from
 from nodemend._client.session import Session, commands_for, new_id
@@ -17,8 +17,9 @@ from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
 from nodemend._records.health_events import HealthEvent
-from nodemend._records.intake import FLEET, Query, Request, Status
+from nodemend._records.intake import FLEET, Query, Request
 from nodemend._records.reports import Fleet, Preview
+from nodemend._records.status import Status
 from nodemend._store import discovery, faults, heartbeats, publishing, status_store
 from nodemend.config import urls
 
@@ -37,7 +38,7 @@ class Client:
     def __init__(self, redis_url: str | None = None, *, context: str | None = None) -> None:
         url = _configured_url() if redis_url is None else redis_url
         cluster = _cluster_of(context) if context else None
-        url = discovery.find(cluster) if url is None else _arguments.checked("redis_url", url, urls.redis_url)
+        url = discovery.find(cluster) if url is None else arguments.checked("redis_url", url, urls.redis_url)
         self._session = Session(url)
         self._redis, self._reaching = self._session.redis, self._session.reaching
         if cluster:
@@ -60,7 +61,7 @@ class Client:
         `policy` overrides the settings under `drain`, `volumes`, `remediate` and `verify` for this run, and `params`
         reach the platform with the signal. `force` passes `ignore_labels`; `in_window` waits for one of the `windows`.
         """
-        node, request = _arguments.node(node), _request(action, reason, policy, params, force, in_window)
+        node, request = arguments.node(node), _request(action, reason, policy, params, force, in_window)
         return self._session.submit([replace(request, node=node)])[0]
 
     def submit_batch(
@@ -75,7 +76,7 @@ class Client:
         in_window: bool = False,
     ) -> Batch:
         """`submit` for each node, all or none. The engine rolls through them within its budget."""
-        names, request = _arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
         requests = [replace(request, id=new_id(), node=name, batch=request.id) for name in names]
         return Batch(id=request.id, runs=tuple(self._session.submit(requests)), _session=self._session)
 
@@ -91,12 +92,12 @@ class Client:
         in_window: bool = False,
     ) -> list[Preview]:
         """What `submit_batch` would do now. Changes nothing."""
-        names, request = _arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
         return self._session.ask(Query(id=new_id(), about="preview", names=names, request=request)).previews
 
     def select(self, selector: str) -> list[str]:
         """The names of the nodes whose labels match. Raises InvalidInputError if there is none."""
-        selector = _arguments.selector(selector)
+        selector = arguments.selector(selector)
         if not (names := self._session.ask(Query(id=new_id(), about="nodes", selector=selector)).names):
             raise InvalidInputError(f"selector: no node matches {selector}")
         return names
@@ -122,19 +123,23 @@ class Client:
     def faults(self, node: str) -> list[Fault]:
         """The node's open faults, oldest first."""
         with self._reaching():
-            standing = faults.open_on(self._redis, [_arguments.node(node)])[node]
+            standing = faults.open_on(self._redis, [arguments.node(node)])[node]
             last_seen = faults.last_seen(self._redis, node)
         return [fault_from(fault, last_seen) for fault in sorted(standing, key=lambda fault: fault.since)]
 
     def status(self, node: str) -> Run | None:
         """The node's current run, else its last one, else None."""
         with self._reaching():
-            status = status_store.latest(self._redis, _arguments.node(node))
+            status = status_store.latest(self._redis, arguments.node(node))
         return run_from(status, self._session) if status else None
 
     def runs(self) -> list[Run]:
         """Every run that has not ended, oldest first."""
         return [run_from(status, self._session) for status in self._live()]
+
+    def refresh(self, runs: Iterable[Run]) -> list[Run]:
+        """`Run.refresh` for many runs, in one request."""
+        return self._session.current(list(runs))
 
     def history(
         self,
@@ -146,8 +151,8 @@ class Client:
         limit: int = 50,
     ) -> list[Run]:
         """Runs that have ended or come to rest, newest first. `outcomes` are states."""
-        node, states, limit = node and _arguments.node(node), _arguments.outcomes(outcomes), _arguments.limit(limit)
-        start, end = _arguments.moment("since", since, 0), _arguments.moment("until", until, float("inf"))
+        node, states, limit = node and arguments.node(node), arguments.outcomes(outcomes), arguments.limit(limit)
+        start, end = arguments.moment("since", since, 0), arguments.moment("until", until, float("inf"))
 
         def wanted(runs: Iterable[Run]) -> list[Run]:
             fitting = (run for run in runs if node in (None, run.node) and run.state in (states or [run.state]))
@@ -163,7 +168,7 @@ class Client:
     def events(self, node: str) -> list[HeardEvent]:
         """The node's latest health events, newest first, each with what became of it."""
         with self._reaching():
-            entries = reversed(faults.history(self._redis, _arguments.node(node)))
+            entries = reversed(faults.history(self._redis, arguments.node(node)))
         return [
             HeardEvent(at=datetime.fromtimestamp(at, UTC), agent=e.agent, what=e.what, effect=e.effect)
             for e, at in entries
@@ -195,6 +200,15 @@ class Client:
         """Undo nodemend's changes to a held, failed or parked node."""
         return self._command("release", node, force=force)
 
+    def steer(
+        self, command: str, nodes: Iterable[str], *, reason: str = "", force: bool = False
+    ) -> list[Run | RefusedError]:
+        """`cancel`, `retry`, `park` or `release` for many nodes at once: each one's run, or its refusal, in order."""
+        if isinstance(nodes, str):
+            raise InvalidInputError("nodes: expected a list of names")
+        commands = commands_for(arguments.command(command), map(arguments.node, nodes), reason, force=bool(force))
+        return self._session.steer(commands)
+
     def pause(self, *, reason: str = "") -> None:
         """Cordon and drain nothing new until `resume`. Returns once the cluster has that on record."""
         self._session.order(commands_for("pause", [FLEET], reason))
@@ -216,13 +230,10 @@ class Client:
             return sorted(status_store.live(self._redis), key=lambda status: status.created)
 
     def _command(self, verb: str, node: str, reason: str = "", *, force: bool = False) -> Run:
-        [result] = self._steer(verb, [node], reason, force=force)
+        [result] = self.steer(verb, [node], reason=reason, force=force)
         if isinstance(result, RefusedError):
             raise result
         return result
-
-    def _steer(self, verb: str, nodes: Sequence[str], reason: str, *, force: bool) -> list[Run | RefusedError]:
-        return self._session.steer(commands_for(verb, map(_arguments.node, nodes), reason, force=force))
 
 
 def _request(action: str, reason: str, policy: _Values, params: _Values, force: bool, in_window: bool) -> Request:
@@ -230,10 +241,10 @@ def _request(action: str, reason: str, policy: _Values, params: _Values, force: 
     return Request(
         id=new_id(),
         node="",
-        action=_arguments.action(action),
-        reason=_arguments.reason(reason),
-        policy=_arguments.policy(policy, params),
-        by=_arguments.caller(),
+        action=arguments.action(action),
+        reason=arguments.reason(reason),
+        policy=arguments.policy(policy, params),
+        by=arguments.caller(),
         force=bool(force),
         in_window=bool(in_window),
     )

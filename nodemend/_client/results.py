@@ -8,7 +8,8 @@ from typing import Any, Protocol
 
 import msgspec
 
-from nodemend._records.intake import UNDER_WAY, OpenFault, Status
+from nodemend._records.status import OpenFault, Status, TimelineItem
+from nodemend._values.actions import UNDER_WAY
 
 
 class _Source(Protocol):
@@ -24,6 +25,8 @@ class TimelineEntry:
     stage: str | None
     code: str
     message: str
+    summary: str = ""  # the message without the node's name and the details
+    details: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +75,9 @@ class Run:
     deadline: datetime | None
     ended: datetime | None
     timeline: tuple[TimelineEntry, ...] = field(repr=False)
+    summary: str = field(default="", repr=False)  # the message without the node's name and the details
+    details: tuple[str, ...] = field(default=(), repr=False)  # the message's further lines, such as one for each cause
+    budget_size: int | None = field(default=None, repr=False)  # the places of the budget that keeps it queued
     _source: _Source = field(repr=False, compare=False)
 
     @property
@@ -101,26 +107,38 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, as `-o json` prints them."""
-        public = {f.name: getattr(self, f.name) for f in fields(self) if not f.name.startswith("_")}
-        return dict(msgspec.json.decode(msgspec.json.encode(public)))
+        shown = _json_fields(self) | {"timeline": list(map(_json_fields, self.timeline))}
+        return dict(msgspec.json.decode(msgspec.json.encode(shown)))
+
+
+def _json_fields(value: Run | TimelineEntry) -> dict[str, Any]:
+    """JSON has the whole message, and not its parts."""
+    left_out = ("summary", "details", "budget_size", "_source")
+    return {one.name: getattr(value, one.name) for one in fields(value) if one.name not in left_out}
 
 
 def run_from(status: Status, source: _Source) -> Run:
-    timeline = tuple(
-        TimelineEntry(at=_time(m.at), state=m.state, stage=m.stage, code=m.code, message=m.message)
-        for m in status.timeline
-    )
-    same = ("id", "node", "action", "state", "stage", "code", "message", "reason")
     return Run(
-        **{name: getattr(status, name) for name in same},
+        id=status.id,
+        node=status.node,
+        action=status.action,
+        reason=status.reason,
         requested_by=status.by,
         batch=status.batch or None,
         created=_time(status.created),
         deadline=_time(status.deadline) if status.deadline else None,
         ended=_time(status.ended) if status.ended else None,
-        timeline=timeline,
+        timeline=tuple(TimelineEntry(at=_time(item.at), **_standing(item)) for item in status.timeline),
+        budget_size=status.budget_size,
         _source=source,
+        **_standing(status),
     )
+
+
+def _standing(source: Status | TimelineItem) -> dict[str, Any]:
+    """Where a release without the parts of a message wrote it, the whole stands for the summary."""
+    same = {name: getattr(source, name) for name in ("state", "stage", "code", "message")}
+    return same | {"summary": source.summary or source.message, "details": source.details or ()}
 
 
 def fault_from(fault: OpenFault, last_seen: dict[str, float]) -> Fault:

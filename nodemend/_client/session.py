@@ -5,13 +5,16 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from nodemend import _arguments
+from nodemend import _arguments as arguments
+from nodemend._arguments import OUTAGE_SECONDS
 from nodemend._client.results import Run, run_from
 from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
-from nodemend._records.intake import Command, Query, Reply, Request, Status
+from nodemend._records.explanations import explanation
+from nodemend._records.intake import Command, Query, Reply, Request
+from nodemend._records.status import Status
 from nodemend._store import connection, heartbeats, intake, status_store
+from nodemend._values.codes import Code
 
-OUTAGE_SECONDS = 60  # how long a wait bears with a Redis that is away
 _ANSWER_SECONDS = 30
 _GLANCE_SECONDS = 1.0
 _LOOK_SECONDS = 0.1  # at many runs, which change too often to follow one by one
@@ -25,7 +28,7 @@ def commands_for(
     verb: str, nodes: Iterable[str], reason: str = "", *, force: bool = False, batch: str = ""
 ) -> list[Command]:
     """One for each node, in the caller's name."""
-    reason, by = _arguments.reason(reason), _arguments.caller()
+    reason, by = arguments.reason(reason), arguments.caller()
     return [Command(id=new_id(), node=n, verb=verb, reason=reason, by=by, force=force, batch=batch) for n in nodes]
 
 
@@ -92,7 +95,7 @@ class Session:
 
     def follow(self, runs: Sequence[Run], timeout: float | None) -> Iterator[list[Run]]:
         """The runs now and after each change, until none is under way."""
-        return self._follow(runs, _arguments.timeout(timeout))
+        return self._follow(runs, arguments.timeout(timeout))
 
     def _follow(self, runs: Sequence[Run], timeout: float) -> Iterator[list[Run]]:
         """Outlasts a restart of Redis, after which the controller posts every run again from its Node."""
@@ -138,5 +141,5 @@ class Session:
 def _accepted(request: Request) -> Status:
     asked = request.asked()
     asked["created"] = time.time()  # Redis has yet to date it
-    message = f"{request.node}: {request.action} accepted; waiting for the controller"
-    return Status(**asked, node=request.node, state="queued", code="Accepted", message=message)
+    why = explanation(request.node, f"{request.action} accepted; waiting for the controller")
+    return Status(**asked, node=request.node, state="queued", code=Code.ACCEPTED.value, **why.fields())

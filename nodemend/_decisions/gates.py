@@ -1,64 +1,30 @@
-"""Readiness gates. A gate's annotation is a stored format, written in the same PATCH as its taint."""
+"""Readiness gates: a taint that stays on a node until its conditions hold."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal
 
-from pydantic import AwareDatetime
-
+from nodemend._decisions.conditions import unmet
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.node_records import read_gates
+from nodemend._records.gates import GateRecord
+from nodemend._records.keys import GATE_PREFIX
 from nodemend._records.objects import Node, Taint
-from nodemend._records.run import GATE_PREFIX, VERSION, Stored, UnreadableError, decode
-from nodemend._text import printable
+from nodemend._records.snapshots import ConditionMatch, GateTaint
 from nodemend._values.selectors import matches
-from nodemend.config.gates import Gate, GateTaint
-from nodemend.config.rules import ConditionMatch
+from nodemend.config.gates import Gate
 
 _THEIRS = "readiness.k8s.io/bootstrap-completed-"  # node-readiness-controller's
 
 
-class GateRecord(Stored):
-    version: int = VERSION
-    node_uid: str | None = None
-    taint: GateTaint | None = None
-    taint_origin: Literal["applied", "adopted"] | None = None
-    taint_applied_at: AwareDatetime | None = None  # of the first hold; absent if the node passed at once
-    completed: bool = False
-    completed_at: AwareDatetime | None = None  # when the node first passed
-
-    def held_for(self) -> float | None:
-        if self.taint_applied_at is None or self.completed_at is None:
-            return None
-        return max((self.completed_at - self.taint_applied_at).total_seconds(), 0)
-
-
-def unmet(node: Node, conditions: Iterable[ConditionMatch]) -> list[str]:
-    lines = []
-    for wanted in conditions:
-        found = node.condition(wanted.type)
-        if (status := printable(found.status) if found else "not reported") not in wanted.status:
-            lines.append(f"{wanted.type} is {status} and must be {' or '.join(wanted.status)}")
-    return lines
-
-
-def records(node: Node) -> Iterator[tuple[str, GateRecord]]:
-    """By gate name. One that cannot be read, or is another Node's, says nothing."""
-    for key, text in node.annotations.items():
-        if key.startswith(GATE_PREFIX):
-            record = GateRecord()
-            with suppress(UnreadableError):
-                record = decode(GateRecord, text, key)
-            yield key.removeprefix(GATE_PREFIX), record if record.node_uid in (None, node.uid) else GateRecord()
-
-
 def keep(patch: NodePatch, gates: Iterable[Gate], *, managed: bool) -> None:
-    node, stored = patch.node, dict(records(patch.node))
+    node, stored = patch.node, dict(read_gates(patch.node))
     configured = {gate.name: gate for gate in gates}
     guarding = {name: gate for name, gate in configured.items() if managed and matches(gate.nodes, node.labels)}
     for name, record in stored.items():
-        if not record.completed and record.taint and (name not in guarding or guarding[name].taint != record.taint):
+        still_wanted = name in guarding and GateTaint.of(guarding[name].taint) == record.taint
+        if record.taint and not record.completed and not still_wanted:
             patch.taints = without(patch.taints, record.taint)
         if name not in guarding and not (name in configured and record.completed):
             patch.annotations[GATE_PREFIX + name] = None
@@ -75,18 +41,20 @@ def _guard(patch: NodePatch, gate: Gate, record: GateRecord) -> None:
     passed_before = gate.mode == "bootstrap" and _completed_by_them(node, gate.name)
     if gate.mode == "bootstrap" and (record.completed or (passed_before and record.taint is None)):
         return
-    tainted = without(patch.taints, gate.taint) != patch.taints
-    holds = passed_before or not unmet(node, gate.conditions)
-    if record.taint_applied_at is None and record.completed_at is None and (tainted or not holds):
-        # The kubelet's taint has held the node since it was created.
-        record.taint_origin = "adopted" if tainted else "applied"
-        record.taint_applied_at = node.metadata.creation_timestamp if tainted else now
+    taint = GateTaint.of(gate.taint)
+    tainted = without(patch.taints, taint) != patch.taints
+    holds = passed_before or not unmet(node, map(ConditionMatch.of, gate.conditions))
+    if record.taint_applied_at is None and record.completed_at is None:
+        if tainted:  # the kubelet's taint has held the node since it was created
+            record.taint_origin, record.taint_applied_at = "adopted", node.metadata.creation_timestamp
+        elif not holds:
+            record.taint_origin, record.taint_applied_at = "applied", now
     if holds:
-        patch.taints = without(patch.taints, gate.taint)
+        patch.taints = without(patch.taints, taint)
         record.completed_at = record.completed_at or now
     elif not tainted:
-        patch.taints.append(Taint(gate.taint.key, gate.taint.value, gate.taint.effect))
-    record.node_uid, record.taint, record.completed = node.uid, gate.taint, holds
+        patch.taints.append(Taint(taint.key, taint.value, taint.effect))
+    record.node_uid, record.taint, record.completed = node.uid, taint, holds
     patch.annotations[GATE_PREFIX + gate.name] = record.encode()
 
 

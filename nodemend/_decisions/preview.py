@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from nodemend._decisions.stages import drain
+from nodemend._decisions.stages import drain, table
 from nodemend._decisions.stages.drain import Pods
 from nodemend._records.objects import DisruptionBudget, Pod
 from nodemend._records.reports import PodPreview, Preview
@@ -27,7 +27,9 @@ def summary(preview: Preview) -> str:
     else:
         start = f"would {preview.action}"
     numbers = Counter(pod.fate for pod in preview.pods)
-    parts = [start] if preview.action == "cordon" else [start, f"evict {count(numbers['evict'], 'pod')}"]
+    parts = [start]
+    if table.for_action(preview.action):
+        parts.append(f"evict {count(numbers['evict'], 'pod')}")
     for fate, verb in (("wait", "wait for"), ("block", "be blocked by")):
         if numbers[fate]:
             parts.append(f"{verb} {some(pod.name for pod in preview.pods if pod.fate == fate)}")

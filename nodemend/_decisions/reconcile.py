@@ -6,24 +6,27 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from nodemend._decisions import gates, scope
-from nodemend._decisions.faults import conditions, detection, triggers
+from nodemend._decisions.faults import condition_rules, detection, triggers
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context, ReconcileResult
 from nodemend._decisions.runs import commands, downgrades, external_changes, protection, requests
 from nodemend._decisions.scope import Exclusion
 from nodemend._errors import RefusedError
-from nodemend._records import run as record
+from nodemend._records import keys
+from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Command, HealthEvents, Input, Reply, Request
+from nodemend._records.memory import Memory
 from nodemend._records.objects import Node
-from nodemend._records.run import Memory, RunRequest, RunSpec, UnreadableError
+from nodemend._records.run import RunRequest, RunSpec
 from nodemend._text import suggestion
-from nodemend.config.problems import explain
+from nodemend._values.codes import Code
+from nodemend._values.problems import explain
 
 _APPLIED_KEPT = 32
-_NOT_FOUND = Exclusion("NodeNotFound", "the cluster has no such node")
+_NOT_FOUND = Exclusion(Code.NODE_NOT_FOUND, "the cluster has no such node")
 
 
-def plan(name: str, node: Node | None, inputs: Sequence[Input], context: Context) -> ReconcileResult:
+def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Context) -> ReconcileResult:
     result, settings = ReconcileResult(name, context.now, last_seen=dict(context.last_seen)), context.settings
     if node is None:
         return _decline_all(result, None, inputs, _NOT_FOUND, context)
@@ -33,17 +36,17 @@ def plan(name: str, node: Node | None, inputs: Sequence[Input], context: Context
         return _unreadable(result, node, error, inputs, context)
     excluded = scope.exclusion(node, settings)
     protection.protect(patch, settings)
-    conditions.clear(patch)
+    condition_rules.clear(patch)
     external_changes.react(patch, settings.label)
     for given in inputs:
         if isinstance(given, HealthEvents):
-            detection.hear(result, node, given, excluded, context)
+            detection.take_events(result, node, given, excluded, context)
         elif isinstance(given, Request | Command):
             _take(result, patch, given, context)
-    detection.look(result, node, excluded, context)
+    detection.take_conditions(result, node, excluded, context)
     if not excluded:
         triggers.trigger(patch, settings)
-    downgrades.revoke(patch, settings)
+    downgrades.downgrade(patch, settings)
     gates.keep(patch, settings.gates, managed=not excluded)
     return result
 
@@ -53,12 +56,12 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
     if given.id in memory.applied:
         result.replies[given.id] = Reply()
     elif given.at <= memory.forgotten:
-        result.decline(given, Exclusion("Replayed", "it is older than requests that this node has already served"))
+        result.decline(given, Exclusion(Code.REPLAYED, "it is older than requests that this node has already served"))
     elif given.at + context.skew < patch.node.created:  # rounded down, so it never rules out a later request
-        result.decline(given, Exclusion("NodeReplaced", "it was meant for an earlier Node of this name"))
+        result.decline(given, Exclusion(Code.NODE_REPLACED, "it was meant for an earlier Node of this name"))
     elif isinstance(given, Command):
         try:
-            result.replies[given.id] = Reply(run=commands.obey(patch, given, context.settings))
+            result.replies[given.id] = Reply(run=commands.apply(patch, given, context.settings))
             _note_applied(memory, given)
         except RefusedError as error:
             result.replies[given.id] = Reply(refusal=str(error))
@@ -71,18 +74,23 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
 
 def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec | Exclusion:
     if excluded := scope.exclusion(patch.node, context.settings, force=request.force):
-        return excluded._replace(why=f"{excluded.why}; --force passes that") if excluded.code == "Ignored" else excluded
+        if excluded.code == Code.IGNORED:
+            return Exclusion(excluded.code, f"{excluded.why}; --force passes that")
+        return excluded
     if patch.node.deleting and patch.run is None:
-        return Exclusion("NodeDeleted", "the Node is being deleted")
+        return Exclusion(Code.NODE_DELETED, "the Node is being deleted")
     try:
         asked = RunRequest(**request.asked())
-        found = requests.spec_for(patch.node, asked, request.policy, context.settings)
+        policy = context.settings.overridden(request.policy)
     except ValidationError as error:
-        return Exclusion("InvalidRequest", explain(error))
-    found.in_window, found.demands = request.in_window, {"person": requests.demand(asked)}
-    if (name := found.policy.remediate.provider) not in context.providers:
-        return Exclusion("UnknownProvider", f"no provider is named {name}; {suggestion(name, context.providers)}")
-    return Exclusion("InvalidRequest", problem) if (problem := found.policy.contradiction()) else found
+        return Exclusion(Code.INVALID_REQUEST, explain(error))
+    if (name := policy.remediate.provider) not in context.providers:
+        return Exclusion(Code.UNKNOWN_PROVIDER, f"no provider is named {name}; {suggestion(name, context.providers)}")
+    if problem := policy.contradiction():
+        return Exclusion(Code.INVALID_REQUEST, problem)
+    spec = requests.spec_for(patch.node, asked, policy, context.settings)
+    spec.in_window, spec.demands = request.in_window, {"person": requests.demand(asked)}
+    return spec
 
 
 def _note_applied(memory: Memory, given: Input) -> None:
@@ -96,7 +104,7 @@ def _decline_all(
 ) -> ReconcileResult:
     for given in inputs:
         if isinstance(given, HealthEvents):
-            detection.hear(result, node, given, why, context)
+            detection.take_events(result, node, given, why, context)
         elif isinstance(given, Request | Command):
             result.decline(given, why)
     return result
@@ -104,8 +112,8 @@ def _decline_all(
 
 def unreadable(name: str, error: UnreadableError) -> Exclusion:
     if error.newer:
-        return Exclusion("NewerRecord", f"{error}; the node is left alone until this engine is upgraded")
-    return Exclusion("CorruptRecord", f"{error}; the node is left alone until `nodemend release --force {name}`")
+        return Exclusion(Code.NEWER_RECORD, f"{error}; the node is left alone until this engine is upgraded")
+    return Exclusion(Code.CORRUPT_RECORD, f"{error}; the node is left alone until `nodemend release --force {name}`")
 
 
 def _unreadable(
@@ -115,8 +123,10 @@ def _unreadable(
     first = inputs[0] if inputs else None
     if not (isinstance(first, Command) and first.verb == "release" and first.force and not error.newer):
         return _decline_all(result, node, inputs, unreadable(node.name, error), context)
-    readable = {key: value for key, value in node.annotations.items() if key not in record.RECORDS}
-    result = plan(node.name, replace(node, metadata=replace(node.metadata, annotations=readable)), inputs[1:], context)
+    readable = {key: value for key, value in node.annotations.items() if key not in keys.RECORDS}
+    result = reconcile(
+        node.name, replace(node, metadata=replace(node.metadata, annotations=readable)), inputs[1:], context
+    )
     assert result.patch is not None
     result.patch.node = node
     _note_applied(result.patch.memory, first)

@@ -1,4 +1,4 @@
-"""What planning a node takes in, and what comes out."""
+"""What reconciling a node takes in, and what comes out."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.scope import Exclusion
+from nodemend._records.explanations import explanation
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import Command, Reply, Request
-from nodemend._records.run import Event, Outcome
+from nodemend._records.memory import Event, Outcome
+from nodemend._values.codes import EventReason
 from nodemend.config.settings import Settings
 
 
@@ -26,7 +28,7 @@ class Skip(NamedTuple):
     outcome: Outcome
     event: Event
     standing: bool  # a fault's, which comes up again at every look and is to be told once
-    why: str = ""
+    why: str = ""  # the cause alone
 
 
 class EventEffect(NamedTuple):
@@ -43,10 +45,10 @@ class ReconcileResult:
     replies: dict[str, Reply] = field(default_factory=dict)  # by input id; an empty one means "applied before"
     skips: dict[str, Skip] = field(default_factory=dict)  # by run id
     skips_over: set[str] = field(default_factory=set)  # the standing ones whose faults have cleared
-    heard: list[EventEffect] = field(default_factory=list)
+    health_events: list[EventEffect] = field(default_factory=list)
     last_seen: dict[str, float] = field(default_factory=dict)
     matching_since: dict[str, float] = field(default_factory=dict)
-    recheck: float | None = None  # when time alone changes the plan
+    recheck: float | None = None  # when time alone changes the result
 
     def decline(self, given: Request | Command, excluded: Exclusion) -> None:
         if isinstance(given, Command):
@@ -56,11 +58,17 @@ class ReconcileResult:
 
     def skip(self, request: Request, excluded: Exclusion, *, episode: str | None = None) -> None:
         """`episode` tells a fault's return from its last time."""
-        message = f"{self.name}: {request.action} skipped: {excluded.why}"
+        why = explanation(self.name, f"{request.action} skipped: {excluded.why}")
         # Unvalidated: the reason for the skip may be that the request is not valid.
         outcome = Outcome.model_construct(
-            **request.asked(), state="skipped", code=excluded.code, message=message, ended=self.now
+            **request.asked(), **why.fields(), state="skipped", code=excluded.code, ended=self.now
         )
-        said = {"message": message, "code": excluded.code, "cause": f"{excluded.code} {episode}"}
-        event = Event(run=request.id, reason="RemediationSkipped", at=self.now, **said)
+        event = Event(
+            run=request.id,
+            reason=EventReason.REMEDIATION_SKIPPED,
+            message=why.message,
+            code=excluded.code,
+            cause=f"{excluded.code} {episode}",
+            at=self.now,
+        )
         self.skips[request.id] = Skip(outcome, event, episode is not None, excluded.why)

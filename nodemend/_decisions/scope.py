@@ -3,23 +3,25 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from nodemend._records.faults import Fault
 from nodemend._records.objects import Node
-from nodemend._records.run import Fault, Run
+from nodemend._records.run import Run
+from nodemend._values.codes import Code
 from nodemend._values.selectors import matches
 from nodemend.config.settings import Settings
 
 
 class Exclusion(NamedTuple):
-    code: str
+    code: Code
     why: str
 
 
 def exclusion(node: Node, settings: Settings, *, force: bool = False) -> Exclusion | None:
     """Why the node is not managed. A person's `force` passes `ignore_labels`, and nothing else."""
     if not matches(settings.node_selector, node.labels):
-        return Exclusion("NotManaged", f"it does not match node_selector ({settings.node_selector})")
+        return Exclusion(Code.NOT_MANAGED, f"it does not match node_selector ({settings.node_selector})")
     if node.control_plane and not settings.include_control_plane:
-        return Exclusion("ControlPlane", "it is a control-plane node, and include_control_plane is off")
+        return Exclusion(Code.CONTROL_PLANE, "it is a control-plane node, and include_control_plane is off")
     return None if force else ignored(node, settings.ignore_labels)
 
 
@@ -27,7 +29,7 @@ def ignored(node: Node, ignore_labels: Iterable[str]) -> Exclusion | None:
     for wanted in ignore_labels:
         key, equals, value = wanted.partition("=")
         if key in node.labels and (not equals or node.labels[key] == value):
-            return Exclusion("Ignored", f"it has the label {key}={node.labels[key]}, which ignore_labels matches")
+            return Exclusion(Code.IGNORED, f"it has the label {key}={node.labels[key]}, which ignore_labels matches")
     return None
 
 

@@ -4,12 +4,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from nodemend._decisions import gates
-from nodemend._records import run as record
+from nodemend._decisions import gates, node_records
+from nodemend._decisions.stages.table import FINALIZERS
+from nodemend._records import keys
+from nodemend._records.base import UnreadableError
 from nodemend._records.objects import Node
-from nodemend._records.run import FINALIZERS, Run, UnreadableError
+from nodemend._records.run import Run
+from nodemend._records.snapshots import Contract, GateTaint
 from nodemend._values.selectors import matches
-from nodemend.config.contract import Contract
 from nodemend.config.settings import Settings
 
 
@@ -24,18 +26,20 @@ class Cleanup:
     patch: dict[str, Any]
 
 
-def removal(node: Node, settings: Settings) -> Cleanup | None:
+def cleanup(node: Node, settings: Settings) -> Cleanup | None:
     """The cordon is never undone: nothing has verified the node. The settings serve where no record does."""
     run = None
     with suppress(UnreadableError):
-        run = record.read_run(node)
-    labels, annotations = _signal(node, run, run.label if run else settings.label)
-    labels += [key for key in (record.STATE_LABEL, record.STAGE_LABEL) if key in node.labels]
-    annotations += [key for key in node.annotations if key in record.RECORDS or key.startswith(record.GATE_PREFIX)]
-    finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS.values()]
+        run = node_records.read_run(node)
+    labels, annotations = _signal(node, run, run.label if run else Contract.of(settings.label))
+    labels += [key for key in (keys.STATE_LABEL, keys.STAGE_LABEL) if key in node.labels]
+    annotations += [key for key in node.annotations if key in keys.RECORDS or key.startswith(keys.GATE_PREFIX)]
+    finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS]
     taints = list(node.spec.taints)
-    holding = [gate.taint for _, gate in gates.records(node) if gate.taint and not gate.completed]
-    for taint in (*holding, *(gate.taint for gate in settings.gates if matches(gate.nodes, node.labels))):
+    recorded = node_records.read_gates(node, even_newer=True)
+    holding = [gate.taint for _, gate in recorded if gate.taint and not gate.completed]
+    configured = [GateTaint.of(gate.taint) for gate in settings.gates if matches(gate.nodes, node.labels)]
+    for taint in (*holding, *configured):
         taints = gates.without(taints, taint)
     if not (labels or annotations or finalizers or len(taints) < len(node.spec.taints)):
         return None
@@ -53,20 +57,20 @@ def removal(node: Node, settings: Settings) -> Cleanup | None:
 
 def _signal(node: Node, run: Run | None, contract: Contract) -> tuple[list[str], list[str]]:
     """A signal label without our annotation beside it is someone else's."""
-    keys = contract.annotations
-    answers = [key for key in (keys.ack, keys.error) if key in node.annotations and record.RUN in node.annotations]
-    if keys.signal not in node.annotations:
+    ours = contract.annotations
+    answers = [key for key in (ours.ack, ours.error) if key in node.annotations and keys.RUN in node.annotations]
+    if ours.signal not in node.annotations:
         return [], answers
     signalled = run.signal.labels if run and run.signal else (contract.reboot.key, contract.terminate.key)
-    return [key for key in dict.fromkeys(signalled) if key in node.labels], [keys.signal, *answers]
+    return [key for key in dict.fromkeys(signalled) if key in node.labels], [ours.signal, *answers]
 
 
 def _warning(node: Node, run: Run | None) -> str | None:
     if node.deleting:
         return "it is being deleted, and goes without further draining"
-    if record.RUN in node.annotations:
+    if keys.RUN in node.annotations:
         why = f"its {run.action} is {run.state}" if run else "it is in mid-run"
-    elif record.FAULTS in node.annotations:
+    elif keys.FAULTS in node.annotations:
         why = "it has an open fault"
     else:
         return None

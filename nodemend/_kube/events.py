@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 
 import structlog
 
-from nodemend._decisions.node_patch import NOTE_BYTES
 from nodemend._kube.api import Api, ApiError, ConflictError
+from nodemend._records.explanations import MESSAGE_BYTES
+from nodemend._records.memory import Event
 from nodemend._records.objects import Object
-from nodemend._records.run import Event
 from nodemend._text import shorten
 
 log = structlog.get_logger()
@@ -27,7 +27,7 @@ def emit(api: Api, node: str, uid: str, event: Event) -> bool:
         "eventTime": datetime.fromtimestamp(event.at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "type": "Warning" if event.warning else "Normal",
         "reason": event.reason,
-        "note": shorten(f"{event.code}: {event.message}" if event.code else event.message, NOTE_BYTES),
+        "note": shorten(f"{event.code}: {event.message}" if event.code else event.message, MESSAGE_BYTES),
         "action": "Remediate",
         "regarding": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid},
         "reportingController": "nodemend",

@@ -1,9 +1,9 @@
 """The ConfigMap that holds the ledger."""
 
-from nodemend._decisions.admission.places import Ledger
 from nodemend._kube.api import Api
+from nodemend._records.base import decode
+from nodemend._records.ledger import Ledger
 from nodemend._records.objects import Object
-from nodemend._records.run import decode
 
 NAME = "nodemend-ledger"
 _KEY = "ledger.json"

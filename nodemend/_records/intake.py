@@ -1,18 +1,17 @@
-"""What clients and the controller tell each other through Redis. Stored formats: add fields, never change one."""
+"""What clients ask of the controller through the intake stream, and its replies.
 
-from typing import Any, Literal, get_args
+A controller removes an entry that it cannot decode, and ignores fields that it does not know. So an input's version is
+not in the entry but in the name of its stream, and a newer one waits there, unseen, for a newer controller.
+"""
+
+from typing import Any, get_args
 
 from msgspec import Struct
 
+from nodemend._records import versions
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.reports import Preview
 
-Action = Literal["cordon", "drain", "reboot", "terminate"]  # weakest first
-ACTIONS: tuple[str, ...] = get_args(Action)
-UNDER_WAY = ("queued", "running")
-OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")  # every other state
-CALLED_OFF = ("CancelledDeletion", "CancelledAfterSignal")  # the codes of runs that are held with their work undone
-ADMITS_NOTHING = "admits nothing"  # how the sentence about a limit of 0 ends
 FLEET = ""  # in place of a node's name, for an input about them all
 
 
@@ -68,41 +67,16 @@ class Reply(Struct, omit_defaults=True):
     previews: list[Preview] = []
 
 
-class TimelineItem(Struct, frozen=True):
-    at: float
-    state: str
-    stage: str | None
-    code: str
-    message: str
+def needed_version(given: Input) -> int:
+    request = given.request if isinstance(given, Query) else given
+    if not (isinstance(request, Request) and request.policy):
+        return versions.needed(given)
+    from nodemend._records.snapshots import Policy  # loads pydantic, as checking the policy already has
+
+    return max(versions.needed(given), versions.needed_for_keys(Policy, request.policy))
 
 
-class Status(Struct, kw_only=True, omit_defaults=True):
-    """A run as clients see it."""
+def newest_version() -> int:
+    from nodemend._records.snapshots import Policy
 
-    id: str
-    node: str
-    action: str
-    state: str
-    code: str
-    message: str
-    created: float
-    node_uid: str = ""  # empty until the controller has matched the request to a Node
-    stage: str | None = None
-    reason: str = ""
-    by: str = ""
-    batch: str = ""
-    batches: list[str] = []  # all that ask for it, while it is queued
-    deadline: float | None = None
-    ended: float | None = None
-    requests: list[str] = []
-    timeline: list[TimelineItem] = []
-    limit: str = ""  # what holds a queued run; its sentence is stored once for all the runs that it holds
-
-
-class OpenFault(Struct, frozen=True, omit_defaults=True):
-    key: str
-    what: str
-    action: str
-    since: float
-    rule: str = ""
-    dismissed: bool = False
+    return max(map(versions.newest, (*get_args(Input), Policy)))

@@ -10,6 +10,7 @@ from nodemend._sandbox import demo_cluster
 from nodemend._sandbox.demo_cluster import NAMESPACE
 from nodemend._sandbox.objects import ready_condition
 from nodemend._sandbox.sandbox import Sandbox
+from nodemend._values.codes import Code
 
 _PATIENCE = 60
 _EVENT = {
@@ -41,7 +42,7 @@ class Demo:
         self.heading("A GPU fails on gpu-1, which runs a database with a volume and a PodDisruptionBudget")
         self.aside(f"$ echo '{json.dumps(_EVENT)}' | nodemend publish -")
         self.client.publish(_EVENT)
-        run = self._follow(self._first_run("gpu-1"), until="DrainBlocked")
+        run = self._follow(self._first_run("gpu-1"), until=Code.DRAIN_BLOCKED)
         self.aside("The database's owner relaxes the budget. nodemend sees it on its watch.")
         budget = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/postgres"
         self.sandbox.objects.patch(budget, {"spec": {"minAvailable": 0}})
@@ -62,7 +63,7 @@ class Demo:
         self.aside("$ nodemend reboot gpu-3 --policy remediate.timeout=3s --wait")
         run = self.client.submit("gpu-3", "reboot", policy={"remediate": {"timeout": "3s"}})
         self._expect(self._follow(run), "failed")
-        self._show_event("gpu-3", "RemediationTimeout")
+        self._show_event("gpu-3", Code.REMEDIATION_TIMEOUT)
 
     def _ignore(self) -> None:
         self.heading("Maintenance is announced for nfs-1, which ignore_labels keeps out of nodemend's hands")

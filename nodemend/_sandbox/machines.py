@@ -157,7 +157,7 @@ class Machines:
         machine = self._machines[node.name]
         contract, path = machine.contract, f"{NODES}/{node.name}"
         signal = json.loads(node.annotations.get(contract.annotations.signal, "null"))
-        if not signal or contract.label_for(signal["action"]).key not in node.labels:
+        if not signal or getattr(contract, signal["action"]).key not in node.labels:
             return
         if signal["bootId"] != node.boot_id or datetime.fromisoformat(signal["deadline"]).timestamp() + 1 < time.time():
             return

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from nodemend._records.intake import OpenFault
+from nodemend._records.status import HealthEventEntry, OpenFault
 from nodemend._store.connection import PREFIX, Redis
 
 _OPEN = PREFIX + "faults"  # node name -> its open faults
@@ -12,13 +12,6 @@ _SEEN = PREFIX + "seen:"  # a hash per node: fault key -> time
 _HISTORY = PREFIX + "heard:"  # a sorted set per node, so that a repeat only moves its entry
 HISTORY_KEPT = 50
 _KEPT_SECONDS = 30 * 86_400
-
-
-class Entry(msgspec.Struct):
-    node_uid: str
-    agent: str
-    what: str
-    effect: str
 
 
 def post(redis: Redis, node: str, faults: list[OpenFault]) -> None:
@@ -48,17 +41,17 @@ def keep_last_seen(redis: Redis, node: str, times: Mapping[str, float]) -> None:
         redis.expire(_SEEN + node, _KEPT_SECONDS)
 
 
-def remember(redis: Redis, node: str, entries: Iterable[tuple[Entry, float]]) -> None:
+def remember(redis: Redis, node: str, entries: Iterable[tuple[HealthEventEntry, float]]) -> None:
     latest = {msgspec.json.encode(entry): at for entry, at in entries}
     redis.zadd(_HISTORY + node, dict(list(latest.items())[-HISTORY_KEPT:]), gt=True)
     redis.zremrangebyrank(_HISTORY + node, 0, -HISTORY_KEPT - 1)
     redis.expire(_HISTORY + node, _KEPT_SECONDS)
 
 
-def history(redis: Redis, node: str) -> list[tuple[Entry, float]]:
+def history(redis: Redis, node: str) -> list[tuple[HealthEventEntry, float]]:
     """Oldest first."""
     entries = redis.zrange(_HISTORY + node, 0, -1, withscores=True)
-    return [(msgspec.json.decode(text, type=Entry), at) for text, at in entries]
+    return [(msgspec.json.decode(text, type=HealthEventEntry), at) for text, at in entries]
 
 
 def forget(redis: Redis, node: str) -> None:

@@ -8,7 +8,7 @@ _LEADER = PREFIX + "leader"
 _TERM = PREFIX + "term"
 WORKERS = PREFIX + "workers"
 
-_PULSE = (
+_HEARTBEAT = (
     LUA_NOW
     + """
 redis.call('ZREMRANGEBYSCORE', KEYS[1], 0, now)
@@ -31,10 +31,10 @@ def require_cluster(redis: Redis, cluster: str) -> None:
         )
 
 
-def lead(redis: Redis, identity: str, beat: str, seconds: float) -> str | None:
-    """Announce the leader. Returns the previous beat: any but the leader's last means that Redis has lost data."""
+def lead(redis: Redis, identity: str, heartbeat: str, seconds: float) -> str | None:
+    """Announce the leader. Returns the previous heartbeat: any but the leader's last means that Redis has lost data."""
     redis.set(_LEADER, identity, px=int(seconds * 1000))
-    previous: str | None = redis.set(_TERM, beat, get=True)
+    previous: str | None = redis.set(_TERM, heartbeat, get=True)
     return previous
 
 
@@ -49,7 +49,7 @@ def leader(redis: Redis) -> str | None:
 
 
 def heartbeat(redis: Redis, worker: str, seconds: float) -> None:
-    redis.eval(_PULSE, 1, WORKERS, worker, seconds)
+    redis.eval(_HEARTBEAT, 1, WORKERS, worker, seconds)
 
 
 def retire(redis: Redis, worker: str) -> None:

@@ -1,12 +1,15 @@
 """The stream of requests, commands and health events, and the answers to commands."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import msgspec
 
-from nodemend._records.intake import Input, Reply
+from nodemend._records.intake import Input, Reply, needed_version, newest_version
+from nodemend._records.versions import FIRST
 from nodemend._store import metrics
 from nodemend._store.connection import PREFIX, Redis
 
-STREAM = PREFIX + "intake"
 BACKLOG = PREFIX + "backlog"  # the bytes of health events in the stream, by node and under "*"
 POISON = PREFIX + "poison"
 _POISON_KEPT = 100
@@ -24,26 +27,58 @@ end
 """
 
 
+class EntryId(NamedTuple):
+    stream: str
+    id: str
+
+    @property
+    def time(self) -> tuple[int, int]:
+        """The millisecond of its acceptance, and its order within that."""
+        millisecond, order = self.id.split("-")
+        return int(millisecond), int(order)
+
+
+Fields = dict[str, str]
+
+
+def stream(version: int) -> str:
+    return f"nodemend:v{version}:intake"
+
+
+def streams() -> list[str]:
+    """All that this release can read."""
+    return [stream(version) for version in range(FIRST, newest_version() + 1)]
+
+
 def add(redis: Redis, given: Input) -> None:
-    redis.xadd(STREAM, {"input": msgspec.json.encode(given)})
+    redis.xadd(stream(needed_version(given)), {"input": msgspec.json.encode(given)})
 
 
-def decode(entry_id: str, fields: dict[str, str]) -> Input:
-    """The entry's id is its time of acceptance, and its order within a millisecond. Raises msgspec.DecodeError.
+def in_order(pages: Mapping[str, list[tuple[str, Fields]]], page_size: int) -> list[tuple[EntryId, Fields]]:
+    """Merge one read of the streams. It stops at the end of a full page, since that stream may have earlier ones."""
+    entries = [(EntryId(name, entry_id), fields) for name, page in pages.items() for entry_id, fields in page]
+    ends = [EntryId(name, page[-1][0]).time for name, page in pages.items() if len(page) == page_size]
+    if ends:
+        entries = [entry for entry in entries if entry[0].time <= min(ends)]
+    return sorted(entries, key=lambda entry: entry[0].time)
+
+
+def decode(entry_id: EntryId, fields: Fields) -> Input:
+    """Dates it by its entry's id. Raises msgspec.DecodeError.
 
     Health events have the microsecond as well, since their time is compared with their publishers' stamps.
     """
     given: Input = msgspec.json.decode(fields.get("input", ""), type=Input)
-    millisecond, place = map(int, entry_id.split("-"))
-    given.at = given.at or float(fields.get("at", 0)) or millisecond / 1000 + min(place, 999) / 1e6
+    millisecond, order = entry_id.time
+    given.at = given.at or float(fields.get("at", 0)) or millisecond / 1000 + min(order, 999) / 1e6
     return given
 
 
-def remove(redis: Redis, entry_id: str) -> None:
-    redis.eval(_REMOVE, 2, STREAM, BACKLOG, entry_id)
+def remove(redis: Redis, entry_id: EntryId) -> None:
+    redis.eval(_REMOVE, 2, entry_id.stream, BACKLOG, entry_id.id)
 
 
-def set_aside(redis: Redis, entry_id: str, content: str, error: str) -> None:
+def set_aside(redis: Redis, entry_id: EntryId, content: str, error: str) -> None:
     """Keep the beginning of an entry that cannot be used, for someone to look at."""
     with redis.pipeline() as transaction:
         transaction.xadd(

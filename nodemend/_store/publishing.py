@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import msgspec
 
 from nodemend._errors import OverloadedError
+from nodemend._records import versions
 from nodemend._records.fault_keys import identities, key_of
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import OPEN_FAULTS, HealthEvents
 from nodemend._store import faults
 from nodemend._store.connection import Redis
-from nodemend._store.intake import BACKLOG, STREAM
+from nodemend._store.intake import BACKLOG, stream
 
 NODE_BACKLOG_BYTES = 4 << 20  # so that one node's flood leaves room for the others
 BACKLOG_BYTES = 64 << 20
@@ -50,7 +51,8 @@ def publish(redis: Redis, events: Sequence[HealthEvent]) -> None:
                 node,
                 msgspec.json.encode(HealthEvents(id="", node=node, events=own[start : start + _ENTRY_EVENTS])),
             )
-    if full := redis.eval(_PUBLISH, 2, STREAM, BACKLOG, BACKLOG_BYTES, NODE_BACKLOG_BYTES, *arguments):
+    into = stream(versions.needed(list(events)))
+    if full := redis.eval(_PUBLISH, 2, into, BACKLOG, BACKLOG_BYTES, NODE_BACKLOG_BYTES, *arguments):
         whose = "the backlog of events" if full == "*" else f"the backlog of events for {full}"
         raise OverloadedError(f"{whose} is full, since the controller is behind or not running; try again later")
 

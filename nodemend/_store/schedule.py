@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from nodemend._decisions.stages.verdicts import StepCache, WakeOn
+from nodemend._records.steps import StepCache, StepReport
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis
 from nodemend._store.heartbeats import WORKERS
 
@@ -39,7 +39,7 @@ redis.call('ZADD', due, now + ARGV[3], node)
 """
 )
 _RENEW = _LEASED + "redis.call('ZADD', due, now + ARGV[3], node)\nreturn redis.call('HMGET', step, 'memo', 'volumes')"
-_KEEP = _LEASED + "redis.call('HSET', step, 'memo', ARGV[3])"
+_SAVE_CACHE = _LEASED + "redis.call('HSET', step, 'memo', ARGV[3])"
 _REQUEUE = (
     _LEASED
     + """
@@ -57,17 +57,6 @@ local nodes = redis.call('ZRANGE', KEYS[1], 0, now, 'BYSCORE', 'LIMIT', 0, room)
 return {nodes, tostring(#nodes == room and ARGV[2] or (next or now + 60) - now)}
 """
 )
-
-
-class StepReport(msgspec.Struct, omit_defaults=True):
-    """What a worker tells the controller as it parks a run."""
-
-    node: str
-    run: str
-    stage: str = ""
-    code: str = ""  # empty if the run is not waiting
-    message: str = ""
-    wake_on: WakeOn = msgspec.field(default_factory=WakeOn, name="interest")
 
 
 def wake(redis: Redis, node: str, head_start: float = 0) -> None:
@@ -99,15 +88,15 @@ def drop(redis: Redis, node: str) -> None:
 
 
 def renew(redis: Redis, node: str, token: str, seconds: float) -> tuple[StepCache, list[str]] | None:
-    """The run's memo and the node's attached volumes; None if the lease has passed to a later message."""
+    """The run's step cache and the node's attached volumes; None if the lease has passed to a later message."""
     found = redis.eval(_RENEW, 2, _DUE, _STEP + node, node, token, seconds)
     if found is None:
         return None
     return msgspec.json.decode(found[0] or "{}", type=StepCache), msgspec.json.decode(found[1], type=list[str])
 
 
-def keep(redis: Redis, node: str, token: str, memo: StepCache) -> None:
-    redis.eval(_KEEP, 2, _DUE, _STEP + node, node, token, msgspec.json.encode(memo))
+def save_cache(redis: Redis, node: str, token: str, cache: StepCache) -> None:
+    redis.eval(_SAVE_CACHE, 2, _DUE, _STEP + node, node, token, msgspec.json.encode(cache))
 
 
 def requeue_after(redis: Redis, token: str, seconds: float, report: StepReport) -> None:

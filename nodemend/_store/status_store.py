@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from nodemend._records.intake import Status
+from nodemend._records.explanations import explanation
 from nodemend._records.reports import Fleet
+from nodemend._records.status import Status
 from nodemend._store.connection import PREFIX, Redis
 
 CHANNEL = PREFIX + "changed"
@@ -156,5 +157,5 @@ def _decode(redis: Redis, texts: list[str | None]) -> list[Status]:
     limits = redis.hgetall(_LIMITS) if any(status.limit for status in statuses) else {}
     for status in statuses:
         if status.limit in limits:
-            status.message = f"{status.node}: queued: {limits[status.limit]}"
+            explanation(status.node, limits[status.limit], queued=True).apply_to(status)
     return statuses

@@ -40,6 +40,12 @@ def label_value(text: str) -> str:
     return text
 
 
+def label_template(text: str) -> str:
+    """A label value in which {reason} stands for a run's reason."""
+    label_value(text.replace("{reason}", "reason"))
+    return text
+
+
 def label_match(text: str) -> str:
     """`key=value`, or `key` for any value."""
     key, equals, value = text.partition("=")

@@ -66,7 +66,9 @@ def test_promise_1_a_signal_with_a_pod_left(sabotage, cluster):
 
 
 def test_promise_1_a_signal_with_a_volume_left(sabotage, cluster):
-    engine = sabotage("_decisions/stages/detach_volumes", "pending = set(attached) - set(kept)", "pending = set()")
+    engine = sabotage(
+        "_decisions/stages/detach_volumes", "pending = set(seen.attached) - set(seen.kept)", "pending = set()"
+    )
     node = cluster.node(volumes_detach_in=None)
     node.pod_with_volume("data")
 
@@ -140,7 +142,7 @@ def test_promise_5_undoing_a_cordon_that_was_there_first(sabotage, cluster):
 
 
 def test_promise_6_a_replacement_that_inherits_a_run(sabotage, cluster):
-    engine = sabotage("_records/run", "run if run and run.node_uid == node.uid else None", "run")
+    engine = sabotage("_decisions/node_records", "run if run.node_uid == node.uid else None", "run")
     old = cluster.node()
     run = engine.submit(old, "cordon").wait(45)
     record = old.annotations[checker.RUN]

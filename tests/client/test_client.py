@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from nodemend import Client, InvalidInputError, WaitTimeoutError
-from nodemend._records.intake import Status
+from nodemend._records.status import Status
 from nodemend._store import status_store
 
 

@@ -5,15 +5,15 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from nodemend._decisions.admission import places
-from nodemend._decisions.admission.places import Ledger, Place
+from nodemend._decisions.admission.places import replaced
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress, requests, transitions
 from nodemend._decisions.stages import drain, verify
-from nodemend._decisions.stages.verdicts import StepCache
+from nodemend._records import snapshots
+from nodemend._records.ledger import Ledger, Place
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import RunSpec
-from nodemend.config.contract import Contract
+from nodemend._records.steps import StepCache
 from nodemend.config.policy import Policy
 
 NOON = datetime(2027, 1, 4, 14, tzinfo=UTC).timestamp()
@@ -34,9 +34,14 @@ def a_pod(full_name, **metadata):
     return msgspec.convert({"metadata": {"namespace": namespace, "name": name, "uid": full_name, **metadata}}, Pod)
 
 
+def a_spec(run_id, action, overrides):
+    policy = snapshots.Policy.of(Policy().overridden(overrides))
+    return RunSpec(id=run_id, action=action, policy=policy, label=snapshots.Contract())
+
+
 def started(**policy):
     patch = NodePatch(a_node(), NOON)
-    transitions.queue(patch, RunSpec(id="r", action="reboot", policy=Policy(**policy), label=Contract()))
+    transitions.queue(patch, a_spec("r", "reboot", policy))
     transitions.start(patch)
     return patch
 
@@ -50,9 +55,10 @@ def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
     budget = msgspec.convert(budget | {"status": {"desiredHealthy": 3, "currentHealthy": 3}}, DisruptionBudget)
 
     pods = drain.classify([*marked, postgres], patch.node, patch.run, {}, patch.now)
-    wait = drain.report(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")}, patch.run, patch.now)
+    seen = drain.Evictions(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")})
+    wait = drain.decide(patch.node, patch.run, seen, patch.now)
 
-    assert progress.describe(patch, wait) == (
+    assert progress.describe(patch, wait).message == (
         "gpu-7: drain blocked for 4m12s; fails at 14:30 UTC\n"
         "  db/postgres-2: PodDisruptionBudget db/postgres needs 3 healthy pods and has 3\n"
         "  train/llm-0, train/llm-1 and 6 more: marked do-not-disrupt"
@@ -94,11 +100,11 @@ def test_each_new_node_frees_one_terminated_place_and_only_once():
     places = {uid: Place(node=uid, run="r", action="terminate", since=NOON, terminated=NOON) for uid in ("a", "b")}
     ready = [a_node("old", created=NOON - 60), a_node("new", created=NOON + 60)]
 
-    once = places.replaced(Ledger(places=places), ready, 3600, NOON + 90)
+    once = replaced(Ledger(places=places), ready, 3600, NOON + 90)
 
     assert list(once.places) == ["b"]
-    assert places.replaced(once, ready, 3600, NOON + 120) == once
-    assert places.replaced(once, ready, 3600, NOON + 3600).places == {}
+    assert replaced(once, ready, 3600, NOON + 120) == once
+    assert replaced(once, ready, 3600, NOON + 3600).places == {}
 
 
 def test_a_replacement_is_not_counted_again_for_a_termination_that_ends_later():
@@ -106,14 +112,14 @@ def test_a_replacement_is_not_counted_again_for_a_termination_that_ends_later():
     first.terminated, ready = NOON, [a_node("new", created=NOON + 60)]
     book = Ledger(places={"a": first, "b": second})
     for _ in range(2):
-        book = places.replaced(book, ready, 3600, NOON + 90)
+        book = replaced(book, ready, 3600, NOON + 90)
     second.terminated = NOON
 
-    assert list(places.replaced(book, ready, 3600, NOON + 120).places) == ["b"]
+    assert list(replaced(book, ready, 3600, NOON + 120).places) == ["b"]
 
 
 def join(patch, action, **overrides):
-    spec = RunSpec(id="j", action=action, policy=Policy().overridden(overrides), label=Contract())
+    spec = a_spec("j", action, overrides)
     requests.submit(patch, spec, overrides)
     return patch.run.policy
 

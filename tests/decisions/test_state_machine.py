@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import count
+from unittest import mock
 
 import msgspec
 from hypothesis import HealthCheck, settings
@@ -11,22 +12,28 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from nodemend import HealthEvent
-from nodemend._decisions import reconcile, scope
+from nodemend._decisions import node_records, reconcile, scope
 from nodemend._decisions.admission import limits
-from nodemend._decisions.admission.places import Ledger
 from nodemend._decisions.result import Context
 from nodemend._decisions.runs import progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
-from nodemend._decisions.stages.verdicts import StepCache, Wait
+from nodemend._decisions.stages import table
+from nodemend._decisions.stages.table import FINALIZERS
+from nodemend._decisions.stages.verdicts import Wait
 from nodemend._kube.api import ApiError
-from nodemend._records import run as record
-from nodemend._records.intake import ACTIONS, Command, HealthEvents, Request
+from nodemend._records import keys
+from nodemend._records.intake import Command, HealthEvents, Request
+from nodemend._records.ledger import Ledger
 from nodemend._records.objects import Node, Pod
+from nodemend._records.steps import StepCache
+from nodemend._store import shared_clock
 from nodemend._text import rfc3339
+from nodemend._values.actions import ACTIONS
 from nodemend.config.settings import Settings
-from nodemend.tasks import chain  # noqa: F401 - registers each stage in WORK
+from nodemend.tasks import chain  # noqa: F401 - registers each stage in OBSERVERS
+from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
-from nodemend.tasks.stage import WORK
+from nodemend.tasks.stage import OBSERVERS
 from nodemend.tasks.step import Step
 from tests.harness.patches import merge
 
@@ -35,7 +42,7 @@ EVICTORS = ThreadPoolExecutor(1)
 NAMES = ("a", "b", "c")
 SIGNAL, IGNORE, GATE = "nodemend.io/signal", "example.com/ignore", "example.com/gate"
 SIGNAL_LABELS = {"nodemend.io/reboot", "nodemend.io/terminate"}
-FINALIZERS = set(record.FINALIZERS.values())
+FINALIZERS = set(FINALIZERS)
 CONFIGURED = {
     "ignore_labels": [IGNORE],
     "protect_selector": "protected",
@@ -81,6 +88,7 @@ class World:
 
     def __init__(self):
         self.nodes, self.bound, self.serial, self.now = {}, defaultdict(list), count(1), NOON
+        self.calls = Counter()  # by run
 
     def node(self, name):
         return self.nodes.get(name)
@@ -96,6 +104,9 @@ class World:
             del self.nodes[node.name]
 
     def delete_node(self, name, uid=None):
+        """With a UID, it is the provider's call."""
+        if uid:
+            self.calls[node_records.read_run(self.nodes[name]).id] += 1
         if not self.nodes[name].deleting:
             self.patch(name, {"metadata": {"deletionTimestamp": rfc3339(self.now)}})
 
@@ -117,6 +128,14 @@ class World:
         return []
 
 
+class CallLog(dict):
+    def result(self, intent_id):
+        return self.get(intent_id)
+
+    def note(self, intent_ids, result):
+        self.update(dict.fromkeys(intent_ids, result))
+
+
 class RefusalError(ApiError):
     def __init__(self):
         self.status, self.answer = 403, "guarded"
@@ -134,7 +153,8 @@ class Fleet(RuleBasedStateMachine):
         self.sent, self.accepted = [], {}
         self.last_seen, self.matching_since, self.caches = defaultdict(dict), defaultdict(dict), defaultdict(StepCache)
         self.attached = defaultdict(list)
-        self.signalled = Counter()
+        self.signalled, call_log = Counter(), CallLog()
+        self.callers = defaultdict(lambda: Caller(call_log))
         self.their_cordons, self.ever_theirs, self.reported = set(), set(), defaultdict(set)  # by UID
 
     @initialize(
@@ -161,13 +181,13 @@ class Fleet(RuleBasedStateMachine):
         )
 
     def runs(self):
-        return {name: run for name, node in self.world.nodes.items() if (run := record.read_run(node))}
+        return {name: run for name, node in self.world.nodes.items() if (run := node_records.read_run(node))}
 
     # The engine
 
     def plan(self, name, inputs=()):
         known = {"last_seen": self.last_seen[name], "matching_since": self.matching_since[name]}
-        result = reconcile.plan(
+        result = reconcile.reconcile(
             name, self.world.node(name), inputs, Context(self.settings, ("label", "delete"), self.world.now, **known)
         )
         self.last_seen[name], self.matching_since[name] = result.last_seen, result.matching_since
@@ -210,11 +230,16 @@ class Fleet(RuleBasedStateMachine):
         if run is None or run.state != "running":
             return
         node = self.world.node(name)
-        step = Step(Runtime(self.world, None, 1, EVICTORS), node, self.caches[run.id], self.attached[name])
+        runtime, caller = Runtime(self.world, None, 1, EVICTORS), self.callers[run.id]
+        step = Step(runtime, node, self.caches[run.id], self.attached[name], caller)
         step.patch.now = self.world.now
         if interruption(step.patch):
             return
-        verdict = WORK[run.stage](step)
+        with mock.patch.object(shared_clock, "now", lambda: self.world.now):
+            seen = OBSERVERS[run.stage](step)
+        verdict = table.current(run).decide(step.node, step.run, seen, step.now)
+        if isinstance(verdict, Wait):  # its task ends
+            self.callers.pop(run.id).close()
         if progress.overdue(step.run, step.now) and isinstance(verdict, Wait):
             progress.time_out(step.patch, verdict)
         else:
@@ -228,8 +253,8 @@ class Fleet(RuleBasedStateMachine):
         old = draft.node
         assert (patch["metadata"]["uid"], patch["metadata"]["resourceVersion"]) == (old.uid, str(old.version))
         new = msgspec.convert(merge(msgspec.to_builtins(old), msgspec.to_builtins(patch)), Node)
-        assert (record.read_run(new), record.read_memory(new)) == (draft.run, draft.memory)
-        assert record.read_faults(new) == list(draft.faults.values())
+        assert (node_records.read_run(new), node_records.read_memory(new)) == (draft.run, draft.memory)
+        assert node_records.read_faults(new) == list(draft.faults.values())
         assert theirs(new) == theirs(old)
         assert new.cordoned or old.uid not in self.their_cordons, "it lifted someone else's cordon"
         assert not old.deleting or set(new.metadata.finalizers) <= set(old.metadata.finalizers)
@@ -359,7 +384,7 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(
         name=names,
-        mark=st.sampled_from([("labels", IGNORE), ("labels", "protected"), ("annotations", record.HOLD)]),
+        mark=st.sampled_from([("labels", IGNORE), ("labels", "protected"), ("annotations", keys.HOLD)]),
         turns=turns,
     )
     def toggle(self, name, mark, turns):
@@ -449,15 +474,21 @@ class Fleet(RuleBasedStateMachine):
             run = runs.get(name)
             running = run is not None and run.state == "running"
             assert not running or run.deadline > 0
-            assert running or record.read_memory(node).protected or FINALIZERS.isdisjoint(node.metadata.finalizers)
+            assert (
+                running or node_records.read_memory(node).protected or FINALIZERS.isdisjoint(node.metadata.finalizers)
+            )
             assert (running and run.stage == "remediate") or not (SIGNAL_LABELS & node.labels.keys())
-            assert node.labels.get(record.STATE_LABEL) == (run and run.state)
+            assert node.labels.get(keys.STATE_LABEL) == (run and run.state)
             assert run is None or (run.code and run.message)
             assert run or not node.cordoned or node.uid in self.their_cordons or self.had_their_cordon(node)
 
     def had_their_cordon(self, node):
         """A cordon that was there first, was lifted in mid-run and was put back stays as it was found."""
         return node.uid in self.ever_theirs
+
+    @invariant()
+    def no_run_calls_its_provider_twice(self):
+        assert max(self.world.calls.values(), default=1) == 1
 
     @invariant()
     def note_their_cordons(self):
@@ -475,7 +506,7 @@ class Fleet(RuleBasedStateMachine):
 
 def theirs(node):
     def foreign(keys):
-        return [key for key in keys if not key.startswith("nodemend.io/") or key == record.HOLD]
+        return [key for key in keys if not key.startswith("nodemend.io/") or key == keys.HOLD]
 
     marks = [{key: part[key] for key in foreign(part)} for part in (node.labels, node.annotations)]
     return marks, foreign(node.metadata.finalizers), [taint for taint in node.spec.taints if taint.key != GATE]

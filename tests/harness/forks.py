@@ -49,7 +49,7 @@ class Process:
     """With the methods of `subprocess.Popen` that tests use."""
 
     def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull):
-        given = (list(map(str, arguments)), env, stdin, stdout, stderr)
+        given = (list(map(str, arguments)), dict(env), stdin, stdout, stderr)
         self._process = _CONTEXT.Process(target=_main, args=given, daemon=True)
         self._process.start()
         self.pid = self._process.pid

@@ -12,18 +12,21 @@ from typer.main import get_command
 import nodemend
 from nodemend import providers
 from nodemend._cli.main import app
-from nodemend._decisions import gates
-from nodemend._decisions.admission.places import Ledger
-from nodemend._decisions.node_patch import signal_annotation
-from nodemend._decisions.stages.verdicts import StepCache
-from nodemend._records import run as record
-from nodemend._records.intake import Input, OpenFault, Reply, Status
+from nodemend._records import keys
+from nodemend._records.base import UnreadableError, decode
+from nodemend._records.faults import Faults
+from nodemend._records.gates import GateRecord
+from nodemend._records.intake import Input, Reply
+from nodemend._records.ledger import Ledger
+from nodemend._records.memory import Memory
 from nodemend._records.reports import Fleet
-from nodemend._store import faults, metrics
-from nodemend._store.schedule import StepReport
+from nodemend._records.run import Run
+from nodemend._records.signal import signal_annotation
+from nodemend._records.status import HealthEventEntry, OpenFault, Status
+from nodemend._records.steps import StepCache, StepMessage, StepReport
+from nodemend._store import metrics
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import app as celery
-from nodemend.tasks.messages import StepMessage
 from nodemend.workers import worker  # noqa: F401  (importing it registers every task)
 from tests.harness.cluster import LEDGER
 from tests.harness.paths import RELEASED
@@ -31,12 +34,12 @@ from tests.harness.waiting import until
 from tests.test_docs import settings_keys
 
 IN_KUBERNETES = {
-    "run": record.Run,
-    "run-with-next": record.Run,
-    "run-in-batches": record.Run,
-    "memory": record.Memory,
-    "faults": record.Faults,
-    "gate": gates.GateRecord,
+    "run": Run,
+    "run-with-next": Run,
+    "run-in-batches": Run,
+    "memory": Memory,
+    "faults": Faults,
+    "gate": GateRecord,
     "ledger": Ledger,
 }
 IN_REDIS = {
@@ -45,7 +48,7 @@ IN_REDIS = {
     "reply": Reply,
     "fleet": Fleet,
     "open-faults": list[OpenFault],
-    "heard": faults.Entry,
+    "heard": HealthEventEntry,
     "memo": StepCache,
     "report": StepReport,
     "ticket": StepMessage,
@@ -73,9 +76,9 @@ def test_every_sample_is_opened_by_a_test():
 def test_a_record_opens_whole_and_a_newer_one_is_refused(name):
     stored, model = sample(name), IN_KUBERNETES[name]
 
-    assert holds(json.loads(record.decode(model, json.dumps(stored), name).encode()), stored)
-    with pytest.raises(record.UnreadableError, match="newer nodemend"):
-        record.decode(model, json.dumps(stored | {"version": record.VERSION + 1}), name)
+    assert holds(json.loads(decode(model, json.dumps(stored), name).encode()), stored)
+    with pytest.raises(UnreadableError, match="newer nodemend"):
+        decode(model, json.dumps(stored | {"version": 2}), name)
 
 
 @pytest.mark.parametrize("name", IN_REDIS)
@@ -86,7 +89,7 @@ def test_a_message_opens_whole(name):
 
 
 def test_the_signal_keeps_its_keys():
-    run = record.Run.model_validate_json(json.dumps(sample("run")))
+    run = Run.model_validate_json(json.dumps(sample("run")))
 
     assert holds(json.loads(signal_annotation(run, run.signal.boot_id)), sample("signal"))
 
@@ -112,7 +115,7 @@ def test_the_engine_finishes_a_run_that_a_release_began(stopped, cluster):
     node.condition("GPUDriverReady", "True")
     stored = sample("run") | {"nodeUid": node.uid, "deadline": time.time() + 600}
     stored["demands"].pop("unverified")
-    node.patch(metadata={"annotations": {record.RUN: json.dumps(stored)}}, spec={"unschedulable": True})
+    node.patch(metadata={"annotations": {keys.RUN: json.dumps(stored)}}, spec={"unschedulable": True})
 
     stopped.start()
 
@@ -196,7 +199,7 @@ def surface():
 
 
 def test_the_public_surface_is_the_released_one():
-    released, now = set((RELEASED / "surface.txt").read_text().splitlines()), set(surface())
+    listed = {line for name in ("surface", "additions") for line in (RELEASED / f"{name}.txt").read_text().splitlines()}
 
-    assert not released - now, "programs rely on these"
-    assert not now - released, "if these are meant to be public for good, add them to tests/released/surface.txt"
+    assert not listed - set(surface()), "programs rely on these"
+    assert not set(surface()) - listed, "if these are meant to be public for good, add them to released/additions.txt"

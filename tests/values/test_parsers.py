@@ -15,10 +15,10 @@ from nodemend._decisions import reconcile
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
 from nodemend._intake import alerts, documents, events
-from nodemend._records import run as record
+from nodemend._records import keys
+from nodemend._records.base import UnreadableError
 from nodemend._records.intake import HealthEvents, Input
 from nodemend._records.objects import Node
-from nodemend._records.run import UnreadableError
 from nodemend._values.selectors import matches, selector
 from nodemend.config.settings import Settings
 from nodemend.config.windows import Window, next_opening
@@ -39,9 +39,9 @@ scalars = st.one_of(
         ["gpu-7", "\ud800", "²", "9" * 5000, 10**30, "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"]
     ),
 )
-keys = st.sampled_from(["events", "data", "healthEvent", "seconds", "nanos", "entityType", "entityValue"]) | texts
+fields = st.sampled_from(["events", "data", "healthEvent", "seconds", "nanos", "entityType", "entityValue"]) | texts
 values = st.recursive(
-    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=3), max_leaves=5
+    scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(fields, inner, max_size=3), max_leaves=5
 )
 label_keys, label_values = (
     st.sampled_from(["a", "b", "in", "example.com/a"]),
@@ -123,7 +123,7 @@ def a_node(annotations=None):
 
 
 def plans_and_writes(node, inputs=()):
-    result = reconcile.plan("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
+    result = reconcile.reconcile("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
     if result.patch and (body := result.patch.body()):
         NodePatch(msgspec.convert(merge(msgspec.to_builtins(node), json.loads(msgspec.json.encode(body))), Node), NOON)
 
@@ -170,10 +170,10 @@ def annotation(key, name):
 
 @settings(max_examples=400)
 @given(
-    annotation(record.RUN, "run")
-    | annotation(record.MEMORY, "memory")
-    | annotation(record.FAULTS, "faults")
-    | annotation(record.GATE_PREFIX + "gpu", "gate")
+    annotation(keys.RUN, "run")
+    | annotation(keys.MEMORY, "memory")
+    | annotation(keys.FAULTS, "faults")
+    | annotation(keys.GATE_PREFIX + "gpu", "gate")
 )
 def test_any_annotation_is_a_record_that_can_be_used_or_is_unreadable(annotations):
     with suppress(UnreadableError):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from nodemend._decisions.admission.limits import QueueReason
 
 _FRONT = 100
-_SECONDS_A_RUN = 0.001  # between looks at the whole line, which thus take the same share of time at any length
+_SECONDS_A_RUN = 0.001  # between looks at the whole queue, which thus take the same share of time at any length
 
 
 class AdmissionQueue:
@@ -16,7 +16,7 @@ class AdmissionQueue:
         self._whole_at = 0.0
 
     def front(self) -> list[str] | None:
-        """The first in line, whose admission no later run affects; None if the whole line is due for a look."""
+        """The first in the queue, whose admission no later run affects; None if the whole queue is due for a look."""
         fresh = time.monotonic() - self._whole_at < len(self.held) * _SECONDS_A_RUN
         return self._front if fresh and len(self.held) > _FRONT and len(self._front) > _FRONT // 2 else None
 

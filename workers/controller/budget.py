@@ -1,4 +1,16 @@
-"""Keeps the ledger: reserves a place before a run starts, and frees it once nothing can use it."""
+"""Keeps the budget's ledger: reserves a place before a run starts, and frees it once nothing can use it.
+
+The ledger and a Node are two objects, and no write covers both. The budget still holds, even with two leaders:
+
+1. A place is reserved first, by a write that is conditional on the ledger's version. Of two leaders, one loses it.
+2. The place names the version of the Node on which admission was decided, and the PATCH that starts the run is
+   conditional on that version. Once the Node has changed in any way, that PATCH can no longer land.
+3. So a place whose run has not started is freed only when its Node has a later version. Until then a deposed leader,
+   frozen between its two writes, could still start the run. If nothing else changes the Node, the leader does: it
+   raises the write barrier, a number in the Node's memory that has no other use.
+
+A crash between the two writes thus costs a place for a moment, and never gives one too many.
+"""
 
 import time
 from collections.abc import Mapping
@@ -8,12 +20,15 @@ import structlog
 
 from nodemend._decisions.admission import limits
 from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason
-from nodemend._decisions.admission.places import Ledger, Place, describe, replaced
+from nodemend._decisions.admission.places import describe, replaced
 from nodemend._kube.api import ApiError
 from nodemend._kube.ledger import LedgerConfigMap
+from nodemend._records.base import UnreadableError
+from nodemend._records.ledger import Ledger, Place
 from nodemend._records.objects import Node
-from nodemend._records.run import Run, UnreadableError
+from nodemend._records.run import Run
 from nodemend._store import shared_clock
+from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.cache import Cache
 
@@ -24,12 +39,12 @@ _LOOK_SECONDS_A_PLACE = 0.01
 
 
 class BudgetLedger:
-    def __init__(self, file: LedgerConfigMap, cache: Cache, settings: Settings, leader: str) -> None:
+    def __init__(self, config_map: LedgerConfigMap, cache: Cache, settings: Settings, leader: str) -> None:
         self.ledger = Ledger()  # as last read or written
         self.problem = "it has not been read yet"
         self._writes = 0
         self._need_barrier: set[str] = set()
-        self._file, self._cache, self._settings = file, cache, settings
+        self._config_map, self._cache, self._settings = config_map, cache, settings
         self._leader = leader
         self._looked_at, self._saw = float("-inf"), self.version
         self._fresh: set[str] = set()  # UIDs whose places the last turn created, so that one PATCH alone can use them
@@ -43,8 +58,10 @@ class BudgetLedger:
 
     def needs_a_look(self, *, waited_for: bool) -> bool:
         """A look costs as much as there are places and queued runs, so places that nobody awaits go in batches."""
-        every = LOOK_SECONDS if waited_for else max(LOOK_SECONDS, len(self.ledger.places) * _LOOK_SECONDS_A_PLACE)
-        return (waited_for and self._saw != self.version) or time.monotonic() - self._looked_at > every
+        age = time.monotonic() - self._looked_at
+        if waited_for:
+            return self._saw != self.version or age > LOOK_SECONDS
+        return age > max(LOOK_SECONDS, len(self.ledger.places) * _LOOK_SECONDS_A_PLACE)
 
     def load(self) -> bool:
         """Read the ledger if ours is in doubt, and say so.
@@ -54,7 +71,7 @@ class BudgetLedger:
         if not self.problem:
             return False
         try:
-            self.ledger, self.problem = self._file.read() or self.ledger, ""
+            self.ledger, self.problem = self._config_map.read() or self.ledger, ""
         except (ApiError, UnreadableError) as error:
             self._fail(error)
         return not self.problem
@@ -67,12 +84,12 @@ class BudgetLedger:
             if place.terminated is None and uid not in self._deleted and not self._present(uid, place)
         }
 
-    def node_deleted(self, uid: str, terminated: float | None) -> None:
+    def node_deleted(self, uid: str, terminated: float | None = None) -> None:
         if uid in self.ledger.places:
             self._deleted[uid] = terminated
 
     def refused(self, uid: str) -> None:
-        """The API server said no to the only PATCH that could use the place, so no fence is needed to take it back."""
+        """The API server said no to the only PATCH that could use the place, so it can be freed without a barrier."""
         if uid in self._fresh:
             self._void[uid] = self.ledger.places[uid]
 
@@ -112,7 +129,7 @@ class BudgetLedger:
                 self._deleted.clear()
                 self._void.clear()
                 return result
-        reason = QueueReason("LedgerUnavailable", "ledger", f"the budget's ledger is out of reach: {self.problem}")
+        reason = QueueReason(Code.LEDGER_UNAVAILABLE, "ledger", f"the budget's ledger is out of reach: {self.problem}")
         return Admission(self.ledger.places, held=dict.fromkeys(waiting, reason))
 
     def _freed(self) -> Ledger:
@@ -136,7 +153,9 @@ class BudgetLedger:
             return None
         if entry.error is None and entry.node.version == place.node_version:
             self._need_barrier.add(place.node)  # a frozen leader's PATCH could still start the run
-        return place if entry.error or entry.node.version <= place.node_version else None
+        if entry.error or entry.node.version <= place.node_version:
+            return place
+        return None
 
     def _present(self, uid: str, place: Place) -> bool:
         entry = self._cache.entries.get(place.node)
@@ -146,7 +165,7 @@ class BudgetLedger:
         changed = wanted != self.ledger
         try:
             if changed and not self._settings.dry_run:
-                self._file.write(wanted)
+                self._config_map.write(wanted)
         except ApiError as error:
             self._fail(error)
             return False
@@ -154,11 +173,10 @@ class BudgetLedger:
         return True
 
     def _fail(self, error: Exception) -> None:
-        advice = (
-            "; delete it, and it is rebuilt from the Nodes, without a pause or the places of terminated nodes"
-            if isinstance(error, UnreadableError) and not error.newer
-            else ""
-        )
-        if self.problem != (problem := f"{error}{advice}"):
+        problem = str(error)
+        if isinstance(error, UnreadableError) and not error.newer:
+            problem += "; delete it, and it is rebuilt from the Nodes, "
+            problem += "without a pause or the places of terminated nodes"
+        if problem != self.problem:
             log.warning("cannot use the ledger", error=problem)
         self.problem = problem

@@ -1,14 +1,17 @@
-"""The leader's picture of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
+"""The leader's cache of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nodemend._decisions import scope
+from nodemend._decisions import node_records, scope
 from nodemend._decisions.admission.limits import FleetState
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._records import run as record
+from nodemend._records import keys
+from nodemend._records.base import UnreadableError
+from nodemend._records.faults import Fault
+from nodemend._records.memory import Event, Memory, Outcome
 from nodemend._records.objects import Node
-from nodemend._records.run import Fault, Memory, Run, UnreadableError
+from nodemend._records.run import Run
 from nodemend._store import shared_clock
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.attachments import Attachments
@@ -27,6 +30,14 @@ class CachedNode:
     def running(self) -> bool:
         return self.run is not None and self.run.state == "running"
 
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return self.memory.outcomes if self.memory else []
+
+    @property
+    def events(self) -> list[Event]:
+        return self.memory.events if self.memory else []
+
 
 class Cache:
     """Watch events, lists and the replies to our own requests arrive in any order, so the higher version wins."""
@@ -40,6 +51,14 @@ class Cache:
         self._settings = settings
         self._unhealthy: set[str] = set()
         self._quarantined: set[str] = set()
+
+    def node(self, name: str) -> Node | None:
+        entry = self.entries.get(name)
+        return entry.node if entry else None
+
+    def run(self, name: str) -> Run | None:
+        entry = self.entries.get(name)
+        return entry.run if entry else None
 
     def update(self, node: Node, gone: bool = False) -> None:
         old = self.entries.get(node.name)
@@ -84,7 +103,11 @@ class Cache:
 
     def _state_of(self, name: str) -> str:
         entry = self.entries.get(name)
-        return "failed" if entry and entry.error else entry.run.state if entry and entry.run else "running"
+        if entry and entry.error:
+            return "failed"
+        if entry and entry.run:
+            return entry.run.state
+        return "running"
 
     def _put(self, name: str, new: CachedNode | None) -> None:
         old = self.entries.pop(name, None)
@@ -92,7 +115,8 @@ class Cache:
             self.entries[name] = new
         self.managed += bool(new and new.managed) - bool(old and old.managed)
         unhealthy = bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults))
-        self.revision += _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy)
+        if _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy):
+            self.revision += 1
         _include(self._unhealthy, name, unhealthy)
         _include(self._quarantined, name, scope.quarantined(new.run if new else None))
         self._changes.append((old, new))
@@ -100,8 +124,10 @@ class Cache:
     def _read(self, node: Node) -> CachedNode:
         managed = scope.exclusion(node, self._settings) is None
         try:
-            memory = record.read_memory(node) if record.MEMORY in node.annotations else None
-            return CachedNode(node, record.read_run(node), memory, None, managed, tuple(record.read_faults(node)))
+            memory = node_records.read_memory(node) if keys.MEMORY in node.annotations else None
+            return CachedNode(
+                node, node_records.read_run(node), memory, None, managed, tuple(node_records.read_faults(node))
+            )
         except UnreadableError as error:
             return CachedNode(node, None, None, error.with_traceback(None), managed)
 
@@ -111,4 +137,7 @@ def _standing(entry: CachedNode | None) -> object:
 
 
 def _include(names: set[str], name: str, wanted: bool) -> None:
-    (names.add if wanted else names.discard)(name)
+    if wanted:
+        names.add(name)
+    else:
+        names.discard(name)

@@ -1,4 +1,4 @@
-"""Gathers what a node's plan needs, and keeps one bad node or input from stopping the controller."""
+"""Gathers what it takes to reconcile a node, and keeps one bad node or input from stopping the controller."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,8 @@ from nodemend._records.intake import HealthEvents, Input, Request
 from nodemend._records.objects import Node
 from nodemend._store import faults, shared_clock
 from nodemend._store.connection import Redis
+from nodemend._store.intake import EntryId
+from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.providers._installed import provider_names
 from nodemend.workers.controller.inputs import Inputs
@@ -22,12 +24,12 @@ log = structlog.get_logger()
 
 @dataclass
 class WorkItem:
-    """A node's plan, with the inputs that it covers."""
+    """What was decided for a node, with the inputs that it covers."""
 
     name: str
     uid: str
     result: ReconcileResult
-    inputs: dict[str, Input]  # by entry id
+    inputs: dict[EntryId, Input]
     wrote: bool = False
 
 
@@ -48,14 +50,14 @@ class Decider:
         since = self._matching_since.get(name, {})
         return Context(self._settings, provider_names(), shared_clock.now(), self.skew, last_seen or {}, since)
 
-    def plan(self, name: str, node: Node | None) -> WorkItem:
+    def decide(self, name: str, node: Node | None) -> WorkItem:
         inputs = self._inputs.next_for(name)
-        heard = node is not None and any(isinstance(given, HealthEvents) for given in inputs.values())
-        context = self.context(name, faults.last_seen(self._redis, name) if heard else None)
+        has_events = node is not None and any(isinstance(given, HealthEvents) for given in inputs.values())
+        context = self.context(name, faults.last_seen(self._redis, name) if has_events else None)
         try:
-            result = reconcile.plan(name, node, list(inputs.values()), context)
+            result = reconcile.reconcile(name, node, list(inputs.values()), context)
         except Exception:
-            log.exception("cannot plan for the node", node=name)
+            log.exception("cannot reconcile the node", node=name)
             result = self._without_poison(name, node, inputs, context)
         self.recheck_at.pop(name, None)
         self._matching_since.pop(name, None)
@@ -66,20 +68,20 @@ class Decider:
         return WorkItem(name, node.uid if node else "", result, inputs)
 
     def _without_poison(
-        self, name: str, node: Node | None, inputs: dict[str, Input], context: Context
+        self, name: str, node: Node | None, inputs: dict[EntryId, Input], context: Context
     ) -> ReconcileResult:
         """Those that cannot be used leave `inputs`."""
-        plan, result = partial(reconcile.plan, name, node, context=context), ReconcileResult(name, context.now)
+        decide, result = partial(reconcile.reconcile, name, node, context=context), ReconcileResult(name, context.now)
         usable: list[Input] = []
         unusable: list[Input] = []
         for entry_id, given in list(inputs.items()):
             try:
-                result = plan([*usable, given])
+                result = decide([*usable, given])
                 usable.append(given)
             except Exception as error:
                 self._inputs.set_aside(inputs.pop(entry_id), entry_id, error)
                 unusable.append(given)
         for given in unusable:
             if isinstance(given, Request):
-                result.skip(given, Exclusion("InvalidRequest", "the controller cannot use it; its log says why"))
+                result.skip(given, Exclusion(Code.INVALID_REQUEST, "the controller cannot use it; its log says why"))
         return result

@@ -1,4 +1,8 @@
-"""Leases the runs that are due, and sends their chains."""
+"""Leases the runs that are due, and sends their chains.
+
+Each message has the token of its lease, and a worker takes a step only while that token stands. So one run has one
+chain at a time, and if a message or its worker is lost, the lease lapses and the run comes due again.
+"""
 
 import secrets
 import time
@@ -7,12 +11,11 @@ from collections.abc import Container, Iterable
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress
 from nodemend._kube.cluster import BUDGETS, PODS
+from nodemend._records.steps import StepMessage, StepReport
 from nodemend._store import schedule, shared_clock
 from nodemend._store.connection import Redis
-from nodemend._store.schedule import StepReport
 from nodemend.tasks import chain
 from nodemend.tasks.app import QUEUE
-from nodemend.tasks.messages import StepMessage
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.informers import Informers
@@ -40,9 +43,11 @@ class Dispatcher:
     def resync(self, *, in_doubt: bool) -> None:
         scheduled = schedule.scheduled(self._redis)
         running = {name for name, entry in self._cache.entries.items() if entry.running}
-        self._wakeups.wake(running if in_doubt else running - scheduled)
+        self._wakeups.wake(running - scheduled)
         self._stopped |= scheduled - running
-        self._cache.attachments.doubt(running if in_doubt else ())
+        if in_doubt:
+            self._wakeups.wake(running)
+            self._cache.attachments.doubt(running)
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         if new:
@@ -66,7 +71,7 @@ class Dispatcher:
                     _close_row(patch, producer)
 
     def turn(self, with_place: Container[str]) -> float:
-        """Returns the seconds until there is more to do. A run whose node's UID is not `seated` takes no step."""
+        """Returns the seconds until there is more to do. Only runs on the Node UIDs in `with_place` take a step."""
         if self._reschedule() or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
@@ -105,13 +110,10 @@ class Dispatcher:
         with chain.together() as producer:
             for name, entry in entries.items():
                 run = entry.run
-                assert run is not None and run.stage is not None  # noqa: PT018
+                assert run is not None
                 self._wakeups.step_sent(name, run)
-                ticket, overdue = (
-                    StepMessage(run=run.id, token=tokens[name], node=entry.node),
-                    progress.overdue(run, now),
-                )
-                chain.send(ticket, run.action, run.stage, overdue=overdue, producer=producer)
+                message = StepMessage(run=run.id, token=tokens[name], node=entry.node)
+                chain.send(message, run, overdue=progress.overdue(run, now), producer=producer)
 
 
 def _ends_a_stage(patch: NodePatch) -> bool:
@@ -121,7 +123,7 @@ def _ends_a_stage(patch: NodePatch) -> bool:
 
 def _close_row(patch: NodePatch, producer: object) -> None:
     old, new = patch.before, patch.run
-    assert old is not None and old.stage is not None  # noqa: PT018
+    assert old is not None
     end = new if new and new.id == old.id else patch.memory.outcomes[-1]
-    ticket = StepMessage(run=old.id, token="", node=patch.node, closing_text=f"{end.code}: {end.message}")
-    chain.send(ticket, old.action, old.stage, producer=producer)
+    message = StepMessage(run=old.id, token="", node=patch.node, closing_text=f"{end.code}: {end.message}")
+    chain.send(message, old, producer=producer)

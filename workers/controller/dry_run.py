@@ -1,4 +1,4 @@
-"""The `dry_run` setting: the same planning and admission, with what would go onto each Node kept in Redis."""
+"""The `dry_run` setting: the same decisions and admission, with what would go onto each Node kept in Redis."""
 
 from msgspec.structs import replace
 
@@ -8,16 +8,18 @@ from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import ReconcileResult, Skip
 from nodemend._decisions.runs import transitions
 from nodemend._decisions.scope import Exclusion
-from nodemend._records import run as record
+from nodemend._records import keys
+from nodemend._records.explanations import explanation
 from nodemend._records.fault_keys import digest
 from nodemend._records.intake import Command, Reply, Request
-from nodemend._records.run import Event
+from nodemend._records.memory import Event
 from nodemend._store import dry_run
+from nodemend._values.codes import Code
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.previews import Previewer, begin_preview
 from nodemend.workers.controller.reconciler import Reconciler
 
-_KEPT = (record.MEMORY, record.FAULTS)
+_KEPT = (keys.MEMORY, keys.FAULTS)
 # Nothing is repaired, so an event's fault would stand for ever and, over a trial week, trip the breaker.
 _AS_IF_REPAIRED_AFTER = 3600
 
@@ -26,10 +28,10 @@ class DryRunReconciler(Reconciler):
     """Each run ends as soon as it has been decided, as `skipped` with the code DryRun and what it would have done."""
 
     def turn(self) -> tuple[list[WorkItem], Admission]:
-        batch = self._plan_batch()
+        batch = self._decide_batch()
         drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}
         waiting = {name: (patch.node, patch.run) for name, patch in drafts.items() if patch.run}
-        held = self.places.would_admit(waiting, self.cache.fleet_state(drafts)).held
+        held = self.budget.would_admit(waiting, self.cache.fleet_state(drafts)).held
         previewer = Previewer(self.cluster)
         for name, patch in drafts.items():
             result = batch[name].result
@@ -40,13 +42,13 @@ class DryRunReconciler(Reconciler):
         self.workqueue.may_wait.clear()
         return [self._finish(item) for item in batch.values()], Admission({})
 
-    def _plan(self, name: str) -> WorkItem:
+    def _decide(self, name: str) -> WorkItem:
         """A real run, from before the setting was switched on, is hidden here and left as it is."""
-        node = entry.node if (entry := self.cache.entries.get(name)) else None
+        node = self.cache.node(name)
         if node:
-            theirs = {key: value for key, value in node.annotations.items() if key not in (*_KEPT, record.RUN)}
+            theirs = {key: value for key, value in node.annotations.items() if key not in (*_KEPT, keys.RUN)}
             node = replace(node, metadata=replace(node.metadata, annotations=theirs | dry_run.load(self.redis, name)))
-        item = self.decider.plan(name, node)
+        item = self.decider.decide(name, node)
         for given in item.inputs.values():
             if isinstance(given, Command):
                 item.result.replies[given.id] = Reply(refusal=f"{name}: dry_run is on, so there is nothing to steer")
@@ -57,9 +59,9 @@ class DryRunReconciler(Reconciler):
     ) -> None:
         run, name = patch.live, result.name
         begun = begin_preview(result, Request(id=run.id, node=name, action=run.action), reason)
-        message = f"{name}: {preview.summary(previewer.complete(begun, patch, self.cache.attachments.volumes(name)))}"
-        outcome = transitions.outcome_of(run, "skipped", "DryRun", message, patch.now)
-        event = Event(run=run.id, reason="DryRun", message=message, at=patch.now)
+        why = explanation(name, preview.summary(previewer.complete(begun, patch, self.cache.attachments.volumes(name))))
+        outcome = transitions.outcome_of(run, "skipped", Code.DRY_RUN, why, patch.now)
+        event = Event(run=run.id, reason=Code.DRY_RUN, message=why.message, at=patch.now)
         result.skips[run.id] = Skip(outcome, event, standing=False)
         patch.run, patch.memory.events = None, []
 
@@ -71,8 +73,7 @@ class DryRunReconciler(Reconciler):
         if later := [end for end in ends.values() if end > now]:
             self.decider.recheck_at[name] = min(*later, self.decider.recheck_at.get(name, later[0]))
         patch.memory.protected = False
-        annotations = patch.stored()
-        kept = {key: text for key in _KEPT if (text := annotations[key])}
+        kept = {key: text for key, text in patch.stored().items() if key in _KEPT}
         if kept != {key: patch.node.annotations[key] for key in _KEPT if key in patch.node.annotations}:
             dry_run.keep(self.redis, name, kept)
         self.cache.pretend(patch)
@@ -82,11 +83,12 @@ def _tell_other_changes(result: ReconcileResult, patch: NodePatch) -> None:
     node = patch.node
     edits = [f"add the taint {taint.key}" for taint in patch.taints if taint not in node.spec.taints]
     edits += [f"lift the taint {taint.key}" for taint in node.spec.taints if taint not in patch.taints]
-    edits += ["protect it with finalizers"] * patch.memory.protected
+    if patch.memory.protected:
+        edits.append("protect it with finalizers")
     request = Request(
         id=digest(node.uid, "marks"), node=node.name, action="mark", by="gates and protection", at=patch.now
     )
     if edits:
-        result.skip(request, Exclusion("DryRun", f"would {', '.join(edits)}"), episode="")
+        result.skip(request, Exclusion(Code.DRY_RUN, f"would {', '.join(edits)}"), episode="")
     else:
         result.skips_over.add(request.id)

@@ -1,4 +1,8 @@
-"""The controller's Events, and those that a crashed writer left unwritten."""
+"""The controller's Events, and those that a crashed writer left unwritten.
+
+An Event that must not be lost is stored on the Node by the PATCH that it tells of. Whoever writes it leaves a receipt
+in Redis, and the leader writes any that still has none after a lease's time. Its name makes a repeat harmless.
+"""
 
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
@@ -9,7 +13,7 @@ from redis import RedisError
 
 from nodemend._decisions import reconcile
 from nodemend._kube import events
-from nodemend._records.run import Event
+from nodemend._records.memory import Event
 from nodemend._store import receipts, shared_clock
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.cache import CachedNode
@@ -69,12 +73,12 @@ class EventRecorder:
                 run=new.node.uid, reason=code, message=message, warning=True, cause=why, at=shared_clock.now()
             )
             self.record(new.node.name, new.node.uid, event)
-        known = old.memory.events if old and old.memory else []
-        for event in new.memory.events if new.memory else ():
+        known = old.events if old else []
+        for event in new.events:
             if event not in known:
                 self.ensure(new.node.name, new.node.uid, event)
 
-    def settle(self) -> None:
+    def retry_pending(self) -> None:
         now = shared_clock.now()
         ages = {name: now - pending.event.at for name, pending in self._pending.items()}
         self._pending = {name: self._pending[name] for name in receipts.outstanding(self._redis, ages)}

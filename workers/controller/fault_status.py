@@ -1,8 +1,8 @@
 """Copies to Redis what Nodes record besides runs: their open faults, and how long their gates held them."""
 
-from nodemend._decisions import gates
-from nodemend._records.intake import OpenFault
-from nodemend._records.run import FAULTS, GATE_PREFIX
+from nodemend._decisions.node_records import read_gates
+from nodemend._records.keys import FAULTS, GATE_PREFIX
+from nodemend._records.status import OpenFault
 from nodemend._store import faults, metrics, shared_clock
 from nodemend._store.connection import Redis
 from nodemend.workers.controller.cache import Cache, CachedNode
@@ -48,7 +48,7 @@ def _mirrored(entry: CachedNode) -> dict[str, str]:
 
 
 def _observe_holds(redis: Redis, entry: CachedNode) -> None:
-    for name, record in gates.records(entry.node):
+    for name, record in read_gates(entry.node, even_newer=True):
         if (seconds := record.held_for()) is None or not (record.completed_at and record.taint_origin):
             continue
         if shared_clock.now() - record.completed_at.timestamp() < _HOLD_IS_NEWS_FOR:

@@ -15,11 +15,11 @@ log = structlog.get_logger()
 
 
 class FleetStatus:
-    def __init__(self, redis: Redis, cache: Cache, places: BudgetLedger) -> None:
+    def __init__(self, redis: Redis, cache: Cache, budget: BudgetLedger) -> None:
         self._posted: Fleet | None = None
-        self._redis, self._cache, self._budget = redis, cache, places
+        self._redis, self._cache, self._budget = redis, cache, budget
         self._breaker_open = False
-        self._saw, self._looked_at = places.version, 0.0
+        self._saw, self._looked_at = budget.version, 0.0
 
     def forget(self) -> None:
         """Redis may have lost what was posted."""

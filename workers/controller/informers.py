@@ -1,4 +1,4 @@
-"""Watches and streams have threads of their own. They hand their news to the leader's loop, so no part needs a lock."""
+"""Watches and streams have threads that queue what they see for the leader's loop, which takes no lock."""
 
 import queue
 import threading
@@ -25,8 +25,8 @@ class Informers:
         self._queue: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
 
     def later(self, handle: _Handler) -> _Handler:
-        """A function that any thread may call, to have `hear` call `handle`."""
-        return lambda *informers: self._queue.put(partial(handle, *informers))
+        """A function that any thread may call, to have `process` call `handle`."""
+        return lambda *seen: self._queue.put(partial(handle, *seen))
 
     def process(self, patience: float, gather: float = 0) -> None:
         """Handle all that has come, after waiting `patience` for the first of it, and `gather` of that in any case."""

@@ -10,8 +10,8 @@ from redis import RedisError
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import ATTACHMENTS, NODES
 from nodemend._kube.ledger import LedgerConfigMap
+from nodemend._records.steps import StepReport
 from nodemend._store import heartbeats, metrics, shared_clock
-from nodemend._store.schedule import StepReport
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
@@ -31,7 +31,7 @@ log = structlog.get_logger()
 _IDLE_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 0.5
 _RESYNC_SECONDS = 300
-# A turn costs nearly as much for one piece of news as for ten, so with many runs the loop lets news gather.
+# A turn costs nearly as much for one change as for ten, so with many runs the loop lets changes gather.
 _GATHER_SECONDS_A_RUN, _GATHER_SECONDS_AT_MOST = 0.0005, 0.1
 
 
@@ -60,9 +60,11 @@ class Leader:
                 gather = min(len(self._budget.ledger.places) * _GATHER_SECONDS_A_RUN, _GATHER_SECONDS_AT_MOST)
                 try:
                     informers.process(max(min(pause, _IDLE_SECONDS), 0), gather)
-                    pause, said = self._turn() if leading() else 0, ""
+                    if leading():
+                        pause, said = self._turn(), ""
                 except (RedisError, KombuError, ApiError) as error:
-                    if said != (said := str(error)):
+                    if str(error) != said:
+                        said = str(error)
                         log.warning("interrupted; will resync", error=said)
                     self._heartbeat, pause = None, _IDLE_SECONDS
         finally:
@@ -81,7 +83,7 @@ class Leader:
         )
 
     def _turn(self) -> float:
-        """Returns how long the loop may wait for news."""
+        """Returns how long the loop may wait for a change."""
         self._send_heartbeat()
         if self._informers.unsynced:
             return _IDLE_SECONDS
@@ -94,8 +96,8 @@ class Leader:
         self._dispatcher.follow_up(items, admission.admitted if admission else ())
         self._reporter.turn(items, self._reconciler.failing)
         if self._budget.problem or self._settings.dry_run:
-            return self._reconciler.pause()
-        return min(self._dispatcher.turn(self._budget.ledger.places), self._reconciler.pause())
+            return self._reconciler.idle_seconds()
+        return min(self._dispatcher.turn(self._budget.ledger.places), self._reconciler.idle_seconds())
 
     def _send_heartbeat(self) -> None:
         now, redis = time.monotonic(), self._connections.redis
@@ -126,6 +128,6 @@ class Leader:
 
     def _step_requeued(self, report: StepReport) -> None:
         self._dispatcher.step_requeued(report)
-        if self._resynced_at:  # until then the board has not been read, and the run's timeline would start anew
+        if self._resynced_at:  # until then the status has not been read, and the run's timeline would start anew
             self._spread_changes()
             self._reporter.step_requeued(report)

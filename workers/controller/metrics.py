@@ -8,17 +8,25 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from nodemend._records.intake import ACTIONS, OUTCOMES
-from nodemend._records.run import STAGES
+from nodemend._decisions.stages.table import BY_NAME
 from nodemend._store import heartbeats, intake, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
+from nodemend._values.actions import ACTIONS, OUTCOMES
+from nodemend._values.codes import Code
 from nodemend.workers.controller.probes import Probes
 
-_QUEUE_CODES = ("BudgetFull", "GroupFull", "ControlPlaneBusy", "BreakerOpen", "Paused", "OutsideWindow")
+_QUEUE_CODES = (
+    Code.BUDGET_FULL,
+    Code.GROUP_FULL,
+    Code.CONTROL_PLANE_BUSY,
+    Code.BREAKER_OPEN,
+    Code.PAUSED,
+    Code.OUTSIDE_WINDOW,
+)
 _EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
     (): [()],
-    ("stage",): [(stage,) for stage in STAGES],
-    ("stage", "result"): list(product(STAGES, ("done", "timeout", "failed"))),
+    ("stage",): [(stage,) for stage in BY_NAME],
+    ("stage", "result"): list(product(BY_NAME, ("done", "timeout", "failed"))),
     ("status",): [(status,) for status in ("400", "401", "403", "413", "429")],
     ("action", "outcome"): list(product(ACTIONS, OUTCOMES)),
 }
@@ -41,7 +49,10 @@ class Metrics(Collector):
         for name, part, labels, value in metrics.values(connections.redis):
             stored[name][labels][part] = value
         for metric in metrics.ALL:
-            yield (_histogram if metric.buckets else _counter)(metric, stored[metric.name])
+            if metric.buckets:
+                yield _histogram(metric, stored[metric.name])
+            else:
+                yield _counter(metric, stored[metric.name])
         yield from _gauges(connections.redis)
 
 
@@ -62,7 +73,11 @@ def _gauges(redis: Redis) -> Iterator[Metric]:
     yield ages
     values: list[tuple[str, str, float]] = [
         ("workers", "Workers that consume.", len(heartbeats.workers(redis))),
-        ("intake_backlog", "Entries of the intake stream that await the controller.", redis.xlen(intake.STREAM)),
+        (
+            "intake_backlog",
+            "Entries of the intake stream that await the controller.",
+            sum(map(redis.xlen, intake.streams())),
+        ),
     ]
     if fleet := status_store.fleet(redis):
         values += [

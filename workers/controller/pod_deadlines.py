@@ -2,6 +2,7 @@
 
 from nodemend._store import receipts, shared_clock
 from nodemend._store.connection import Redis
+from nodemend._values.codes import Code
 from nodemend.tasks.app import QUEUE
 from nodemend.tasks.clear_deadlines import clear_deadlines
 from nodemend.workers.controller.cache import CachedNode
@@ -14,7 +15,7 @@ class PodDeadlines:
         self._sent: dict[str, float] = {}
 
     def node_changed(self, old: CachedNode | None, new: CachedNode) -> None:
-        """A Node that is seen for the first time may have had a drain that the last leader did not tidy."""
+        """A Node that is seen for the first time may have had a drain that the last leader did not clear up after."""
         was_draining = old is None or (old.running and old.run and old.run.stage == "drain")
         if was_draining and not new.running and (ended := _called_off(new)):
             self._ended[new.node.name] = ended
@@ -43,6 +44,5 @@ class PodDeadlines:
 def _called_off(entry: CachedNode) -> float | None:
     """When the node's drain ended, unless it ended with no pod left."""
     if (run := entry.run) and (run.has_place or run.state == "parked"):
-        return None if run.code == "Drained" else run.since
-    outcomes = entry.memory.outcomes if entry.memory else []
-    return max((outcome.ended for outcome in outcomes if outcome.stage == "drain"), default=None)
+        return None if run.code == Code.DRAINED else run.since
+    return max((outcome.ended for outcome in entry.outcomes if outcome.stage == "drain"), default=None)

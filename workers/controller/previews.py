@@ -1,4 +1,4 @@
-"""Makes a preview of a plan, and of what the node's pods, budgets and volumes would do to it. It only reads."""
+"""Makes a preview of a request, with what the node's pods, budgets and volumes would do to it. It only reads."""
 
 from functools import cache
 
@@ -8,14 +8,18 @@ from nodemend._decisions import preview
 from nodemend._decisions.admission.limits import QueueReason
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import ReconcileResult
-from nodemend._decisions.stages import detach_volumes, drain, remediate
-from nodemend._decisions.stages.verdicts import Done, Fail
+from nodemend._decisions.stages import detach_volumes, drain, remediate, table
+from nodemend._decisions.stages.detach_volumes import Volumes
+from nodemend._decisions.stages.remediate import BeforeSignal
+from nodemend._decisions.stages.verdicts import Fail
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import Cluster
-from nodemend._records.intake import UNDER_WAY, Request
+from nodemend._records.intake import Request
 from nodemend._records.objects import Node
 from nodemend._records.reports import Preview
 from nodemend._records.run import Run
+from nodemend._values.actions import UNDER_WAY
+from nodemend._values.codes import Code
 from nodemend.tasks.remediate import labels_for
 
 
@@ -26,7 +30,7 @@ class Previewer:
         self._cluster, self._budgets = cluster, cache(cluster.budgets)
 
     def complete(self, begun: Preview, patch: NodePatch | None, attached: list[str]) -> Preview:
-        if patch is None or patch.run is None or patch.run.action == "cordon" or begun.verdict == "skipped":
+        if patch is None or patch.run is None or not table.of(patch.run) or begun.verdict == "skipped":
             return begun
         node, run = patch.node, patch.run.next or patch.run
         try:
@@ -39,7 +43,7 @@ class Previewer:
             return replace(begun, problem=f"its pods could not be read: {error}")
         going, staying = tuple(v for v in attached if v not in kept), tuple(v for v in attached if v in kept)
         found = replace(begun, pods=fates, volumes=going, volumes_kept=staying)
-        if run.action == "drain" or (patch.run.signal and not patch.run.next):
+        if not table.signals(run.action) or (patch.run.signal and not patch.run.next):
             return found
         to_signal = patch.run.model_copy(update=dict(run))
         labels, problem = _signal(node, to_signal, tuple(pod.full_name for pod in pods.stuck), patch.now)
@@ -51,22 +55,29 @@ def _signal(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> tup
         labels = dict(labels_for(node, run, pods_left, now))
     except Exception as error:  # a provider can raise anything
         return {}, f"would fail: {remediate.refused(run, str(error)).message}"
-    ours = run.signal is not None  # the label of the run that this one would follow
-    verdicts = (remediate.obstacle(node, run, Done("")), None if ours else remediate.send(node, run, labels, Done("")))
-    return labels, next((f"would fail: {v.message}" for v in verdicts if isinstance(v, Fail)), None)
+    # The labels on the Node may be those of the run that this one would follow.
+    seen = BeforeSignal(Volumes(), labels={} if run.signal else labels)
+    verdict = remediate.decide(node, run, seen, now)
+    if isinstance(verdict, Fail):
+        return labels, f"would fail: {verdict.message}"
+    return labels, None
 
 
 def begin_preview(result: ReconcileResult, request: Request, reason: QueueReason | None) -> Preview:
-    """`hold` is what would keep it queued."""
-    name, run = result.name, result.patch.run if result.patch else None
-    if (skip := result.skips.get(request.id)) or run is None:
-        code, why = (skip.outcome.code, skip.why) if skip else ("", "")
-        return Preview(node=name, action=request.action, verdict="skipped", code=code, why=why)
+    """`reason` is what would keep it queued."""
+    name, patch = result.name, result.patch
+    if skip := result.skips.get(request.id):
+        return Preview(node=name, action=request.action, verdict="skipped", code=skip.outcome.code, why=skip.why)
+    if patch is None or patch.run is None:
+        return Preview(node=name, action=request.action, verdict="skipped", code="", why="")
+    run = patch.run
     action = (run.next or run).action
     if run.state != "queued":
         why = f"it would {'follow' if run.next else 'join'} run {run.id}, which is {run.state}"
-        return Preview(node=name, action=action, verdict="joined", code="Joined", why=why)
-    code, why = (reason.code, reason.why) if reason else ("Admitted", "it would start now")
-    if result.patch and (before := result.patch.before) and before.state not in UNDER_WAY:
-        why += f"; its {before.action} is {before.state} now, and this takes over from it"
-    return Preview(node=name, action=action, verdict="queued" if reason else "admitted", code=code, why=why)
+        return Preview(node=name, action=action, verdict="joined", code=Code.JOINED, why=why)
+    verdict, code, why = "admitted", Code.ADMITTED, "it would start now"
+    if reason:
+        verdict, code, why = "queued", reason.code, reason.why
+    if patch.before and patch.before.state not in UNDER_WAY:
+        why += f"; its {patch.before.action} is {patch.before.state} now, and this takes over from it"
+    return Preview(node=name, action=action, verdict=verdict, code=code, why=why)

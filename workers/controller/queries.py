@@ -32,12 +32,12 @@ class Queries:
         connections: Connections,
         cache: Cache,
         inputs: Inputs,
-        places: BudgetLedger,
+        budget: BudgetLedger,
         reconciler: Reconciler,
         namespace: str,
     ) -> None:
         self._cluster, self._redis, self._namespace = connections.cluster, connections.redis, namespace
-        self._cache, self._inputs, self._budget, self._reconciler = cache, inputs, places, reconciler
+        self._cache, self._inputs, self._budget, self._reconciler = cache, inputs, budget, reconciler
         self._pool = ThreadPoolExecutor(2)  # for answers that take requests to the API server
 
     def close(self) -> None:
@@ -57,8 +57,7 @@ class Queries:
         """False if it has to wait: a pause is acknowledged only once the ledger has it."""
         match given:
             case Command(verb="pause" | "resume"):
-                because = f" ({given.reason})" if given.reason else ""
-                text = f"paused by {given.by} at {clock(given.at, 0)}{because}" if given.verb == "pause" else None
+                text = _pause_text(given)
                 if not self._budget.set_pause(text, given.id, given.at):
                     return False
                 log.info(text or f"resumed by {given.by}")
@@ -77,13 +76,13 @@ class Queries:
         return True
 
     def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, NodePatch | None, list[str]]]:
-        """The same planning and admission as for real requests, on drafts that are then thrown away."""
-        reconciler, plans, now = self._reconciler, {}, shared_clock.now()
+        """The same decisions and admission as for real requests, on drafts that are then thrown away."""
+        reconciler, results, now = self._reconciler, {}, shared_clock.now()
         for number, name in enumerate(names):
-            entry, context = self._cache.entries.get(name), reconciler.decider.context(name)
+            context = reconciler.decider.context(name)
             asked = replace(request, node=name, at=now - context.skew + number / 1e6)
-            plans[name] = reconcile.plan(name, entry.node if entry else None, [asked], context)
-        drafts = {name: result.patch for name, result in plans.items() if result.patch}
+            results[name] = reconcile.reconcile(name, self._cache.node(name), [asked], context)
+        drafts = {name: result.patch for name, result in results.items() if result.patch}
         waiting = reconciler.waiting({})
         waiting |= {name: (c.node, c.run) for name, c in drafts.items() if c.run and c.run.state == "queued"}
         held = self._budget.would_admit(waiting, self._cache.fleet_state(drafts)).held
@@ -93,7 +92,7 @@ class Queries:
                 result.patch,
                 self._cache.attachments.volumes(name),
             )
-            for name, result in plans.items()
+            for name, result in results.items()
         ]
 
     def _complete(self, reply_to: str, begun: list[tuple[Preview, NodePatch | None, list[str]]]) -> None:
@@ -110,3 +109,10 @@ class Queries:
     def _answer(self, reply_to: str, reply: Reply) -> None:
         with suppress(RedisError):
             intake.answer(self._redis, reply_to, reply)
+
+
+def _pause_text(command: Command) -> str | None:
+    if command.verb == "resume":
+        return None
+    text = f"paused by {command.by} at {clock(command.at, 0)}"
+    return f"{text} ({command.reason})" if command.reason else text

@@ -1,21 +1,25 @@
 """Tells clients what became of their inputs, and only then takes those off the stream."""
 
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 
 from nodemend._decisions.faults import health_events
 from nodemend._decisions.result import Skip
 from nodemend._kube.api import ApiError
+from nodemend._records.explanations import explanation
 from nodemend._records.fault_keys import part, summary
-from nodemend._records.intake import Command, Input, Reply, Request, Status
+from nodemend._records.intake import Command, Input, Reply, Request
+from nodemend._records.status import HealthEventEntry, Status
 from nodemend._store import faults, intake, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
+from nodemend._store.intake import EntryId
+from nodemend._values.codes import Code
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.events import EventRecorder
 from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.run_status import RunStatus
 
 _TOLD_KEPT = 50_000
-_FAILING = "NodeUpdateFailing"
 
 
 class Replies:
@@ -44,25 +48,35 @@ class Replies:
 
     def report_failure(self, name: str, error: ApiError, *, has_run: bool) -> None:
         """Say why a node's inputs are not getting onto it. Requests wait; a `cancel` drops those that never did."""
-        why = f"{name}: nodemend cannot update the Node: {error}"
-        requests: dict[str, Status] = {}
+        why = explanation(name, f"nodemend cannot update the Node: {error}")
+        requests: dict[EntryId, Status] = {}
         for entry_id, given in list(self._inputs.pending.get(name, {}).items()):
             if isinstance(given, Request):
-                requests[entry_id] = Status(**given.asked(), node=name, state="queued", code=_FAILING, message=why)
-            elif isinstance(given, Command) and error.definite:
-                drops = requests if given.verb == "cancel" and not has_run else {}
-                for status in drops.values():
-                    status.state, status.code, status.ended = "cancelled", "Cancelled", shared_clock.now()
-                    status.message = f"{name}: cancelled by {given.by}"
-                    status_store.post(self._redis, status)
-                intake.answer(self._redis, given.id, Reply() if drops else Reply(refusal=why))
-                self._drop(name, [*drops, entry_id])
-                drops.clear()
+                requests[entry_id] = Status(
+                    **given.asked(), **why.fields(), node=name, state="queued", code=Code.NODE_UPDATE_FAILING
+                )
+            elif not (isinstance(given, Command) and error.definite):
+                continue
+            elif given.verb == "cancel" and requests and not has_run:
+                self._cancel(requests.values(), given)
+                self._drop(name, [*requests, entry_id])
+                requests = {}
+            else:
+                intake.answer(self._redis, given.id, Reply(refusal=why.message))
+                self._drop(name, [entry_id])
         for status in requests.values():
-            if (posted := status_store.find(self._redis, status.id)) and not posted.node_uid and posted.message != why:
+            posted = status_store.find(self._redis, status.id)
+            if posted and not posted.node_uid and posted.message != why.message:
                 status_store.post(self._redis, status)
 
-    def _drop(self, name: str, entry_ids: list[str]) -> None:
+    def _cancel(self, statuses: Iterable[Status], command: Command) -> None:
+        for status in statuses:
+            status.state, status.code, status.ended = "cancelled", Code.CANCELLED, shared_clock.now()
+            explanation(status.node, f"cancelled by {command.by}").apply_to(status)
+            status_store.post(self._redis, status)
+        intake.answer(self._redis, command.id, Reply())
+
+    def _drop(self, name: str, entry_ids: list[EntryId]) -> None:
         for entry_id in entry_ids:
             intake.remove(self._redis, entry_id)
         self._inputs.done(name, entry_ids)
@@ -78,16 +92,17 @@ class Replies:
 
     def _tell(self, item: WorkItem, served: set[str]) -> None:
         result = item.result
-        for event in result.patch.events if result.patch else ():
-            self._recorder.record(item.name, item.uid, event)
-        for skip in filter(self._is_news, (skip for id_, skip in result.skips.items() if id_ not in served)):
+        if result.patch:
+            for event in result.patch.events:
+                self._recorder.record(item.name, item.uid, event)
+        for skip in filter(self._is_new, (skip for id_, skip in result.skips.items() if id_ not in served)):
             self._runs.conclude(item.name, item.uid, skip.outcome)
             if item.uid or not skip.standing:  # a publisher can make up names without end
                 self._recorder.record(item.name, item.uid, skip.event)
         for over in result.skips_over:
             self._told.pop(over, None)
 
-    def _is_news(self, skip: Skip) -> bool:
+    def _is_new(self, skip: Skip) -> bool:
         if not skip.standing:
             return True
         if self._told.get(skip.outcome.id) == skip.outcome.code:
@@ -107,11 +122,11 @@ def _reply(redis: Redis, item: WorkItem, given: Input) -> None:
 
 
 def _remember_events(redis: Redis, item: WorkItem) -> None:
-    heard, patch = item.result.heard, item.result.patch
-    for effect, number in Counter(one.effect for one in heard).items():
+    effects, patch = item.result.health_events, item.result.patch
+    for effect, number in Counter(one.effect for one in effects).items():
         metrics.EVENTS.add(redis, effect, amount=number)
-    if heard and item.uid:
-        entries = ((faults.Entry(item.uid, part(e.agent), summary(e), effect), at) for e, at, effect in heard)
+    if effects and item.uid:
+        entries = ((HealthEventEntry(item.uid, part(e.agent), summary(e), effect), at) for e, at, effect in effects)
         faults.remember(redis, item.name, entries)
-    if heard and patch:
+    if effects and patch:
         faults.keep_last_seen(redis, item.name, health_events.worth_keeping(patch, item.result.last_seen))

@@ -1,4 +1,4 @@
-"""Keeps the board in Redis in line with the records on the Nodes."""
+"""Keeps the status of runs in Redis in line with the records on the Nodes."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,11 +7,16 @@ from msgspec.structs import replace
 
 from nodemend._decisions import reconcile
 from nodemend._decisions.admission.limits import QueueReason
-from nodemend._records.intake import ACTIONS, UNDER_WAY, Status, TimelineItem
-from nodemend._records.run import Outcome, Run, RunRequest
+from nodemend._records.base import UnreadableError
+from nodemend._records.explanations import Explanation, explanation
+from nodemend._records.memory import Outcome
+from nodemend._records.run import Run, RunRequest
+from nodemend._records.status import Status, TimelineItem
+from nodemend._records.steps import StepReport
 from nodemend._store import metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
-from nodemend._store.schedule import StepReport
+from nodemend._values.actions import ACTIONS, UNDER_WAY
+from nodemend._values.codes import Code
 from nodemend.workers.controller.cache import CachedNode
 
 _TIMELINE_KEPT = 40
@@ -23,7 +28,7 @@ class RunStatus:
         self._by_node: dict[str, set[str]] = {}
         self._waits: dict[str, StepReport] = {}
         self._queue_reasons: dict[str, QueueReason] = {}
-        self._ended: set[str] = set()  # on the board already; reset at each resync
+        self._ended: set[str] = set()  # in Redis already; reset at each resync
         self._unsent: dict[str, tuple[Status, bool]] = {}
         self._began = shared_clock.now()
         self._outcomes: Counter[tuple[str, str]] = Counter()
@@ -32,12 +37,12 @@ class RunStatus:
         self._limits_sent: dict[str, str] = {}
 
     def resync(self, redis: Redis) -> None:
-        """Learn what the board has, so that `show` adds only what it lacks."""
+        """Learn what Redis has, so that `show` adds only what it lacks."""
         self._ended, self._limits_sent = status_store.ended_ids(redis), {}
         posted = {status.id: status for status in status_store.live(redis) if status.node_uid}
         for status in self.live.values():
             if status.id not in posted or posted[status.id].timeline != status.timeline:
-                self._unsent.setdefault(status.id, (status, status.code != "Following"))
+                self._unsent.setdefault(status.id, (status, status.code != Code.FOLLOWING))
         for status in posted.values():
             if status.id not in self.live and status.id not in self._unsent:
                 self._keep(status)
@@ -53,12 +58,11 @@ class RunStatus:
 
     def held(self, reasons: Mapping[str, QueueReason]) -> list[str]:
         """Returns the nodes for which that is a change."""
-        changed = (name for name, reason in reasons.items() if reason is not self._queue_reasons.get(name))
-        new = [
-            name
-            for name in changed
-            if name not in self._queue_reasons or not reasons[name].same_limit(self._queue_reasons[name])
-        ]
+        new = []
+        for name, reason in reasons.items():
+            old = self._queue_reasons.get(name)
+            if old is not reason and not (old and reason.same_limit(old)):
+                new.append(name)
         new += self._queue_reasons.keys() - reasons.keys()
         self._queue_reasons = dict(reasons)
         self._limits = {reason.limit: reason.why for reason in reasons.values() if reason.limit}
@@ -68,28 +72,32 @@ class RunStatus:
         node, run = entry.node, entry.run
         if first:
             self._arrived[node.name] = node.uid
-        for outcome in entry.memory.outcomes if entry.memory else ():
+        for outcome in entry.outcomes:
             self.end(node.name, node.uid, outcome)
         if entry.error:
-            if entry.managed and not any(self.live[id_].code != "Following" for id_ in self.runs_of(node.name)):
-                self._post(
-                    _status(node.name, node.uid, RunRequest(id=node.uid, action="cordon", created=shared_clock.now())),
-                    True,
-                )
-            code, why = reconcile.unreadable(node.name, entry.error)
-            for run_id in self.runs_of(node.name):
-                failed = replace(self.live[run_id], state="failed", code=code, message=f"{node.name}: {why}")
-                self._post(replace(failed, deadline=None, limit=""), True)
+            self._show_unreadable(entry, entry.error)
             return
+        recorded = set()
         if run:
-            self._post(self._status_of(entry, run), True)
+            recorded.add(run.id)
+            self._post(self._status_of(entry, run), current=True)
         if run and run.next:
-            message = f"{node.name}: {run.next.action} follows when the {run.action} under way has ended"
-            self._post(replace(_status(node.name, node.uid, run.next), code="Following", message=message), False)
-        for run_id in self.runs_of(node.name) - {request.id for request in (run, run and run.next) if request}:
+            recorded.add(run.next.id)
+            why = explanation(node.name, f"{run.next.action} follows when the {run.action} under way has ended")
+            self._post(replace(_status(node.name, node.uid, run.next), code=Code.FOLLOWING, **why.fields()))
+        for run_id in self.runs_of(node.name) - recorded:
             if (status := self.live[run_id]).node_uid == node.uid:
-                message = f"{node.name}: its record was removed from the Node"
-                self.close(replace(status, state="cancelled", code="RecordRemoved", message=message))
+                why = explanation(node.name, "its record was removed from the Node")
+                self._post(replace(_stopped(status, "cancelled", Code.RECORD_REMOVED, why), ended=shared_clock.now()))
+
+    def _show_unreadable(self, entry: CachedNode, error: UnreadableError) -> None:
+        name, uid = entry.node.name, entry.node.uid
+        if entry.managed and all(self.live[run_id].code == Code.FOLLOWING for run_id in self.runs_of(name)):
+            stand_in = RunRequest(id=uid, action="cordon", created=shared_clock.now())
+            self._post(_status(name, uid, stand_in), current=True)
+        code, why = reconcile.unreadable(name, error)
+        for run_id in self.runs_of(name):
+            self._post(_stopped(self.live[run_id], "failed", code, explanation(name, why)), current=True)
 
     def runs_of(self, name: str) -> set[str]:
         return set(self._by_node.get(name, ()))
@@ -99,11 +107,8 @@ class RunStatus:
             self.conclude(name, uid, outcome)
 
     def conclude(self, name: str, uid: str, outcome: Outcome) -> None:
-        fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "message", "ended")}
-        self._post(replace(_status(name, uid, outcome), **fields), False)
-
-    def close(self, status: Status) -> None:
-        self._post(replace(status, ended=shared_clock.now(), deadline=None, limit=""), False)
+        fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "ended", *Explanation._fields)}
+        self._post(replace(_status(name, uid, outcome), **fields))
 
     def flush(self, redis: Redis) -> None:
         if self._limits and self._limits != self._limits_sent:
@@ -125,26 +130,20 @@ class RunStatus:
         name = entry.node.name
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
-        status.code, status.message = run.code, run.message
-        status.batches = list(filter(None, run.batched.asks)) if run.batched else []
-        if (reason := self._queue_reasons.get(name)) and run.state in ("queued", "running"):
-            status.code, status.message, status.limit = reason.code, f"{name}: queued: {reason.why}", reason.limit
-        elif self.waiting(name, run):
-            status.code, status.message = self._waits[name].code, self._waits[name].message
+        if run.batched:
+            status.batches = list(filter(None, run.batched.asks))
+        if (reason := self._queue_reasons.get(name)) and run.state in UNDER_WAY:
+            status.code, status.limit, status.budget_size = reason.code, reason.limit, reason.budget_size
+            explanation(name, reason.why, queued=True).apply_to(status)
+            return status
+        source = self._waits[name] if self.waiting(name, run) else run
+        status.code = source.code
+        Explanation.of(source).apply_to(status)
         return status
 
-    def _post(self, status: Status, current: bool) -> None:
+    def _post(self, status: Status, *, current: bool = False) -> None:
         previous = self.live.get(status.id)
-        timeline = previous.timeline if previous else []
-        step = (status.state, status.stage, status.code)
-        still_queued = bool(timeline) and status.state == timeline[-1].state == "queued" and status.limit
-        if still_queued and len(timeline) > 1 and timeline[-2].state == "queued" and timeline[-1].code != status.code:
-            timeline = timeline[:-1]  # limits take turns in a long roll
-        if status.code and (not timeline or (timeline[-1].state, timeline[-1].stage, timeline[-1].code) != step):
-            timeline = [*timeline, TimelineItem(status.ended or shared_clock.now(), *step, status.message)][
-                -_TIMELINE_KEPT:
-            ]
-        status.timeline = timeline
+        timeline = status.timeline = _extended(previous.timeline if previous else [], status)
         seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
         if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):
             self._outcomes[status.action if status.action in ACTIONS else "other", status.state] += 1
@@ -168,3 +167,18 @@ class RunStatus:
 
 def _status(name: str, uid: str, request: RunRequest) -> Status:
     return Status(**RunRequest.fields_of(request), node=name, node_uid=uid, state="queued", code="", message="")
+
+
+def _stopped(status: Status, state: str, code: Code, why: Explanation) -> Status:
+    return replace(status, state=state, code=code, deadline=None, limit="", budget_size=None, **why.fields())
+
+
+def _extended(timeline: list[TimelineItem], status: Status) -> list[TimelineItem]:
+    long_queued = len(timeline) > 1 and timeline[-2].state == timeline[-1].state == status.state == "queued"
+    if long_queued and status.limit and timeline[-1].code != status.code:
+        timeline = timeline[:-1]  # limits take turns in a long roll
+    step = (status.state, status.stage, status.code)
+    if not status.code or (timeline and (timeline[-1].state, timeline[-1].stage, timeline[-1].code) == step):
+        return timeline
+    item = TimelineItem(status.ended or shared_clock.now(), *step, *Explanation.of(status))
+    return [*timeline, item][-_TIMELINE_KEPT:]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nodemend._decisions.admission.limits import Admission
 from nodemend._kube.api import ApiError
-from nodemend._store.schedule import StepReport
+from nodemend._records.steps import StepReport
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache, CachedNode
@@ -20,20 +20,20 @@ from nodemend.workers.startup import Connections
 
 class StatusReporter:
     def __init__(
-        self, settings: Settings, connections: Connections, cache: Cache, inputs: Inputs, places: BudgetLedger
+        self, settings: Settings, connections: Connections, cache: Cache, inputs: Inputs, budget: BudgetLedger
     ) -> None:
         self._redis, self._cache = connections.redis, cache
         self.runs, self._faults = RunStatus(), FaultStatus(cache)
         self.recorder = EventRecorder(connections, settings)
         self._replies = Replies(self._redis, inputs, self.runs, self.recorder)
-        self._fleet = FleetStatus(self._redis, cache, places)
+        self._fleet = FleetStatus(self._redis, cache, budget)
         self._to_show: list[str] = []
 
     def close(self) -> None:
         self.recorder.close()
 
     def tick(self) -> None:
-        self.recorder.settle()
+        self.recorder.retry_pending()
 
     def resync(self, *, in_doubt: bool) -> None:
         self.runs.resync(self._redis)
@@ -67,8 +67,7 @@ class StatusReporter:
         self._fleet.post()
         self._replies.answer(items)
         for name, error in failing.items():
-            entry = self._cache.entries.get(name)
-            self._replies.report_failure(name, error, has_run=bool(entry and entry.run))
+            self._replies.report_failure(name, error, has_run=self._cache.run(name) is not None)
 
     def _show(self, name: str) -> None:
         if entry := self._cache.entries.get(name):

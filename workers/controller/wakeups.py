@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from nodemend._decisions.stages.verdicts import WakeOn
+from nodemend._records.keys import STAGE_LABEL, STATE_LABEL
 from nodemend._records.objects import DisruptionBudget, Node, Pod
-from nodemend._records.run import STAGE_LABEL, STATE_LABEL, Run
-from nodemend._store.schedule import StepReport
+from nodemend._records.run import Run
+from nodemend._records.steps import StepReport, WakeOn
 from nodemend.workers.controller.cache import CachedNode
 
 _GONE_KEPT = 2000

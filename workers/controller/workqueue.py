@@ -1,4 +1,4 @@
-"""The nodes that need a new plan, and when one whose write failed may be tried again."""
+"""The nodes that are to be reconciled, and when one whose write failed may be tried again."""
 
 import time
 from collections.abc import Collection
@@ -24,7 +24,8 @@ class Workqueue:
     def mark(self, names: Collection[str], *, urgent: bool = False) -> None:
         """Urgent ones go ahead of a sweep over the whole cluster."""
         self._dirty |= dict.fromkeys(names)
-        self._urgent |= dict.fromkeys(names if urgent else ())
+        if urgent:
+            self._urgent |= dict.fromkeys(names)
         self.may_wait.update(names)
 
     def batch(self) -> list[str]:
@@ -43,7 +44,9 @@ class Workqueue:
 
     def back_off(self, name: str, error: ApiError) -> None:
         failures = self._retry_at.get(name, (0, 0))[1]
-        pause = 0 if isinstance(error, ConflictError) and failures < 3 else min(0.2 * 2 ** min(failures, 8), 15)
+        pause = min(0.2 * 2 ** min(failures, 8), 15)
+        if isinstance(error, ConflictError) and failures < 3:
+            pause = 0
         self._retry_at[name] = time.monotonic() + pause, failures + 1
         self.mark([name])
         if not isinstance(error, ConflictError):

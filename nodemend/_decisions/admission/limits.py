@@ -7,11 +7,12 @@ from datetime import datetime
 from functools import cached_property
 from typing import NamedTuple, Self
 
-from nodemend._decisions.admission.places import Ledger, Place, place_for
-from nodemend._records.intake import ADMITS_NOTHING
+from nodemend._decisions.admission.places import place_for
+from nodemend._records.ledger import Ledger, Place
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._text import clock, count, some
+from nodemend._values.codes import Code
 from nodemend._values.quantities import nodes_allowed
 from nodemend.config.settings import Settings
 from nodemend.config.windows import next_opening
@@ -20,12 +21,13 @@ from nodemend.config.windows import next_opening
 class QueueReason(NamedTuple):
     """Why a run waits. Runs that the same limit holds share one."""
 
-    code: str
+    code: Code
     limit: str
     why: str
+    budget_size: int | None = None  # if the limit is a budget
 
     def same_limit(self, other: Self) -> bool:
-        return (self.code, self.limit) == (other.code, other.limit)
+        return (self.code, self.limit, self.budget_size) == (other.code, other.limit, other.budget_size)
 
 
 @dataclass(frozen=True)
@@ -69,12 +71,16 @@ class Admission:
 class _Group(NamedTuple):
     """Nodes that share a limit. An empty key stands for the whole fleet."""
 
-    code: str
+    code: Code
     key: str = ""
     value: str | None = None
 
+    @property
+    def name(self) -> str:
+        return repr((self.code.value, self.key, self.value))
 
-_ALL, _CONTROL_PLANE = _Group("BudgetFull"), _Group("ControlPlaneBusy")
+
+_ALL, _CONTROL_PLANE = _Group(Code.BUDGET_FULL), _Group(Code.CONTROL_PLANE_BUSY)
 
 
 def rank(run: Run) -> tuple[bool, bool, float]:
@@ -105,32 +111,36 @@ def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, fleet_state: Flee
             occupancy.take(node.uid, place)
             continue
         faulty = run.state == "queued" and not run.planned and not run.has_place and not node.cordoned
-        if faulty and len(result.quarantine) < room and not stops.keys() & {"Paused", "BreakerOpen"}:
+        if faulty and len(result.quarantine) < room and not stops.keys() & {Code.PAUSED, Code.BREAKER_OPEN}:
             result.quarantine.append(node.name)
-    holds = {group: occupancy.hold(group) for group in set(full.values())}
-    result.held |= {name: holds[group] for name, group in full.items()}
+    reasons = {group: occupancy.reason(group) for group in set(full.values())}
+    result.held |= {name: reasons[group] for name, group in full.items()}
     return result
 
 
-def _stops(ledger: Ledger, fleet_state: FleetState) -> dict[str, QueueReason]:
+def _stops(ledger: Ledger, fleet_state: FleetState) -> dict[Code, QueueReason]:
     stops = []
     if ledger.paused:
-        stops.append(QueueReason("Paused", "pause", f"{ledger.paused}; starts after `nodemend resume`"))
+        stops.append(QueueReason(Code.PAUSED, "pause", f"{ledger.paused}; starts after `nodemend resume`"))
     if fleet_state.breaker_open:
         most = fleet_state.allowed(fleet_state.settings.budget.max_unhealthy)
         why = f"the breaker is open: {fleet_state.unhealthy} of {count(fleet_state.managed, 'node')} are unhealthy"
-        stops.append(QueueReason("BreakerOpen", "breaker", f"{why}, and budget.max_unhealthy allows {most}"))
+        stops.append(QueueReason(Code.BREAKER_OPEN, "breaker", f"{why}, and budget.max_unhealthy allows {most}"))
     if opens := fleet_state.window_opens:
         utc = clock(opens.timestamp(), fleet_state.now)
         when = f"{opens:%a %H:%M} {opens.tzinfo} ({utc})" if opens.utcoffset() else f"{opens:%a} at {utc}"
-        stops.append(QueueReason("OutsideWindow", "windows", f"no window is open; the next opens {when}"))
+        stops.append(QueueReason(Code.OUTSIDE_WINDOW, "windows", f"no window is open; the next opens {when}"))
     return {stop.code: stop for stop in stops}
 
 
-def _stop_for(run: Run, stops: Mapping[str, QueueReason]) -> QueueReason | None:
+def _stop_for(run: Run, stops: Mapping[Code, QueueReason]) -> QueueReason | None:
     if run.state != "queued" or not stops:
         return None
-    applies = {"Paused": True, "BreakerOpen": run.automatic, "OutsideWindow": run.in_window and run.action != "cordon"}
+    applies = {
+        Code.PAUSED: True,
+        Code.BREAKER_OPEN: run.automatic,
+        Code.OUTSIDE_WINDOW: run.in_window and run.action != "cordon",
+    }
     return next((stop for code, stop in stops.items() if applies[code]), None)
 
 
@@ -150,27 +160,33 @@ class _Occupancy:
         groups = self._groups(node.labels, node.control_plane)
         return next((group for group in groups if len(self._taken[group]) >= self._size(group)), None)
 
-    def hold(self, group: _Group) -> QueueReason:
+    def reason(self, group: _Group) -> QueueReason:
         size, holders = self._size(group), self._taken[group].values()
         where = f"without the label {group.key}" if group.value is None else f"with {group.key}={group.value}"
         why = {
-            "BudgetFull": f"budget.max_concurrent allows {count(size, 'node')} at a time",
-            "GroupFull": f"budget.per_label allows {count(size, 'node')} {where} at a time",
-            "ControlPlaneBusy": "control-plane nodes go one at a time",
+            Code.BUDGET_FULL: f"budget.max_concurrent allows {count(size, 'node')} at a time",
+            Code.GROUP_FULL: f"budget.per_label allows {count(size, 'node')} {where} at a time",
+            Code.CONTROL_PLANE_BUSY: "control-plane nodes go one at a time",
         }[group.code]
         if not size:
-            return QueueReason(group.code, repr(tuple(group)), f"{why}, so it {ADMITS_NOTHING}")
+            return QueueReason(group.code, group.name, f"{why}, so it admits nothing", size)
         names = some(map(self._describe, holders), 5)
         stuck = all(self._fleet_state.state_at(place) in ("failed", "held") for place in holders)
         then = "starts after a `retry`, `park` or `release` there" if stuck else "starts when a place is free"
-        return QueueReason(group.code, repr(tuple(group)), f"{why}, now {names}; {then}")
+        return QueueReason(group.code, group.name, f"{why}, now {names}; {then}", size)
 
     def _groups(self, labels: Mapping[str, str], control_plane: bool) -> list[_Group]:
-        by_label = [_Group("GroupFull", key, labels.get(key)) for key in self._per_label]
-        return [_ALL, *by_label, *([_CONTROL_PLANE] if control_plane else [])]
+        groups = [_ALL, *(_Group(Code.GROUP_FULL, key, labels.get(key)) for key in self._per_label)]
+        if control_plane:
+            groups.append(_CONTROL_PLANE)
+        return groups
 
     def _size(self, group: _Group) -> int:
-        return self._per_label[group.key] if group.key else self._fleet_state.capacity if group == _ALL else 1
+        if group == _ALL:
+            return self._fleet_state.capacity
+        if group == _CONTROL_PLANE:
+            return 1
+        return self._per_label[group.key]
 
     def _describe(self, place: Place) -> str:
         notes = {"terminated": " (terminated, not yet replaced)", "failed": " (failed)", "held": " (held)"}

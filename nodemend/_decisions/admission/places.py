@@ -1,32 +1,12 @@
-"""The budget's ledger, a stored format: who holds a place, and when it is given up."""
+"""What a place in the budget records, and when that of a terminated node is given up."""
 
 from collections.abc import Iterable
 
+from nodemend._records.ledger import Ledger, Place
 from nodemend._records.objects import Node
-from nodemend._records.run import VERSION, Run, Stored
+from nodemend._records.run import Run
 
 _REPLACEMENTS_KEPT = 1000
-
-
-class Place(Stored):
-    node: str
-    run: str
-    action: str
-    control_plane: bool = False
-    labels: dict[str, str] = {}  # those that `per_label` names; a terminated node still counts in its group
-    since: float = 0  # when it was reserved; a Node created later is new
-    by: str = ""  # the leader that reserved it
-    node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
-    deleted: bool = False  # someone else began the Node's deletion, so no replacement is due
-    terminated: float | None = None  # when our signal removed the node, for which a replacement is due
-
-
-class Ledger(Stored):
-    version: int = VERSION
-    places: dict[str, Place] = {}  # by node UID
-    replacements: list[str] = []  # the UIDs of new nodes that have each freed a place
-    paused: str | None = None  # by whom, since when, and why
-    pause_changed: tuple[float, str] = (0, "")  # the time and id of the last `pause` or `resume`
 
 
 def describe(node: Node, run: Run, keys: Iterable[str]) -> dict[str, object]:
@@ -49,9 +29,10 @@ def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float) 
     vacant = sorted((place.terminated, uid) for uid, place in places.items() if place.terminated is not None)
     if not any(place.action == "terminate" for place in places.values()):
         used = []
-    earliest, names = min((places[uid].since for _, uid in vacant), default=0), {places[uid].node for _, uid in vacant}
-    new = [node for node in (ready if vacant else ()) if node.created >= earliest or node.name in names]
-    new = [node for node in new if node.uid not in used]
+    new = []
+    if vacant:
+        earliest, names = min(places[uid].since for _, uid in vacant), {places[uid].node for _, uid in vacant}
+        new = [node for node in ready if (node.created >= earliest or node.name in names) and node.uid not in used]
     for since, uid in vacant:
         place = places[uid]
         heir = next((node for node in new if _replaces(node, place)), None)

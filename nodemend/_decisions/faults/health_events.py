@@ -6,9 +6,10 @@ from itertools import islice, product
 
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._records.fault_keys import Identity, identities, key_of, part, summary
+from nodemend._records.faults import Fault
 from nodemend._records.health_events import ALERTMANAGER, HealthEvent
-from nodemend._records.intake import OPEN_FAULTS, Action
-from nodemend._records.run import Fault, strength
+from nodemend._records.intake import OPEN_FAULTS
+from nodemend._values.actions import Action, strength
 from nodemend._values.selectors import matches
 from nodemend.config.rules import EventMatch, Rule
 from nodemend.config.settings import Settings
@@ -19,7 +20,9 @@ _ACTS = ("UNSPECIFIED", "EXECUTE_REMEDIATION")
 
 
 def time_of(event: HealthEvent, accepted: float) -> float:
-    return max(min(event.generated_timestamp.timestamp(), accepted), 0) if event.generated_timestamp else accepted
+    if event.generated_timestamp is None:
+        return accepted
+    return max(min(event.generated_timestamp.timestamp(), accepted), 0)
 
 
 def judge(event: HealthEvent, labels: dict[str, str], settings: Settings) -> tuple[Action | None, Rule | None]:
@@ -28,10 +31,14 @@ def judge(event: HealthEvent, labels: dict[str, str], settings: Settings) -> tup
         return None, None
     for rule in settings.rules:
         if rule.event and _fits(event, rule.event) and matches(rule.nodes, labels):
-            return None if rule.action == "ignore" else rule.action, rule
+            if rule.action == "ignore":
+                return None, rule
+            return rule.action, rule
     if not event.is_fatal or event.agent == ALERTMANAGER:
         return None, None
-    return "reboot" if event.recommended_action in _REBOOTS else "drain", None
+    if event.recommended_action in _REBOOTS:
+        return "reboot", None
+    return "drain", None
 
 
 def apply(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str, float], settings: Settings) -> str:
@@ -89,8 +96,8 @@ def _make_room(patch: NodePatch, fault: Fault) -> bool:
 
 def _recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str, float]) -> str:
     check = (part(event.agent), part(event.component_class), part(event.check_name))
-    entities = {identity[3] for identity in identities(event)} if event.entities_impacted else None
-    codes = {part(code) for code in event.error_code} or None
+    entities = {identity[3] for identity in identities(event) if event.entities_impacted}
+    codes = {part(code) for code in event.error_code}
     effect, memory = "healthy", patch.memory
     for entity, code in islice(product(entities or [_ANY], codes or [_ANY]), OPEN_FAULTS):
         key = _HEALTHY + key_of((*check, entity, code))
@@ -101,7 +108,8 @@ def _recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[st
         if (entities and fault.identity[3] not in entities) or (codes and fault.identity[4] not in codes):
             continue
         if at < max(fault.since, last_seen.get(fault.key, 0)):
-            effect = "stale" if effect == "healthy" else effect
+            if effect == "healthy":
+                effect = "stale"
             continue
         del patch.faults[fault.key]
         memory.recovered = dict([*memory.recovered.items(), (fault.key, at)][-OPEN_FAULTS:])
@@ -110,7 +118,9 @@ def _recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[st
 
 
 def _fault(event: HealthEvent, identity: Identity, action: Action, rule: Rule | None, at: float) -> Fault:
-    cancels = rule.cancel_on_recovery if rule else None
+    binding = event.agent == ALERTMANAGER
+    if rule and rule.cancel_on_recovery is not None:
+        binding = not rule.cancel_on_recovery
     return Fault(
         key=key_of(identity),
         what=summary(event, identity),
@@ -119,7 +129,7 @@ def _fault(event: HealthEvent, identity: Identity, action: Action, rule: Rule | 
         since=at,
         identity=identity,
         awaits_recovery=bool(rule and rule.wait_for_recovery),
-        binding=event.agent == ALERTMANAGER if cancels is None else not cancels,
+        binding=binding,
         planned=bool(rule and rule.planned),
     )
 

@@ -2,9 +2,12 @@
 
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import requests, transitions
+from nodemend._decisions.stages import table
 from nodemend._records.fault_keys import digest
-from nodemend._records.intake import UNDER_WAY
-from nodemend._records.run import Fault, RunRequest, RunSpec, strength
+from nodemend._records.faults import Fault
+from nodemend._records.run import RunRequest, RunSpec
+from nodemend._values.actions import UNDER_WAY, strength
+from nodemend._values.codes import Code, EventReason
 from nodemend._values.durations import format_duration
 from nodemend.config.settings import Settings
 
@@ -21,25 +24,24 @@ def trigger(patch: NodePatch, settings: Settings) -> None:
 
 
 def _ask(patch: NodePatch, fault: Fault, settings: Settings) -> None:
-    run, repeats, rule = patch.run, settings.repeats, settings.rule(fault.rule)
-    verifying = run is not None and run.state == "running" and run.stage in ("verify", "restore")
+    run, repeats = patch.run, settings.repeats
+    verifying = run is not None and run.state == "running" and table.is_after(table.current(run).name, "remediate")
     returned = verifying and fault.since >= int(patch.memory.repaired)  # conditions count in whole seconds
     covered = run is not None and run.state in UNDER_WAY and run.action == "reboot" and not returned
     note = ""
     if fault.action == "reboot" and not covered and len(patch.memory.reboots) >= repeats.limit:
         fault.escalated = repeats.then
         note = f"after {len(patch.memory.reboots)} automatic reboots within {format_duration(repeats.within)}"
-    overrides = rule.overrides if rule else {}
     spec = _spec(patch, fault, note, settings)
     if returned or (note and run and run.signal and run.state == "held"):
         assert run is not None
         state = "failed" if returned else requests.final_state(run)
-        transitions.replace(patch, spec, state, "FaultAfterReboot", f"rebooted, but then came {fault.what}")
+        transitions.replace(patch, spec, state, Code.FAULT_AFTER_REBOOT, f"rebooted, but then came {fault.what}")
     else:
-        requests.submit(patch, spec, overrides)
+        requests.submit(patch, spec, settings.overrides_of(fault.rule))
     if note:
         text = f"{patch.node.name}: {fault.wants} instead of another reboot, {note}: {fault.what}"
-        patch.record_event("RepeatLimitReached", text, warning=True, durable=True)
+        patch.record_event(EventReason.REPEAT_LIMIT_REACHED, text, warning=True, durable=True)
 
 
 def _spec(patch: NodePatch, fault: Fault, note: str, settings: Settings) -> RunSpec:
@@ -51,7 +53,9 @@ def _spec(patch: NodePatch, fault: Fault, note: str, settings: Settings) -> RunS
         by=fault.asker,
         created=patch.now,
     )
-    spec = requests.spec_for(node, request, rule.overrides if rule else {}, settings)
-    spec.planned, spec.demands = fault.planned, {"binding": requests.demand(request)} if fault.binding else {}
+    spec = requests.spec_for(node, request, settings.overridden(settings.overrides_of(fault.rule)), settings)
+    spec.planned = fault.planned
+    if fault.binding:
+        spec.demands = {"binding": requests.demand(request)}
     spec.in_window = not (rule and rule.ignore_windows)
     return spec

@@ -3,14 +3,16 @@
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import transitions
 from nodemend._errors import RefusedError
-from nodemend._records.run import BatchState, Demand, Run, RunSpec, strength
+from nodemend._records.run import BatchState, Demand, Run, RunSpec
+from nodemend._values.actions import strength
+from nodemend._values.codes import Code, EventReason
 
 _KEPT = 8
 _OTHERS = ""  # the key of requests that are in no batch, and of batches past the limit
 
 
 def note(patch: NodePatch, before: Run | None, spec: RunSpec) -> None:
-    """`plan` has just made the node's run out of `before`."""
+    """`spec` has just made the node's run out of `before`."""
     run = patch.live
     if run.state != "queued" or not (spec.batch or run.batched):
         return
@@ -25,15 +27,17 @@ def note(patch: NodePatch, before: Run | None, spec: RunSpec) -> None:
 
 
 def withdraw(patch: NodePatch, batch: str, why: str) -> None:
-    """It may leave a run that does more than is asked for, which `revoking` then lowers. Raises RefusedError."""
+    """It may leave a run that does more than is asked for, which `downgrade` then lowers. Raises RefusedError."""
     run, batched = patch.live, patch.live.batched
     if batched is None or batch not in batched.asks:
         raise RefusedError(f"{patch.node.name}: its run has started, or is not of that batch")
     del batched.asks[batch], run.demands["person"]
     run.batch = max(batched.asks, default="")
     if batched.asks:
-        earlier = batched.before and batched.before.demands.get("person")
-        run.demands["person"] = _strongest([*batched.asks.values(), *([earlier] if earlier else [])])
+        asked = list(batched.asks.values())
+        if batched.before and "person" in batched.before.demands:
+            asked.append(batched.before.demands["person"])
+        run.demands["person"] = _strongest(asked)
     elif batched.before is None and "unverified" in run.demands:
         run.batched = None
     else:
@@ -44,8 +48,9 @@ def _begin(patch: NodePatch, before: Run | None) -> BatchState:
     if before is None:
         return BatchState()
     if before.state == "running":  # it cannot be taken up again where it was
-        asked = None if before.signal else before.demands.get("person")
-        return BatchState(asks={_OTHERS: asked.model_copy()} if asked else {})
+        if before.signal or "person" not in before.demands:
+            return BatchState()
+        return BatchState(asks={_OTHERS: before.demands["person"].model_copy()})
     return BatchState(before=before, handled=[key for key, fault in patch.faults.items() if fault.handled])
 
 
@@ -54,10 +59,11 @@ def _undo(patch: NodePatch, batched: BatchState, why: str) -> None:
     for key, fault in patch.faults.items():
         fault.handled = fault.rebooted or key in batched.handled
     if batched.before is None:
-        transitions.finish(patch, "cancelled", "Cancelled", why)
+        transitions.finish(patch, "cancelled", Code.CANCELLED, why)
         return
     patch.run = batched.before.model_copy(update={"id": patch.live.id, "cordon": patch.live.cordon})
-    patch.record_event("BatchWithdrawn", f"{patch.node.name}: {why}; the earlier {patch.run.action} stands", cause=why)
+    text = f"{patch.node.name}: {why}; the earlier {patch.run.action} stands"
+    patch.record_event(EventReason.BATCH_WITHDRAWN, text, cause=why)
 
 
 def _strongest(demands: list[Demand]) -> Demand:

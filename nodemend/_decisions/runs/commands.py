@@ -4,14 +4,17 @@ from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import batches, downgrades, transitions
 from nodemend._decisions.runs.requests import demand, final_state
 from nodemend._decisions.scope import Exclusion
+from nodemend._decisions.stages import calls
 from nodemend._errors import RefusedError
-from nodemend._records.intake import UNDER_WAY, Command
+from nodemend._records.intake import Command
 from nodemend._records.run import Run, RunSpec
 from nodemend._text import some
+from nodemend._values.actions import UNDER_WAY
+from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 
 
-def obey(patch: NodePatch, command: Command, settings: Settings) -> str:
+def apply(patch: NodePatch, command: Command, settings: Settings) -> str:
     """Returns the id of the run to show for it. Raises RefusedError, with the draft untouched."""
     run, name = patch.run, patch.node.name
     verbs = {"cancel": _cancel, "retry": _retry, "park": _park, "release": _release}
@@ -22,7 +25,7 @@ def obey(patch: NodePatch, command: Command, settings: Settings) -> str:
     if command.verb == "cancel" and command.batch:
         why = f"{command.by} cancelled batch {command.batch}{_because(command)}"
         batches.withdraw(patch, command.batch, why)
-        downgrades.revoke(patch, settings, Exclusion("Cancelled", why))
+        downgrades.downgrade(patch, settings, Exclusion(Code.CANCELLED, why))
     else:
         verbs[command.verb](patch, run, command)
     return patch.run.id if patch.run else run.id
@@ -36,26 +39,26 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
         transitions.park(patch, f", since {command.by} cancelled it and the Node's deletion is pending")
     elif patch.deletion_held:
         transitions.cordon(patch)
-        transitions.hold(patch, "CancelledDeletion", f"cancelled by {command.by}, but the Node's deletion is pending")
+        text = f"cancelled by {command.by}, but the Node's deletion is pending"
+        transitions.hold(patch, Code.CANCELLED_DELETION, text)
     elif run.signal:
         transitions.drop_next(patch)
         text = f"cancelled by {command.by} after the signal, on which the platform may be acting"
-        transitions.hold(patch, "CancelledAfterSignal", text)
+        transitions.hold(patch, Code.CANCELLED_AFTER_SIGNAL, text)
     else:
-        transitions.finish(patch, "cancelled", "Cancelled", f"cancelled by {command.by}{_because(command)}")
+        transitions.finish(patch, "cancelled", Code.CANCELLED, f"cancelled by {command.by}{_because(command)}")
 
 
 def _retry(patch: NodePatch, run: Run, command: Command) -> None:
     _require_rest(patch, run)
-    spec = RunSpec(
-        **RunSpec.fields_of(run) | {"id": command.id, "by": command.by, "created": command.at, "requests": []}
-    )
+    anew = {"id": command.id, "by": command.by, "created": command.at, "requests": []}
+    spec = RunSpec(**RunSpec.fields_of(run) | anew)
     spec.in_window, spec.demands = False, spec.demands | {"person": demand(spec)}
     if run.state == "failed":  # it keeps the cause
         transitions.close(patch, "failed")
         transitions.queue(patch, spec)
     else:
-        transitions.replace(patch, spec, final_state(run), "Retried", f"retried by {command.by} as run {spec.id}")
+        transitions.replace(patch, spec, final_state(run), Code.RETRIED, f"retried by {command.by} as run {spec.id}")
 
 
 def _park(patch: NodePatch, run: Run, command: Command) -> None:
@@ -86,16 +89,16 @@ def dismiss_faults(patch: NodePatch) -> None:
 def release(patch: NodePatch, text: str) -> None:
     dismiss_faults(patch)
     run = patch.live
-    after = f" after {run.code}" if run.state == "failed" else ""
-    transitions.finish(patch, final_state(run), "Released", text + after)
+    if run.state == "failed":
+        text += f" after {run.code}"
+    transitions.finish(patch, final_state(run), Code.RELEASED, text)
 
 
 def _platform_busy(patch: NodePatch, run: Run) -> bool:
     node, signal = patch.node, run.signal
     if signal is None or signal.outlived_by(node) or signal.given_up:
         return False
-    called = signal.sent and not signal.labels
-    return called or signal.acknowledged or run.acknowledged_on(node)
+    return calls.may_have_landed(run) or signal.acknowledged or run.acknowledged_on(node)
 
 
 def _require_rest(patch: NodePatch, run: Run) -> None:

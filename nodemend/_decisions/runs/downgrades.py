@@ -1,16 +1,19 @@
 """Until its signal, a run does only as much as someone or something still asks for."""
 
 from nodemend._decisions import scope
-from nodemend._decisions.faults.conditions import stands
+from nodemend._decisions.conditions import stands
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import requests, transitions
 from nodemend._decisions.scope import Exclusion
-from nodemend._records.intake import UNDER_WAY
-from nodemend._records.run import Demand, Fault, strength
+from nodemend._records.faults import Fault
+from nodemend._records.run import Demand
+from nodemend._records.snapshots import Policy
+from nodemend._values.actions import UNDER_WAY, strength
+from nodemend._values.codes import Code, EventReason
 from nodemend.config.settings import Settings
 
-_RECOVERED = Exclusion("Recovered", "its faults cleared")
-_UNPROTECTED = Exclusion("Unprotected", "the Node is no longer protected")
+_RECOVERED = Exclusion(Code.RECOVERED, "its faults cleared")
+_UNPROTECTED = Exclusion(Code.UNPROTECTED, "the Node is no longer protected")
 
 
 def cause(patch: NodePatch, ignore_labels: list[str]) -> Exclusion | None:
@@ -18,19 +21,27 @@ def cause(patch: NodePatch, ignore_labels: list[str]) -> Exclusion | None:
     run = patch.run
     if run is None or run.signal or run.state not in (*UNDER_WAY, "held"):
         return None
-    ignored = scope.ignored(patch.node, ignore_labels) if run.state != "held" else None
+    ignored = None
+    if run.state != "held":
+        ignored = scope.ignored(patch.node, ignore_labels)
     if run.deletion:
-        return ignored or (None if patch.memory.protected else _UNPROTECTED)
+        if ignored or patch.memory.protected:
+            return ignored
+        return _UNPROTECTED
     strongest = _strongest(patch, ignored=ignored is not None)
-    return None if strongest and strength(strongest.wants) >= strength(run.action) else ignored or _RECOVERED
+    if strongest and strength(strongest.wants) >= strength(run.action):
+        return None
+    return ignored or _RECOVERED
 
 
-def revoke(patch: NodePatch, settings: Settings, lapse: Exclusion = _RECOVERED) -> None:
-    """`lapse` says why less is asked for, where the Node does not."""
+def downgrade(patch: NodePatch, settings: Settings, lapse: Exclusion = _RECOVERED) -> None:
+    """Lower the run's action, or end the run. `lapse` says why less is asked for, where the Node does not."""
     run = patch.run
     if run is None or not (why := cause(patch, [*settings.ignore_labels, *run.ignore_labels])):
         return
-    why, ignored = lapse if why is _RECOVERED else why, why.code == "Ignored"
+    ignored = why.code == Code.IGNORED
+    if why is _RECOVERED:
+        why = lapse
     left = None if run.deletion else _strongest(patch, ignored=ignored)
     if ignored:
         patch.faults = {}
@@ -38,15 +49,15 @@ def revoke(patch: NodePatch, settings: Settings, lapse: Exclusion = _RECOVERED) 
     if left is None:
         transitions.finish(patch, requests.final_state(run), why.code, f"{run.action} ended, since {why.why}")
         return
-    was = run.action
     if isinstance(left, Fault):
-        rule = settings.rule(left.rule)
-        run.policy, run.reason, run.by = settings.overridden(rule.overrides if rule else {}), left.what, left.asker
+        run.policy = Policy.of(settings.overridden(settings.overrides_of(left.rule)))
+        run.reason, run.by = left.what, left.asker
     else:
         run.policy, run.reason, run.by = left.policy or run.policy, left.reason, left.by
-    run.action = left.wants
+    was, run.action = run.action, left.wants
     run.in_window = run.in_window and run.automatic
-    patch.record_event("ActionLowered", f"{patch.node.name}: {run.action} instead of {was}, since {why.why}", cause=was)
+    text = f"{patch.node.name}: {run.action} instead of {was}, since {why.why}"
+    patch.record_event(EventReason.ACTION_LOWERED, text, cause=was)
     if run.state != "held":
         transitions.queue(patch, run)
 

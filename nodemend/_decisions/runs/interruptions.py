@@ -11,5 +11,5 @@ def interruption(patch: NodePatch) -> str | None:
         return "someone uncordoned it"
     if patch.deletion_held and run.action != "terminate":
         return "someone deleted the Node"
-    revoked = downgrades.cause(patch, run.ignore_labels)
-    return revoked.why if revoked else None
+    lapse = downgrades.cause(patch, run.ignore_labels)
+    return lapse.why if lapse else None

@@ -4,8 +4,9 @@ from nodemend._decisions import scope
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import requests, transitions
 from nodemend._records.fault_keys import digest
-from nodemend._records.intake import UNDER_WAY
 from nodemend._records.run import RunRequest
+from nodemend._values.actions import UNDER_WAY
+from nodemend._values.codes import Code
 from nodemend._values.selectors import matches
 from nodemend.config.settings import Settings
 
@@ -25,10 +26,10 @@ def protect(patch: NodePatch, settings: Settings) -> None:
         by="deletion protection",
         created=patch.now,
     )
-    spec = requests.spec_for(node, request, {}, settings)
+    spec = requests.spec_for(node, request, settings, settings)
     spec.deletion, spec.demands = True, {"person": requests.demand(request)}
     if run and (run.signal or run.state not in UNDER_WAY):
         transitions.drop_next(patch)
-        transitions.replace(patch, spec, requests.final_state(run), "Superseded", "someone deleted the Node")
+        transitions.replace(patch, spec, requests.final_state(run), Code.SUPERSEDED, "someone deleted the Node")
     else:
         requests.submit(patch, spec, {})

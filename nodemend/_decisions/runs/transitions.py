@@ -1,65 +1,74 @@
-"""The moves of a run. Each edits a draft, and none decides whether it should happen."""
+"""The moves of a run. Each edits a Node patch, and none decides whether it should happen."""
 
-from nodemend._decisions.node_patch import NOTE_BYTES, NodePatch, signal_annotation
-from nodemend._records.run import FINALIZERS, STAGES, Demand, Fault, Outcome, Run, RunRequest, RunSpec, Signal, Stage
-from nodemend._text import clock, shorten
-from nodemend.config.policy import Policy
+from collections.abc import Iterable
+
+from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.stages import calls, table
+from nodemend._decisions.stages.table import Stage
+from nodemend._records.explanations import Explanation, explanation
+from nodemend._records.faults import Fault
+from nodemend._records.keys import HOLD
+from nodemend._records.memory import Outcome
+from nodemend._records.run import Demand, Intent, Run, RunRequest, RunSpec, Signal
+from nodemend._records.signal import signal_annotation
+from nodemend._text import clock
+from nodemend._values.codes import Code, EventReason
 
 _OUTCOMES_KEPT = 3
-_OUTCOME_EVENTS = {"succeeded": "RemediationSucceeded", "cancelled": "RemediationCancelled"}
-_DOING = {
-    "drain": ("Draining", "evicting pods"),
-    "detach_volumes": ("DetachingVolumes", "checking volumes"),
-    "remediate": ("Remediating", "preparing the signal"),
-    "verify": ("Verifying", "rebooted; checking its health"),
-    "restore": ("Restoring", "healthy; returning to service"),
+_OUTCOME_EVENTS: dict[str, Code | EventReason] = {
+    "succeeded": Code.REMEDIATION_SUCCEEDED,
+    "cancelled": EventReason.REMEDIATION_CANCELLED,
 }
+_SIGNAL_CODES = {"reboot": Code.REBOOT_REQUESTED, "terminate": Code.TERMINATE_REQUESTED}
 
 
-def timeout_of(policy: Policy, stage: Stage) -> float:
-    if stage in ("drain", "detach_volumes"):
-        return policy.drain.timeout if stage == "drain" else policy.volumes.timeout
-    return policy.remediate.timeout if stage == "remediate" else policy.verify.timeout
-
-
-def say(patch: NodePatch, code: str, text: str) -> None:
-    run = patch.live
-    run.code, run.message = code, shorten(f"{patch.node.name}: {text}", NOTE_BYTES)
+def say(patch: NodePatch, code: Code, summary: str, details: Iterable[str] = ()) -> None:
+    patch.live.code = code
+    explanation(patch.node.name, summary, details).apply_to(patch.live)
 
 
 def queue(patch: NodePatch, spec: RunSpec) -> None:
-    """Open a run. It inherits the cordon and the place of the one that it replaces."""
-    old = patch.run
-    patch.run = Run(**RunSpec.fields_of(spec), node_uid=patch.node.uid, since=patch.now)
+    """Open a run, in place of the one that the node has."""
+    old, version = patch.run, table.version_for(spec.action)
+    patch.run = Run(**RunSpec.fields_of(spec), version=version, node_uid=patch.node.uid, since=patch.now)
     if old:
-        patch.run.cordon, patch.run.has_place = old.cordon, old.has_place
-    if old and old.id == spec.id:
-        patch.run.batched = old.batched
-    if old and old.signal:  # whatever calls the new run off must not return the node to service
+        _inherit(patch.run, old)
+    say(patch, Code.QUEUED, f"{spec.action} waits to be admitted")
+
+
+def _inherit(run: Run, old: Run) -> None:
+    run.cordon, run.has_place, run.intent = old.cordon, old.has_place, calls.intent_of(old)
+    if old.id == run.id:
+        run.batched = old.batched
+    if old.signal:  # whatever calls the new run off must not return the node to service
         reason = f"run {old.id} signalled, and did not release it"
-        patch.run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
-        if (asked := old.demands.get("person")) and asked.wants in ("cordon", "drain"):
-            patch.run.demands.setdefault("person", asked)
-    say(patch, "Queued", f"{spec.action} waits to be admitted")
+        run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
+        asked = old.demands.get("person")
+        if asked and not table.signals(asked.wants):
+            run.demands.setdefault("person", asked)
 
 
 def cordon(patch: NodePatch) -> None:
     run = patch.live
-    run.cordon = run.cordon or ("theirs" if patch.cordoned else "ours")
+    if run.cordon is None:
+        run.cordon = "theirs" if patch.cordoned else "ours"
     patch.cordoned = True
 
 
-def queued(patch: NodePatch, code: str, why: str) -> None:
-    """Say, once, why a run has to wait. The board has the current reason."""
-    if patch.run and patch.run.state == "queued" and patch.run.code == "Queued":
-        say(patch, code, f"queued: {why}")
-        patch.record_event("RemediationQueued", patch.run.message)
+def queued(patch: NodePatch, code: Code, why: str) -> None:
+    """Say, once, why a run has to wait. The status in Redis has the current reason."""
+    run = patch.run
+    if run and run.state == "queued" and run.code == Code.QUEUED:
+        run.code = code
+        explanation(patch.node.name, why, queued=True).apply_to(run)
+        patch.record_event(EventReason.REMEDIATION_QUEUED, run.message)
 
 
 def quarantine(patch: NodePatch) -> None:
     if patch.run and patch.run.state == "queued" and not patch.cordoned:
         cordon(patch)
-        patch.record_event("Quarantined", f"{patch.node.name}: cordoned while its {patch.run.action} is queued")
+        text = f"{patch.node.name}: cordoned while its {patch.run.action} is queued"
+        patch.record_event(EventReason.QUARANTINED, text)
 
 
 def give_place(patch: NodePatch) -> None:
@@ -74,26 +83,63 @@ def start(patch: NodePatch) -> None:
     run = patch.live
     run.has_place, run.batched = True, None
     cordon(patch)
-    because = f": {run.reason}" if run.reason else ""
-    patch.record_event(
-        "RemediationStarted", f"{patch.node.name}: {run.action} asked by {run.by}{because}", cause=run.action
-    )
-    if run.action == "cordon":
-        hold(patch, "Cordoned", f"cordoned ({run.reason})" if run.reason else "cordoned")
-        return
-    run.drain_since, run.drain_deadline = patch.now, patch.now + run.policy.drain.timeout
-    enter(patch, "drain")
+    text = f"{patch.node.name}: {run.action} asked by {run.by}"
+    if run.reason:
+        text += f": {run.reason}"
+    patch.record_event(EventReason.REMEDIATION_STARTED, text, cause=run.action)
+    if stages := table.of(run):
+        enter(patch, stages[0])
+    else:
+        _complete(patch)
 
 
 def enter(patch: NodePatch, stage: Stage) -> None:
-    """Begin a stage, with its finalizer and those of the stages after it."""
+    """Begin a stage, for the first time or again, with its finalizer and those of the stages after it."""
     run = patch.live
-    run.state, run.stage, run.since = "running", stage, patch.now
-    run.deadline = patch.now + timeout_of(run.policy, stage)
-    if stage == "drain":
+    run.state, run.stage = "running", stage.name
+    run.since, run.deadline = patch.now, patch.now + stage.timeout(run.policy)
+    if stage.name == "drain":  # it keeps its first deadline, or pods that keep turning up would put that off for ever
+        if not run.drain_deadline:
+            run.drain_since, run.drain_deadline = run.since, run.deadline
         run.since, run.deadline = run.drain_since, run.drain_deadline
-    run.finalizers = [name for owner, name in FINALIZERS.items() if STAGES.index(owner) >= STAGES.index(stage)]
-    say(patch, *_DOING[stage])
+    run.finalizers = table.finalizers_from(run)
+    say(patch, stage.code, stage.doing)
+
+
+def advance(patch: NodePatch) -> None:
+    """The current stage is over."""
+    if ahead := table.ahead(patch.live):
+        enter(patch, ahead[0])
+    else:
+        _complete(patch)
+
+
+def _complete(patch: NodePatch) -> None:
+    """No stage is left. A termination never comes here: it ends when its Node goes."""
+    run = patch.live
+    if run.action == "cordon":
+        hold(patch, Code.CORDONED, f"cordoned ({run.reason})" if run.reason else "cordoned")
+    elif run.action == "drain" and run.left_behind:
+        hold(patch, Code.PARTLY_DRAINED, "the drain timed out and left pods or volumes in place")
+    elif run.action == "drain":
+        hold(patch, Code.DRAINED, "drained")
+    else:
+        _return_to_service(patch)
+
+
+def _return_to_service(patch: NodePatch) -> None:
+    run = patch.live
+    if HOLD in patch.node.annotations:
+        cordon(patch)
+        hold(patch, Code.HOLD_ANNOTATION, f"rebooted and healthy, but it has the annotation {HOLD}")
+    elif run.automatic and (asked := run.demands.get("person")):
+        cordon(patch)
+        hold(patch, Code.HELD_FOR_PERSON, f"rebooted and healthy, but {asked.by} had asked for a {asked.wants}")
+    elif run.cordon == "ours":
+        finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, "rebooted, verified and back in service")
+    else:
+        text = "rebooted and verified; still cordoned, as it was before the run"
+        finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, text)
 
 
 def signal(patch: NodePatch, labels: dict[str, str]) -> None:
@@ -101,6 +147,7 @@ def signal(patch: NodePatch, labels: dict[str, str]) -> None:
     run.signal = Signal(
         at=patch.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
     )
+    run.intent = None
     run.since, run.deadline = patch.now, patch.now + run.policy.remediate.timeout
     if run.automatic and run.action == "reboot":
         patch.memory.reboots = [*patch.memory.reboots, patch.now]
@@ -108,9 +155,13 @@ def signal(patch: NodePatch, labels: dict[str, str]) -> None:
     patch.annotations[run.label.annotations.signal] = signal_annotation(run, node.boot_id)
     how = ", ".join(f"label {key}={value}" for key, value in labels.items())
     how = how or f"provider {run.policy.remediate.provider}"
-    code = f"{run.action.capitalize()}Requested"
+    code = _SIGNAL_CODES[run.action]
     say(patch, code, f"{run.action} requested by {how}; fails at {clock(run.deadline, patch.now)}")
     patch.record_event(code, run.message)
+
+
+def intend(patch: NodePatch, intent_id: str) -> None:
+    patch.live.intent = Intent(id=intent_id, expires=patch.now + calls.INTENT_SECONDS)
 
 
 def withdraw(patch: NodePatch) -> None:
@@ -135,13 +186,15 @@ def rebooted(patch: NodePatch) -> None:
     for fault in patch.faults.values():
         fault.rebooted = fault.wants == "reboot"
     if run.next:
-        replace(patch, run.next, "succeeded", "Rebooted", f"rebooted; a {run.next.action} follows")
+        replace(patch, run.next, "succeeded", Code.REBOOTED, f"rebooted; a {run.next.action} follows")
     else:
-        enter(patch, "verify")
+        advance(patch)
 
 
 def _outlasts_a_reboot(fault: Fault) -> bool:
-    return fault.condition is not None or fault.awaits_recovery or (fault.wants == "terminate" and not fault.dismissed)
+    if fault.condition is not None or fault.awaits_recovery:
+        return True
+    return fault.wants == "terminate" and not fault.dismissed
 
 
 def _rest(patch: NodePatch) -> Run:
@@ -152,19 +205,18 @@ def _rest(patch: NodePatch) -> Run:
     return run
 
 
-def hold(patch: NodePatch, code: str, text: str) -> None:
+def hold(patch: NodePatch, code: Code, text: str) -> None:
     _rest(patch).state = "held"
     say(patch, code, f"{text}; stays cordoned until `nodemend release {patch.node.name}`")
-    patch.record_event("RemediationHeld", patch.live.message, cause=code, durable=True)
+    patch.record_event(EventReason.REMEDIATION_HELD, patch.live.message, cause=code, durable=True)
 
 
-def fail(patch: NodePatch, code: str, text: str) -> None:
+def fail(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -> None:
     run = _rest(patch)
     run.state = "failed"
-    first, newline, details = text.partition("\n")
     then = f"a {run.next.action} follows" if run.next else "stays cordoned until `nodemend retry`, `park` or `release`"
-    say(patch, code, f"{first}; {then}{newline}{details}")
-    patch.record_event("RemediationFailed", run.message, warning=True, cause=code, durable=True)
+    say(patch, code, f"{text}; {then}", details)
+    patch.record_event(EventReason.REMEDIATION_FAILED, run.message, warning=True, cause=code, durable=True)
     if run.next:
         close(patch, "failed")
         queue(patch, run.next)
@@ -174,11 +226,11 @@ def park(patch: NodePatch, reason: str) -> None:
     run = _rest(patch)
     run.state, run.has_place = "parked", False
     cordon(patch)
-    say(patch, "Parked", f"parked{reason}; stays cordoned until `nodemend retry` or `release`")
-    patch.record_event("RemediationParked", run.message, cause=reason, durable=True)
+    say(patch, Code.PARKED, f"parked{reason}; stays cordoned until `nodemend retry` or `release`")
+    patch.record_event(EventReason.REMEDIATION_PARKED, run.message, cause=reason, durable=True)
 
 
-def finish(patch: NodePatch, state: str, code: str, text: str) -> None:
+def finish(patch: NodePatch, state: str, code: Code, text: str) -> None:
     """End the run and undo its changes."""
     say(patch, code, text)
     close(patch, state)
@@ -190,7 +242,7 @@ def finish(patch: NodePatch, state: str, code: str, text: str) -> None:
     patch.run = None
 
 
-def replace(patch: NodePatch, spec: RunSpec, state: str, code: str, text: str) -> None:
+def replace(patch: NodePatch, spec: RunSpec, state: str, code: Code, text: str) -> None:
     say(patch, code, text)
     close(patch, state)
     queue(patch, spec)
@@ -199,8 +251,8 @@ def replace(patch: NodePatch, spec: RunSpec, state: str, code: str, text: str) -
 def drop_next(patch: NodePatch) -> None:
     run = patch.live
     if run.next:
-        message = f"{patch.node.name}: {run.next.action} was dropped with the run before it"
-        remember(patch, outcome_of(run.next, "cancelled", "Cancelled", message, patch.now))
+        why = explanation(patch.node.name, f"{run.next.action} was dropped with the run before it")
+        _remember(patch, outcome_of(run.next, "cancelled", Code.CANCELLED, why, patch.now))
         run.next = None
 
 
@@ -214,13 +266,13 @@ def close(patch: NodePatch, state: str) -> None:
         patch.annotations[run.label.annotations.error] = None
     if state in _OUTCOME_EVENTS:
         patch.record_event(_OUTCOME_EVENTS[state], run.message, durable=True)
-    remember(patch, outcome_of(run, state, run.code, run.message, patch.now))
+    _remember(patch, outcome_of(run, state, run.code, Explanation.of(run), patch.now))
 
 
-def remember(patch: NodePatch, outcome: Outcome) -> None:
+def _remember(patch: NodePatch, outcome: Outcome) -> None:
     patch.memory.outcomes = [*patch.memory.outcomes, outcome][-_OUTCOMES_KEPT:]
 
 
-def outcome_of(request: RunRequest, state: str, code: str, message: str, now: float) -> Outcome:
+def outcome_of(request: RunRequest, state: str, code: str, why: Explanation, now: float) -> Outcome:
     stage = request.stage if isinstance(request, Run) else None
-    return Outcome(**RunRequest.fields_of(request), state=state, stage=stage, code=code, message=message, ended=now)
+    return Outcome(**RunRequest.fields_of(request), **why.fields(), state=state, stage=stage, code=code, ended=now)

@@ -1,20 +1,31 @@
 """Which volumes must leave the node before the signal."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 
 from nodemend._decisions.stages.drain import Pods
 from nodemend._decisions.stages.verdicts import Done, GoBack, Wait
 from nodemend._records.objects import Node, Pod
 from nodemend._records.run import Run
 from nodemend._text import some
+from nodemend._values.codes import Code, EventReason
 
 _RECHECK = 60.0  # a pod that is bound late wakes nothing
 
 
+@dataclass(frozen=True)
+class Volumes:
+    pods: Pods = field(default_factory=Pods)
+    attached: Collection[str] = ()
+    kept: Collection[str] = ()  # those of `keepers`
+
+
 def keepers(pods: Pods, run: Run) -> list[Pod]:
     """The pods whose volumes stay attached. Kubernetes detaches those of a finished pod."""
-    left = pods.remaining if "drain" in run.left_behind else []
-    return [pod for pod in (*pods.staying, *pods.stuck, *left) if not pod.finished]
+    staying = [*pods.staying, *pods.stuck]
+    if "drain" in run.left_behind:
+        staying += pods.remaining
+    return [pod for pod in staying if not pod.finished]
 
 
 def may_be_unseen(pods: Iterable[Pod], attached: Collection[str]) -> bool:
@@ -22,14 +33,19 @@ def may_be_unseen(pods: Iterable[Pod], attached: Collection[str]) -> bool:
     return len({(pod.metadata.namespace, claim) for pod in pods for claim in pod.claims}) > len(attached)
 
 
-def decide(node: Node, run: Run, pods: Pods, attached: Collection[str], kept: Collection[str]) -> Done | Wait | GoBack:
-    """`kept` names the volumes of `keepers`."""
+def decide(node: Node, run: Run, seen: Volumes, now: float) -> Done | Wait | GoBack:
+    pods = seen.pods
     if pods.remaining and "drain" not in run.left_behind:
         return GoBack("drain", f"{some(pod.full_name for pod in pods.remaining)} turned up after the drain")
-    pending = set(attached) - set(kept)
+    pending = set(seen.attached) - set(seen.kept)
     if pending and node.ready == "Unknown":
-        return Done(f"not waiting for {some(pending)}, since the kubelet is unreachable", pods.exemptions)
+        text = f"not waiting for {some(pending)}, since the kubelet is unreachable"
+        return Done(text, pods.exemptions, EventReason.VOLUMES_DETACHED)
     if pending and "detach_volumes" not in run.left_behind:
         details = (f"{some(pending, 5)}: still attached",)
-        return Wait("VolumesAttached", "waiting on volumes", details, recheck=_RECHECK)
-    return Done("no volume is left to detach", pods.exemptions)
+        return Wait(Code.VOLUMES_ATTACHED, "waiting on volumes", details, recheck=_RECHECK)
+    return Done("no volume is left to detach", pods.exemptions, EventReason.VOLUMES_DETACHED)
+
+
+def on_timeout(run: Run) -> str:
+    return run.policy.volumes.on_timeout

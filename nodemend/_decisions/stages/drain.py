@@ -1,4 +1,4 @@
-"""Draining in three steps: classify the pods, (the task) act on them, report."""
+"""Draining in three steps: classify the pods, (the task) act on them, decide."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 
-from nodemend._decisions.stages.verdicts import Done, Exemption, StepCache, Wait, WakeOn
+from nodemend._decisions.stages.verdicts import Done, Exemption, Wait
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import Run
+from nodemend._records.snapshots import Drain
+from nodemend._records.steps import StepCache, WakeOn
 from nodemend._text import count, some
+from nodemend._values.codes import Code, EventReason
 from nodemend._values.durations import format_duration
 from nodemend._values.selectors import matches
-from nodemend.config.policy import Drain
 
 DEADLINE_ANNOTATION = "nodemend.io/drain-deadline"
 _MARKS = ("nodemend.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
@@ -43,13 +45,21 @@ class Pods:
         return [*self.evict, *self.later, *self.stopping, *self.returning, *(pod for pod, _ in self.waited_for)]
 
 
+@dataclass(frozen=True)
+class Evictions:
+    pods: Pods
+    refusals: Mapping[str, str]  # the cause, by UID, for each pod in `pods.evict` that is not on its way out
+
+
 def classify(pods: Iterable[Pod], node: Node, run: Run, returns: Mapping[str, int], now: float) -> Pods:
     policy, found = run.policy.drain, Pods()
     for pod in pods:
         if why_it_stays(pod):
             found.staying.append(pod)
+        elif pod.deleting and now >= _stuck_at(pod, policy):
+            found.stuck.append(pod)
         elif pod.deleting:
-            (found.stuck if now >= _stuck_at(pod, policy) else found.stopping).append(pod)
+            found.stopping.append(pod)
         elif returns.get(_owner(pod), 0) > _RETURNS_ALLOWED:
             found.returning.append(pod)
         elif (why := _why_waited_for(pod, policy)) and node.ready != "Unknown" and not run.forced:
@@ -97,13 +107,13 @@ def explain_refusal(pod: Pod, budgets: Iterable[DisruptionBudget], answer: str) 
     return f"eviction refused: {answer}"
 
 
-def report(pods: Pods, refusals: Mapping[str, str], run: Run, now: float) -> Done | Wait:
-    """`refusals` has the cause, by UID, for each pod in `pods.evict` that is not on its way out."""
+def decide(node: Node, run: Run, seen: Evictions, now: float) -> Done | Wait:
+    pods, refusals = seen.pods, seen.refusals
     if not pods.remaining:
         if (settling := run.drain_since + run.policy.drain.settle - now) > 0 and now < run.deadline:
             detail = "no pod is left; the scheduler may still have one on its way"
-            return Wait("DrainSettling", "settling", (detail,), recheck=settling)
-        return Done("no pod is left to evict", pods.exemptions)
+            return Wait(Code.DRAIN_SETTLING, "settling", (detail,), recheck=settling)
+        return Done("no pod is left to evict", pods.exemptions, Code.DRAINED)
     refused = [(pod, refusals[pod.uid]) for pod in pods.evict if pod.uid in refusals]
     blocked = refused + pods.waited_for + [(pod, _keeps_returning(pod)) for pod in pods.returning]
     stopping = pods.stopping + [pod for pod in pods.evict if pod.uid not in refusals]
@@ -112,29 +122,42 @@ def report(pods: Pods, refusals: Mapping[str, str], run: Run, now: float) -> Don
         any_changed=[pod.uid for pod, _ in blocked],
         budgets_in=sorted({pod.metadata.namespace for pod, _ in refused}),
     )
-    # A pod that was evicted just now shows its grace period at the next look.
-    stuck_in = [
-        _stuck_at(pod, run.policy.drain) - now if pod.deleting else max(run.policy.drain.stuck_after, 1)
-        for pod in stopping
-    ]
-    recheck = min([_RECHECK_REFUSED if refused else _RECHECK, *stuck_in])
+    recheck = _RECHECK_REFUSED if refused else _RECHECK
+    recheck = min([recheck, *(_seconds_until_stuck(pod, run.policy.drain, now) for pod in stopping)])
     details = _by_cause(blocked) + _by_cause((pod, "stopping") for pod in stopping)
     if not blocked:
-        return Wait("PodsStopping", "draining", details, recheck=recheck, wake_on=wake_on)
+        return Wait(Code.PODS_STOPPING, "draining", details, recheck=recheck, wake_on=wake_on)
     cause = "\n".join(sorted({why for _, why in blocked}))
-    return Wait("DrainBlocked", "drain blocked", details, cause, recheck, wake_on)
+    return Wait(Code.DRAIN_BLOCKED, "drain blocked", details, cause, recheck, wake_on)
+
+
+def on_timeout(run: Run) -> str:
+    """`force` gets one more timeout, and after that the run fails."""
+    return "fail" if run.forced else run.policy.drain.on_timeout
 
 
 def why_it_stays(pod: Pod) -> str | None:
     if pod.controller is not None and pod.controller.kind == "DaemonSet":
         return "DaemonSet"
-    return "finished" if pod.finished else "mirror pod" if "kubernetes.io/config.mirror" in pod.annotations else None
+    if pod.finished:
+        return "finished"
+    if "kubernetes.io/config.mirror" in pod.annotations:
+        return "mirror pod"
+    return None
 
 
 def _turn(pod: Pod) -> int:
     if pod.labels.get("app.kubernetes.io/name") == "nodemend":
         return 2
-    return 1 if pod.spec.priority >= _SYSTEM_CRITICAL else 0
+    if pod.spec.priority >= _SYSTEM_CRITICAL:
+        return 1
+    return 0
+
+
+def _seconds_until_stuck(pod: Pod, policy: Drain, now: float) -> float:
+    if pod.deleting:
+        return _stuck_at(pod, policy) - now
+    return max(policy.stuck_after, 1)  # it was evicted just now, and shows its grace period at the next look
 
 
 def _stuck_at(pod: Pod, policy: Drain) -> float:
@@ -168,10 +191,10 @@ def _exemptions(pods: Pods, node: Node, policy: Drain) -> tuple[Exemption, ...]:
     if pods.stuck:
         names, late = some(pod.full_name for pod in pods.stuck), format_duration(policy.stuck_after)
         text = f"going on without {names}: still terminating {late} past the grace period"
-        found.append(Exemption("PodStuck", text))
+        found.append(Exemption(EventReason.POD_STUCK, text))
     if node.ready == "Unknown":
         text = "Ready is Unknown, so neither marked pods nor volumes are waited for"
-        found.append(Exemption("KubeletUnreachable", text))
+        found.append(Exemption(EventReason.KUBELET_UNREACHABLE, text))
     return tuple(found)
 
 

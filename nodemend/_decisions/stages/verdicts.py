@@ -1,17 +1,16 @@
-"""What a stage can conclude from one look at the cluster."""
+"""What a stage can conclude from one look at the cluster. `runs/progress.py` applies it to the run."""
 
 from dataclasses import dataclass, field
 
-from msgspec import Struct
-
-from nodemend._records.run import Stage
+from nodemend._records.steps import WakeOn
+from nodemend._values.codes import Code, EventReason
 
 
 @dataclass(frozen=True)
 class Exemption:
     """Why the run goes on although the node is not quite empty. It leaves a Warning Event."""
 
-    reason: str
+    reason: EventReason
     message: str
 
 
@@ -19,19 +18,17 @@ class Exemption:
 class Done:
     message: str
     exemptions: tuple[Exemption, ...] = ()
+    event: Code | EventReason | None = None  # the reason of an Event with this message
 
 
-class WakeOn(Struct, omit_defaults=True):
-    """What, besides the Node and its volumes, should wake a waiting run."""
-
-    all_gone: list[str] = []  # pod UIDs
-    any_changed: list[str] = []  # pod UIDs
-    budgets_in: list[str] = []  # namespaces
+@dataclass(frozen=True)
+class Rebooted(Done):
+    """The machine has booted since the signal."""
 
 
 @dataclass(frozen=True)
 class Wait:
-    code: str
+    code: Code
     summary: str  # "drain blocked"
     details: tuple[str, ...] = ()
     warn: str | None = None  # the cause, if this wait deserves a Warning Event
@@ -41,49 +38,42 @@ class Wait:
 
 @dataclass(frozen=True)
 class Fail:
-    code: str
+    code: Code
     message: str
 
 
 @dataclass(frozen=True)
 class GoBack:
-    """An earlier stage's work has come undone."""
+    """An earlier stage's work has come undone. The run passes every stage from there again."""
 
-    stage: Stage
+    stage: str
     message: str
 
 
 @dataclass(frozen=True)
-class Send:
-    """Signal the platform."""
+class SendSignal:
+    """Record the signal, with the labels that are it, or else with the first intent to call the provider."""
 
     labels: dict[str, str]
     exemptions: tuple[Exemption, ...] = ()
+    intent_id: str | None = None
 
 
 @dataclass(frozen=True)
-class Sent:
-    """A provider that acts by itself has been called."""
+class RecordIntent:
+    """The provider is to be called again."""
+
+    intent_id: str
 
 
 @dataclass(frozen=True)
 class RemoveFinalizers:
-    """Remove the last finalizer, so that the Node's deletion can end."""
+    """So that the Node's deletion can end."""
 
 
-Verdict = Done | Wait | Fail | GoBack | Send | Sent | RemoveFinalizers
+Verdict = Done | Wait | Fail | GoBack | SendSignal | RecordIntent | RemoveFinalizers
 
 
-class StepCache(Struct, omit_defaults=True):
-    """What a run's steps note for each other in Redis. Losing it alone costs time, never safety."""
-
-    run: str = ""
-    node_version: int = 0  # a snapshot of the Node older than this is stale
-    errors: int = 0  # in a row
-    write_each: bool = False  # a write that stood for several stages failed, so each now makes its own
-    announced: set[str] = set()
-    pods_seen: set[str] | None = None
-    returns: dict[str, int] = {}  # by owner: how many times new pods turned up
-    volumes_in_doubt: bool = False  # its pods had more claims than the controller's watch had attachments
-    healthy_since: float | None = None
-    ready_transition: str = ""
+def retrying(error: str, cause: str) -> Wait:
+    """The step runner backs off after this wait. There is one Event for each `cause`."""
+    return Wait(Code.STAGE_RETRYING, "retrying after errors", (error,), warn=cause)

@@ -1,19 +1,30 @@
 """Whether a rebooted node is fit for work."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
-from nodemend._decisions import gates
-from nodemend._decisions.faults.conditions import stands
-from nodemend._decisions.stages.verdicts import Done, StepCache, Wait
+from nodemend._decisions.conditions import stands, unmet
+from nodemend._decisions.stages.verdicts import Done, Wait
+from nodemend._records.faults import Fault
 from nodemend._records.objects import Node
-from nodemend._records.run import Fault, Run
+from nodemend._records.run import Run
+from nodemend._records.steps import StepCache
 from nodemend._text import printable, some
+from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 from nodemend._values.quantities import parse_quantity
 
 
+@dataclass(frozen=True)
+class Health:
+    lacking: list[str]
+    since: float | None  # how long it has lacked nothing
+
+
 def shortcomings(node: Node, run: Run, faults: Iterable[Fault]) -> list[str]:
-    found = [] if node.ready == "True" else [f"Ready is {printable(node.ready or 'not reported')}"]
+    found = []
+    if node.ready != "True":
+        found.append(f"Ready is {printable(node.ready or 'not reported')}")
     for resource, needed in sorted(run.policy.verify.allocatable.items()):
         offered = node.status.allocatable.get(resource, "0")
         if parse_quantity(offered) < parse_quantity(needed):
@@ -22,7 +33,7 @@ def shortcomings(node: Node, run: Run, faults: Iterable[Fault]) -> list[str]:
         if node.labels.get(key) != value:
             found.append(f"label {key} is {node.labels.get(key, 'missing')} and must be {value}")
     for gate, conditions in sorted(run.gates.items()):
-        found += [f"gate {gate}: {unmet}" for unmet in gates.unmet(node, conditions)]
+        found += [f"gate {gate}: {line}" for line in unmet(node, conditions)]
     if standing := [fault.what for fault in faults if not fault.dismissed and stands(fault, node)]:
         found.append(f"not yet cleared: {some(standing)}")
     return found
@@ -34,15 +45,16 @@ def streak(node: Node, lacking: list[str], cache: StepCache, now: float) -> tupl
     if lacking or ready is None:
         return None, ""
     transition = str(ready.last_transition_time)
-    unbroken = cache.healthy_since is not None and transition == cache.ready_transition
-    return cache.healthy_since if unbroken else now, transition
+    if cache.healthy_since is not None and transition == cache.ready_transition:
+        return cache.healthy_since, transition
+    return now, transition
 
 
-def decide(run: Run, lacking: list[str], healthy_since: float | None, now: float) -> Done | Wait:
-    if healthy_since is None:
-        return Wait("NodeUnhealthy", "verifying", tuple(lacking))
+def decide(node: Node, run: Run, seen: Health, now: float) -> Done | Wait:
+    if seen.since is None:
+        return Wait(Code.NODE_UNHEALTHY, "verifying", tuple(seen.lacking))
     stable_for = run.policy.verify.stable_for
-    if (left := healthy_since + stable_for - now) > 0:
+    if (left := seen.since + stable_for - now) > 0:
         detail = f"healthy, and must stay so for {format_duration(stable_for)}"
-        return Wait("Stabilizing", "verifying", (detail,), recheck=left)
+        return Wait(Code.STABILIZING, "verifying", (detail,), recheck=left)
     return Done("healthy")

@@ -150,7 +150,9 @@ def test_an_event_is_not_dated_before_it_was_sent(stopped):
         sent.append(time.time())
         stopped.client.publish(xid("gpu-7"))
 
-    accepted = [intake.decode(*entry).at for entry in stopped.redis.xrange(intake.STREAM)]
+    accepted = [
+        intake.decode(*entry).at for entry in intake.in_order(dict(stopped.redis.xread({intake.stream(1): 0})), 0)
+    ]
 
     assert all(before <= at for before, at in zip(sent, accepted, strict=True))
 

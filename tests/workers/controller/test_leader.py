@@ -7,13 +7,13 @@ from concurrent.futures import wait
 
 import pytest
 
-from nodemend._decisions.admission.places import Ledger, Place
 from nodemend._intake.events import parse_batch
 from nodemend._kube.api import Api, ApiError, Failure
 from nodemend._kube.cluster import Cluster
 from nodemend._kube.ledger import LedgerConfigMap
 from nodemend._records.intake import HealthEvents, Request
-from nodemend._records.run import Event
+from nodemend._records.ledger import Ledger, Place
+from nodemend._records.memory import Event
 from nodemend._store import shared_clock
 from nodemend._store.schedule import REPORTS
 from nodemend.config.settings import Settings
@@ -36,12 +36,12 @@ def test_a_recheck_that_is_overdue_does_not_spin_the_loop_while_its_node_backs_o
     places = BudgetLedger(LedgerConfigMap(cluster.api, "default"), cache, settings, "leader")
     reconciler = Reconciler(settings, connections, cache, Inputs(stopped.redis), places)
     reconciler.decider.recheck_at["gpu-7"] = 1
-    assert reconciler.pause() == 0
+    assert reconciler.idle_seconds() == 0
 
     for _ in range(10):
         reconciler.workqueue.back_off("gpu-7", ApiError("PATCH", Failure(403)))
 
-    assert reconciler.pause() == math.inf
+    assert reconciler.idle_seconds() == math.inf
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_an_event_that_is_refused_is_tried_again_ever_less_often(recorder, proxy
 
     for second in range(800):
         monkeypatch.setattr(shared_clock, "now", lambda second=second: began + second + 0.001)
-        recorder.settle()
+        recorder.retry_pending()
         wait(recorder._unwritten.copy())
 
     assert tried == [15, 30, 60, 120, 240, 480, 780]

@@ -3,12 +3,17 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from nodemend._decisions.conditions import stands
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.stages import table
+from nodemend._records.faults import Fault
 from nodemend._records.objects import Condition, Node
-from nodemend._records.run import Fault, strength
+from nodemend._records.run import Run
+from nodemend._records.snapshots import ConditionMatch
 from nodemend._text import printable, shorten
+from nodemend._values.actions import strength
 from nodemend._values.selectors import matches
-from nodemend.config.rules import ConditionMatch, Rule
+from nodemend.config.rules import Rule
 from nodemend.config.settings import Settings
 
 
@@ -19,33 +24,25 @@ class ConditionScan:
     recheck: float | None = None  # when a rule's `for` will have passed
 
 
-def read(node: Node, settings: Settings, matching_since: Mapping[str, float], now: float) -> ConditionScan:
+def scan_node(node: Node, settings: Settings, matching_since: Mapping[str, float], now: float) -> ConditionScan:
     """For each condition, the first rule that has matched it for long enough gives the action.
 
-    `matching_since` is from the last reading. It covers a condition without a transition time, and one that moves
+    `matching_since` is from the last scan. It covers a condition without a transition time, and one that moves
     between two matching statuses, which resets that time.
     """
-    reading, decided = ConditionScan(), set()
+    scan, decided = ConditionScan(), set()
     for rule, lasting, condition in _matching(node, settings):
         changed = condition.last_transition_time.timestamp() if condition.last_transition_time else now
-        since = reading.matching_since[rule.name] = max(min(matching_since.get(rule.name, now), changed), node.created)
+        since = scan.matching_since[rule.name] = max(min(matching_since.get(rule.name, now), changed), node.created)
         if condition.type in decided:
             continue
         if lasting and now < since + lasting:
-            reading.recheck = min(since + lasting, reading.recheck or float("inf"))
+            scan.recheck = min(since + lasting, scan.recheck or float("inf"))
             continue
         decided.add(condition.type)
         if rule.action != "ignore":
-            reading.faults.append(_fault(rule, condition, since))
-    return reading
-
-
-def stands(fault: Fault, node: Node) -> bool:
-    """Unknown is no recovery. Nor is an absent Ready, which a merge patch of another condition causes."""
-    if fault.condition is None:
-        return True
-    found = node.condition(fault.condition.type)
-    return found.status in (*fault.condition.status, "Unknown") if found else fault.condition.type == "Ready"
+            scan.faults.append(_fault(rule, condition, since))
+    return scan
 
 
 def clear(patch: NodePatch) -> None:
@@ -53,8 +50,7 @@ def clear(patch: NodePatch) -> None:
 
 
 def open_faults(patch: NodePatch, found: list[Fault]) -> None:
-    run = patch.run
-    rebooting = run is not None and run.signal is not None and not run.verified
+    rebooting = patch.run is not None and _signalled_and_unverified(patch.run)
     for fault in found:
         if rebooting and fault.key == key_for("Ready"):  # our own doing; a deadline or a person has it in hand
             continue
@@ -63,14 +59,22 @@ def open_faults(patch: NodePatch, found: list[Fault]) -> None:
             patch.faults[fault.key] = fault
 
 
+def _signalled_and_unverified(run: Run) -> bool:
+    if run.signal is None:
+        return False
+    return not (run.state == "held" and run.stage and table.is_after(run.stage, "verify"))
+
+
 def key_for(kind: str) -> str:
     return f"condition:{kind}"
 
 
 def _matching(node: Node, settings: Settings) -> Iterator[tuple[Rule, float, Condition]]:
     for rule in settings.rules:
-        found = node.condition(rule.condition.type) if rule.condition else None
-        if rule.condition and found and found.status in rule.condition.status and matches(rule.nodes, node.labels):
+        if rule.condition is None:
+            continue
+        found = node.condition(rule.condition.type)
+        if found and found.status in rule.condition.status and matches(rule.nodes, node.labels):
             yield rule, rule.condition.lasting, found
 
 

@@ -5,10 +5,10 @@ from pydantic import ValidationError
 from nodemend._text import printable
 
 
-def explain(error: ValidationError, within: str = "") -> str:
+def explain(error: ValidationError, within: str = "", *, most: int = 10) -> str:
     """One line a problem. Pydantic's own text would quote the input, which may be a secret."""
     lines = []
-    for problem in error.errors()[:10]:
+    for problem in error.errors()[:most]:
         path = within + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"] if p != "[key]")
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         lines.append(printable(f"{path.lstrip('.')}: {message}" if path else message))

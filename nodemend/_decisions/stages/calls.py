@@ -1,0 +1,75 @@
+"""Calls to a provider. One that may have landed is not repeated.
+
+A label is written together with the record of it, and so exactly once. A call cannot be. It takes four steps:
+
+1. A task writes an intent to the Node, conditionally, with a random id that only this task knows.
+2. It reads the Node again, and calls if the intent there is its own and has not expired. It calls at most once.
+3. It notes the result under that id, in its own memory and in Redis.
+4. Whichever step comes next finds the result, and moves it to the Node.
+
+So every call has a write of its own before it, and of two tasks that race, one loses that write. A conflict in step 4
+repeats only step 4. Any other task that meets the intent goes by the result:
+
+    returned            the signal is sent, for good
+    refused             the run fails
+    raised, or unused   it may write a new intent
+    running             it waits
+    none                the call is in doubt: it waits until the intent expires, and only then may write a new one
+
+While a call is in doubt nothing else is sent to the node, by a later run either, and the node is not restored.
+"""
+
+from nodemend._decisions.stages.verdicts import Wait
+from nodemend._records.run import Intent, Run
+from nodemend._records.steps import CallResult
+from nodemend._text import clock
+from nodemend._values.codes import Code
+
+INTENT_SECONDS = 30
+_RECHECK_RUNNING = 5.0  # another worker's call wakes nothing when it ends
+
+
+def intent_of(run: Run) -> Intent | None:
+    """A release that knows no intents writes none, and drops ours. Then the signal stands in for one."""
+    if run.intent is None and run.signal and not run.signal.sent:
+        return Intent(id=run.id, expires=run.signal.at + INTENT_SECONDS)
+    return run.intent
+
+
+def may_have_landed(run: Run) -> bool:
+    """Whether the provider has been called, or may have been, for this run's signal."""
+    if run.signal is None or run.signal.labels:
+        return False
+    intent = intent_of(run)
+    return intent is None or intent.error is None
+
+
+def may_call(run: Run, own_id: str | None, now: float) -> bool:
+    return run.intent is not None and run.intent.id == own_id and now < min(run.intent.expires, run.deadline)
+
+
+def record_result(run: Run, result: CallResult | None) -> None:
+    intent = intent_of(run)
+    if intent is None or result is None:
+        return
+    if result.state == "returned":
+        run.intent = None
+        if run.signal:
+            run.signal.sent = True
+    elif result.state != "running":
+        run.intent = intent.model_copy(update={"error": result.error})
+
+
+def pending(run: Run, result: CallResult | None, now: float) -> Wait | None:
+    """The wait for a call that is under way or in doubt."""
+    intent = intent_of(run)
+    if intent is None or intent.error is not None:
+        return None
+    if result and result.state == "running":
+        detail, recheck = "a call to it has not returned yet", _RECHECK_RUNNING
+    elif now < intent.expires:
+        detail = f"a call to it may have landed, so the run stands still until {clock(intent.expires, now)}"
+        recheck = min(intent.expires - now, _RECHECK_RUNNING)
+    else:
+        return None
+    return Wait(Code.PROVIDER_CALL_PENDING, "waiting on the provider", (detail,), recheck=recheck)

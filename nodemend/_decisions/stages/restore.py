@@ -1,0 +1,23 @@
+"""The last look before the node returns to service."""
+
+from dataclasses import dataclass
+
+from nodemend._decisions.stages import calls
+from nodemend._decisions.stages.verdicts import Done, GoBack, Wait
+from nodemend._records.objects import Node
+from nodemend._records.run import Run
+from nodemend._records.steps import CallResult
+
+
+@dataclass(frozen=True)
+class LastLook:
+    lacking: list[str]
+    call: CallResult | None
+
+
+def decide(node: Node, run: Run, seen: LastLook, now: float) -> Done | Wait | GoBack:
+    if seen.lacking:
+        return GoBack("verify", f"unhealthy again: {seen.lacking[0]}")
+    # No timeout ends this stage, so a call that hangs counts only until the deadline.
+    call = seen.call if now < run.deadline else None
+    return calls.pending(run, call, now) or Done("restored")

@@ -1,0 +1,10 @@
+"""nodemend's own annotations and labels on a Node."""
+
+RUN = "nodemend.io/run"
+MEMORY = "nodemend.io/memory"
+FAULTS = "nodemend.io/faults"
+RECORDS = (RUN, MEMORY, FAULTS)
+GATE_PREFIX = "nodemend.io/gate-"
+HOLD = "nodemend.io/hold"
+STATE_LABEL = "nodemend.io/state"
+STAGE_LABEL = "nodemend.io/stage"

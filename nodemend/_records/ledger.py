@@ -1,0 +1,23 @@
+"""The budget's ledger: who holds a place. `workers/controller/budget.py` has the protocol."""
+
+from nodemend._records.base import Record, Stored
+
+
+class Place(Stored):
+    node: str
+    run: str
+    action: str
+    control_plane: bool = False
+    labels: dict[str, str] = {}  # those that `per_label` names; a terminated node still counts in its group
+    since: float = 0  # when it was reserved; a Node created later is new
+    by: str = ""  # the leader that reserved it
+    node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
+    deleted: bool = False  # someone else began the Node's deletion, so no replacement is due
+    terminated: float | None = None  # when our signal removed the node, for which a replacement is due
+
+
+class Ledger(Record):
+    places: dict[str, Place] = {}  # by node UID
+    replacements: list[str] = []  # the UIDs of new nodes that have each freed a place
+    paused: str | None = None  # by whom, since when, and why
+    pause_changed: tuple[float, str] = (0, "")  # the time and id of the last `pause` or `resume`

@@ -1,0 +1,57 @@
+"""What clients read in Redis. These have no version: a field may be added, with a default, and none may change."""
+
+from msgspec import Struct
+
+
+class TimelineItem(Struct, frozen=True, omit_defaults=True):
+    at: float
+    state: str
+    stage: str | None
+    code: str
+    message: str
+    summary: str | None = None  # the parts of the message
+    details: tuple[str, ...] | None = None
+
+
+class Status(Struct, kw_only=True, omit_defaults=True):
+    """A run as clients see it."""
+
+    id: str
+    node: str
+    action: str
+    state: str
+    code: str
+    message: str
+    summary: str | None = None  # the parts of the message
+    details: tuple[str, ...] | None = None
+    created: float
+    node_uid: str = ""  # empty until the controller has matched the request to a Node
+    stage: str | None = None
+    reason: str = ""
+    by: str = ""
+    batch: str = ""
+    batches: list[str] = []  # all that ask for it, while it is queued
+    deadline: float | None = None
+    ended: float | None = None
+    requests: list[str] = []
+    timeline: list[TimelineItem] = []
+    limit: str = ""  # what holds a queued run; its sentence is stored once for all the runs that it holds
+    budget_size: int | None = None  # if that is a budget: how many places it has
+
+
+class OpenFault(Struct, frozen=True, omit_defaults=True):
+    key: str
+    what: str
+    action: str
+    since: float
+    rule: str = ""
+    dismissed: bool = False
+
+
+class HealthEventEntry(Struct):
+    """A health event in a node's history."""
+
+    node_uid: str
+    agent: str
+    what: str
+    effect: str

@@ -1,0 +1,14 @@
+"""What a run can be asked to do, and the states in which it can be."""
+
+from typing import Literal, get_args
+
+Action = Literal["cordon", "drain", "reboot", "terminate"]  # weakest first
+ACTIONS: tuple[Action, ...] = get_args(Action)
+
+UNDER_WAY = ("queued", "running")
+OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")  # every other state
+
+
+def strength(action: Action) -> int:
+    """A stronger action includes the weaker ones."""
+    return ACTIONS.index(action)
