@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from nodemend._errors import UnavailableError
-from nodemend._kube.access import Access
+from nodemend._kube.credentials import Access
 from nodemend._kube.kubeconfig import Found, find
 from nodemend._kube.rate_limiter import RateLimiter
 from nodemend._kube.reply import Reply

@@ -13,7 +13,7 @@ import pytest
 from kubernetes.client import Configuration
 
 from nodemend import InvalidInputError
-from nodemend._kube import access
+from nodemend._kube import credentials
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES, Cluster
 from tests.harness.waiting import until
@@ -295,7 +295,7 @@ def test_credentials_that_cannot_be_had_are_an_error_without_their_secrets(conne
 def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, monkeypatch):
     cluster = connect()
     cluster.identity()
-    monkeypatch.setattr(access, "_TOKEN_SECONDS", 0)
+    monkeypatch.setattr(credentials, "_TOKEN_SECONDS", 0)
     monkeypatch.setattr(Configuration, "auth_settings", lambda _: Path("/no/such/token").read_text())
 
     assert cluster.identity() == identity
@@ -314,7 +314,7 @@ def test_a_plugin_that_hangs_holds_up_no_request(connect, token, tmp_path, monke
     issue(token if valid else "expired")
     script = f"while [ -e {hang} ]; do touch {asked}; sleep 0.1; done; cat {file}"
     cluster = connect(user=plugin("sh", "-c", script))
-    monkeypatch.setattr(access, "_TOKEN_SECONDS", 0)
+    monkeypatch.setattr(credentials, "_TOKEN_SECONDS", 0)
     hang.touch()
     try:
         assert [bool(answered()) for _ in range(3)] == [valid] * 3
