@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from nodemend._errors import UnavailableError
-from nodemend._kube.credentials import Access
-from nodemend._kube.kubeconfig import Found, find
+from nodemend._kube.credentials import Credentials
+from nodemend._kube.kubeconfig import ClientConfig, find
 from nodemend._kube.rate_limiter import RateLimiter
 from nodemend._kube.reply import Reply
 from nodemend._kube.transport import FAILURES
@@ -74,13 +74,13 @@ class Response(NamedTuple):
 
 
 class Api:
-    def __init__(self, found: Found) -> None:
-        self.own_namespace = found.namespace
+    def __init__(self, config: ClientConfig) -> None:
+        self.own_namespace = config.namespace
         self.dry_run = False
         self.rate_limiter = RateLimiter()
         self._counts: Counter[tuple[str, str, str]] = Counter()
         self._counting = threading.Lock()
-        self._access = Access(found)
+        self._credentials = Credentials(config)
 
     @classmethod
     def connect(cls, context: str | None = None, kubeconfig: Path | None = None) -> "Api":
@@ -129,7 +129,7 @@ class Api:
         self._await_turn(verb, path, resource)
         target, status = quote(path) + (f"?{urlencode(query)}" if query else ""), 0
         data = None if body is None else msgspec.json.encode(body)
-        headers, transport = self._headers(method), self._access.transport
+        headers, transport = self._headers(method), self._credentials.transport
         try:
             with transport.exchange(method, target, data, headers, silence) as response:
                 self._count(verb, resource, status := response.status)
@@ -145,7 +145,7 @@ class Api:
             raise ApiError(f"cannot reach the API server at {transport.address}", why) from None
         self._heed(response.header("Retry-After"), error)
         if status == 401:
-            self._access.refused()
+            self._credentials.refused()
         raise error
 
     def _await_turn(self, verb: str, path: str, resource: str) -> None:
@@ -161,9 +161,9 @@ class Api:
             self._counts[verb, resource, str(status)] += 1
 
     def _headers(self, method: str) -> dict[str, str]:
-        credentials = self._access.headers()
+        credentials = self._credentials.headers()
         if not all(value.isascii() and value.isprintable() for value in credentials.values()):
-            self._access.refused()
+            self._credentials.refused()
             why = Failure(401, "it has a line break, or a character that is not ASCII")
             raise ApiError("cannot use the token for the API server", why)
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"

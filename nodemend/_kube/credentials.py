@@ -7,7 +7,7 @@ from collections.abc import Callable
 import structlog
 
 from nodemend._errors import InvalidInputError
-from nodemend._kube.kubeconfig import Found
+from nodemend._kube.kubeconfig import ClientConfig
 from nodemend._kube.transport import Transport
 
 log = structlog.get_logger()
@@ -17,9 +17,9 @@ _RELOAD_SECONDS = 5  # at most this often, since it can run a plugin
 _PATIENCE_SECONDS = 3  # with a renewal; well within the default Lease
 
 
-class Access:
-    def __init__(self, found: Found) -> None:
-        self.transport, self._found = Transport(found.configuration), found
+class Credentials:
+    def __init__(self, config: ClientConfig) -> None:
+        self.transport, self._config = Transport(config.configuration), config
         self._headers: dict[str, str] = {}
         self._read_at = self._reloaded_at = float("-inf")
         self._renewing = threading.Lock()
@@ -53,10 +53,10 @@ class Access:
 
     def _reload(self) -> None:
         try:
-            found = self._found.again()
-            if found.configuration.host != self._found.configuration.host:
+            config = self._config.reload()
+            if config.configuration.host != self._config.configuration.host:
                 raise InvalidInputError("the context now names another server; restart nodemend if that is meant")
-            self.transport, self._found = Transport(found.configuration), found
+            self.transport, self._config = Transport(config.configuration), config
             self._read()
         except InvalidInputError as error:
             log.warning("cannot renew the credentials", error=str(error))
@@ -64,7 +64,7 @@ class Access:
 
     def _read(self) -> None:
         try:
-            settings = self._found.configuration.auth_settings().values()
+            settings = self._config.configuration.auth_settings().values()
             self._headers = {one["key"]: one["value"].strip() for one in settings if one["value"]}
         except Exception as error:  # from a file, a plugin or an identity provider; its text may quote a token
             log.warning("cannot renew the token; going on with the old one", error=type(error).__name__)

@@ -18,13 +18,13 @@ _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 @dataclass(frozen=True)
-class Found:
+class ClientConfig:
     configuration: Any  # the Kubernetes client's
     namespace: str
-    again: Callable[[], "Found"]  # from the same context, whichever is current by then
+    reload: Callable[[], "ClientConfig"]  # from the same context, whichever is current by then
 
 
-def find(context: str | None, kubeconfig: Path | str | None) -> Found:
+def find(context: str | None, kubeconfig: Path | str | None) -> ClientConfig:
     paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
     try:
         if any(Path(path).is_file() for path in paths.split(os.pathsep)):
@@ -32,7 +32,7 @@ def find(context: str | None, kubeconfig: Path | str | None) -> Found:
         if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
             raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
         config.load_incluster_config(configuration := client.Configuration())
-        return Found(configuration, _POD_NAMESPACE.read_text().strip(), partial(find, None, paths))
+        return ClientConfig(configuration, _POD_NAMESPACE.read_text().strip(), partial(find, None, paths))
     except InvalidInputError:
         raise
     except (config.ConfigException, OSError) as error:
@@ -43,7 +43,7 @@ def find(context: str | None, kubeconfig: Path | str | None) -> Found:
         raise InvalidInputError(f"cannot get the credentials that {paths} names: {type(error).__name__}") from None
 
 
-def _in_kubeconfig(context: str | None, paths: str) -> Found:
+def _in_kubeconfig(context: str | None, paths: str) -> ClientConfig:
     """The client ignores impersonation and a plugin that fails, and would go on as somebody else."""
     if (merged := KubeConfigMerger(paths).config) is None:
         raise config.ConfigException("it is empty")
@@ -57,7 +57,7 @@ def _in_kubeconfig(context: str | None, paths: str) -> Found:
     loader.load_and_set(configuration := client.Configuration())
     if "exec" in user and not (configuration.api_key or configuration.cert_file):
         raise config.ConfigException(f"the exec plugin {user['exec']['command']} gave no credentials")
-    return Found(configuration, "default", partial(find, name, paths))
+    return ClientConfig(configuration, "default", partial(find, name, paths))
 
 
 def _without_entry(message: str) -> str:
