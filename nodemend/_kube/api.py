@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import msgspec
+from urllib3 import BaseHTTPResponse
 
 from nodemend._errors import UnavailableError
 from nodemend._kube.credentials import Credentials
 from nodemend._kube.kubeconfig import ClientConfig, find
 from nodemend._kube.rate_limiter import RateLimiter
-from nodemend._kube.reply import Reply
-from nodemend._kube.transport import FAILURES
+from nodemend._kube.transport import TransportError, read_body, read_lines
 from nodemend._text import printable, shorten
 
 T = TypeVar("T")
@@ -102,16 +102,13 @@ class Api:
     def lines(self, path: str, silence: float, **query: str | int) -> Iterator[bytes]:
         """Stream a watch. It fails after `silence` seconds without a byte."""
         with self._exchange("WATCH", path, None, query, silence) as response:
-            rest = b""
-            for chunk in response.parts():
-                *complete, rest = (rest + chunk).split(b"\n")
-                yield from complete
+            yield from read_lines(response)
 
     def request(
         self, method: str, path: str, body: object = None, query: Mapping[str, str | int] | None = None
     ) -> Response:
         with self._exchange(method, path, body, query, _READ_SECONDS) as response:
-            return Response(response.status, response.header("Date"), response.read())
+            return Response(response.status, response.headers.get("Date", "").strip(), read_body(response))
 
     def take_counts(self) -> Counter[tuple[str, str, str]]:
         """The requests since the last call, by method, resource and status."""
@@ -122,28 +119,32 @@ class Api:
     @contextmanager
     def _exchange(
         self, verb: str, path: str, body: object, query: Mapping[str, str | int] | None, silence: float
-    ) -> Iterator[Reply]:
+    ) -> Iterator[BaseHTTPResponse]:
         """Yields only a success. `verb` is the method, or WATCH."""
-        method, found = "GET" if verb == "WATCH" else verb, _RESOURCE.match(path)
-        resource = "/".join(filter(None, found.groups())) if found else ""
+        resource = _resource(path)
         self._await_turn(verb, path, resource)
-        target, status = quote(path) + (f"?{urlencode(query)}" if query else ""), 0
-        data = None if body is None else msgspec.json.encode(body)
-        headers, transport = self._headers(method), self._credentials.transport
+        method, target, data = verb, quote(path), None
+        if verb == "WATCH":
+            method = "GET"
+        if query:
+            target += f"?{urlencode(query)}"
+        if body is not None:
+            data = msgspec.json.encode(body)
+        headers, transport, status = self._headers(method), self._credentials.transport, 0
         try:
             with transport.exchange(method, target, data, headers, silence) as response:
-                self._count(verb, resource, status := response.status)
+                status = response.status
+                self._count(verb, resource, status)
                 if status < 300:
                     yield response
                     return
                 error = _refusal(f"{method} {path} got {status}", response)
-        except FAILURES as failure:
+        except TransportError as failure:
             if not status:
                 self._count(verb, resource, status)
-            cause = failure.__cause__ or failure
-            why = Failure(message=getattr(cause, "strerror", None) or str(cause))
+            why = Failure(message=str(failure))
             raise ApiError(f"cannot reach the API server at {transport.address}", why) from None
-        self._heed(response.header("Retry-After"), error)
+        self._heed(response.headers.get("Retry-After", "").strip(), error)
         if status == 401:
             self._credentials.refused()
         raise error
@@ -166,13 +167,22 @@ class Api:
             self._credentials.refused()
             why = Failure(401, "it has a line break, or a character that is not ASCII")
             raise ApiError("cannot use the token for the API server", why)
-        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content = "application/json"
+        if method == "PATCH":
+            content = "application/merge-patch+json"
         return {"User-Agent": "nodemend", "Accept": "application/json", "Content-Type": content} | credentials
 
     def _heed(self, retry_after: str, error: ApiError) -> None:
         """A PodDisruptionBudget's refusal has the header too, but is about one pod, and a watch tells when it opens."""
         if retry_after.isdecimal() and "DisruptionBudget" not in error.causes:
             self.rate_limiter.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
+
+
+def _resource(path: str) -> str:
+    """Such as `nodes` or `pods/eviction`."""
+    if match := _RESOURCE.match(path):
+        return "/".join(filter(None, match.groups()))
+    return ""
 
 
 def _decode(what: str, response: Response, kind: type[T]) -> T:
@@ -182,10 +192,10 @@ def _decode(what: str, response: Response, kind: type[T]) -> T:
         raise ApiError(f"{what} got a reply that is not the API server's", Failure(message=str(error))) from None
 
 
-def _refusal(what: str, response: Reply) -> ApiError:
+def _refusal(what: str, response: BaseHTTPResponse) -> ApiError:
     try:
         failure = msgspec.json.decode(response.read(), type=Failure)
     except (msgspec.DecodeError, UnicodeError):  # from a proxy in between
         failure = Failure()
-    failure.code, failure.message = response.status, failure.message or response.reason
+    failure.code, failure.message = response.status, failure.message or response.reason or ""
     return {404: NotFoundError, 409: ConflictError}.get(response.status, ApiError)(what, failure)

@@ -1,7 +1,11 @@
-"""HTTP on the Kubernetes client's connections, which have the kubeconfig's TLS and proxy settings.
+"""HTTP to the API server, on a urllib3 pool that has the kubeconfig's TLS and proxy settings.
 
-A request borrows a connection from urllib3's pool and goes out in one write. That costs a fraction of the CPU of
-urllib3's `urlopen`, and nothing can retry or redirect it: a repeated write has to be decided anew.
+A request is sent at most once. A write whose reply was lost may have taken effect, so only the caller can decide to
+repeat it, and a redirect would take the write and the token elsewhere. urllib3's retries and redirects are therefore
+off. That costs no request on a connection that the server dropped while it was idle, since the pool checks before use.
+
+urllib3 takes a connection back once its reply has been read to the end. Any other connection is closed first, or the
+next request would read the rest of an abandoned watch as its own reply.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,18 +14,23 @@ from http.client import HTTPException
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
-from httptools import HttpParserError, HttpParserUpgrade
 from kubernetes import client
-from urllib3.exceptions import HTTPError
+from urllib3 import BaseHTTPResponse, Timeout, disable_warnings
+from urllib3.exceptions import HTTPError, InsecureRequestWarning
 from urllib3.util import make_headers, parse_url
 
 from nodemend._errors import InvalidInputError
-from nodemend._kube.reply import Reply
+from nodemend._kube.connections import HttpConnection, HttpsConnection
 
 _CONNECT_SECONDS = 3
 _CONNECTIONS_KEPT = 128
+_READ_BYTES = 65536
+_CONNECTIONS = {"http": HttpConnection, "https": HttpsConnection}
+_CUT_SHORT = "the connection closed before a whole HTTP reply had come"
 
-FAILURES = (OSError, HTTPException, HTTPError, HttpParserError, HttpParserUpgrade)
+
+class TransportError(Exception):
+    """No whole reply came. The request may have taken effect all the same."""
 
 
 class Transport:
@@ -30,41 +39,72 @@ class Transport:
         configuration.proxy_headers = _proxy_login(configuration)
         server = _server(configuration.host)
         _check_tls_name(configuration.tls_server_name or "")
+        if not configuration.verify_ssl:
+            disable_warnings(InsecureRequestWarning)  # the kubeconfig asks for it, and urllib3 warns on every request
         self.address = server.netloc.rpartition("@")[2]
         origin = f"{server.scheme}://{self.address}"
         self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(origin)
-        self._headers = {"Host": str(parse_url(origin).netloc), "Accept-Encoding": "identity"}
-        forwarded = self._pool.proxy and server.scheme == "http"  # and not tunnelled, so the proxy needs the whole URL
-        self._headers |= configuration.proxy_headers if forwarded else {}
-        self._base = (origin if forwarded else "") + quote(server.path.rstrip("/"), safe="/%")
+        self._pool.ConnectionCls = _CONNECTIONS[self._pool.scheme]
+        self._base = quote(server.path.rstrip("/"), safe="/%")
+        if self._pool.proxy and server.scheme == "http":  # there is no tunnel, so the proxy needs the whole URL
+            self._base = origin + self._base
 
     @contextmanager
     def exchange(
         self, method: str, target: str, body: bytes | None, headers: Mapping[str, str], silence: float
-    ) -> Iterator[Reply]:
-        """Raises one of FAILURES, also after `silence` seconds without a byte. The caller quotes the target."""
-        length = {} if body is None else {"Content-Length": len(body)}
-        fields = "".join(f"{name}: {value}\r\n" for name, value in {**self._headers, **headers, **length}.items())
-        request = f"{method} {self._base}{target} HTTP/1.1\r\n{fields}\r\n".encode() + (body or b"")
-        connection, reply = self._pool._get_conn(), None
-        try:
-            if connection.is_closed:
-                self._connect(connection)
-            if connection.sock.gettimeout() != silence:  # setting it is a system call
-                connection.sock.settimeout(silence)
-            connection.sock.sendall(request)
-            yield (reply := Reply(connection.sock))
-        finally:
-            if not (reply and reply.leaves_it_open):  # also a watch that its reader has left
-                connection.close()
-            self._pool._put_conn(connection)
+    ) -> Iterator[BaseHTTPResponse]:
+        """Yields the reply with its body unread. The caller quotes the target.
 
-    def _connect(self, connection: Any) -> None:
-        connection.timeout = _CONNECT_SECONDS
-        if self._pool.proxy:
-            self._pool._prepare_proxy(connection)
-        if connection.is_closed:
-            connection.connect()
+        Raises TransportError, also while the body is being read, and after `silence` seconds without a byte.
+        """
+        try:
+            response = self._pool.urlopen(
+                method,
+                self._base + target,
+                body,
+                headers,
+                retries=False,
+                redirect=False,
+                assert_same_host=False,  # the pool may be a proxy's
+                timeout=Timeout(connect=_CONNECT_SECONDS, read=silence),
+                preload_content=False,
+            )
+            try:
+                yield response
+            finally:
+                response.close()  # leaves alone a connection that is already back in the pool
+                response.release_conn()
+        except (HTTPError, OSError) as error:
+            raise TransportError(_reason(error)) from None
+
+
+def read_body(response: BaseHTTPResponse) -> bytes:
+    """The body of a success. http.client takes headers that were cut short for a reply with no length and no body."""
+    body = response.read()
+    if not body and response.length_remaining is None and not response.chunked:
+        raise TransportError(_CUT_SHORT)
+    return body
+
+
+def read_lines(response: BaseHTTPResponse) -> Iterator[bytes]:
+    """Each line as soon as it is whole: `read1` returns what has come, where `read` would wait for more."""
+    rest = b""
+    while data := response.read1(_READ_BYTES):
+        *lines, rest = (rest + data).split(b"\n")
+        yield from lines
+
+
+def _reason(error: BaseException) -> str:
+    """The words of the error that urllib3 wrapped, such as "Connection refused"."""
+    if isinstance(error, HTTPException):
+        return _CUT_SHORT
+    if isinstance(error, HTTPError):
+        for wrapped in (error.__cause__, *error.args):
+            if isinstance(wrapped, Exception):
+                return _reason(wrapped)
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error)
 
 
 def _server(url: str) -> SplitResult:

@@ -7,10 +7,12 @@ import socket
 import socketserver
 import threading
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 from kubernetes.client import Configuration
+from urllib3.exceptions import InsecureRequestWarning
 
 from nodemend import InvalidInputError
 from nodemend._kube import credentials
@@ -198,6 +200,100 @@ def test_a_gateways_own_page_is_an_error_that_can_be_retried(gateway, ask):
         ask(Cluster(gateway(b"HTTP/1.0 200 OK\r\n\r\n<html>Sign in")))
 
     assert not caught.value.definite
+
+
+@pytest.fixture
+def scripted():
+    """A server that keeps its connections open, and sends `replies` in turn. It hangs up at a None, or at the end."""
+
+    class Scripted(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def answer(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            server.requests.append(self)
+            reply = next(server.replies, None)
+            self.close_connection = reply is None
+            self.wfile.write(reply or b"")
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer  # noqa: N815
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
+        server.requests, server.url = [], f"http://127.0.0.1:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"
+
+
+@pytest.mark.parametrize("method", ["GET", "POST", "PUT", "PATCH", "DELETE"])
+def test_a_request_whose_reply_is_lost_is_not_sent_again(connect, scripted, method):
+    api, scripted.replies = connect(server=scripted.url).api, iter([OK, None, OK])
+    api.request("GET", NODES)
+
+    with pytest.raises(ApiError, match="cannot reach the API server") as caught:
+        api.request(method, NODES, {})
+
+    assert not caught.value.definite
+    assert len(scripted.requests) == 2
+    assert scripted.requests[0].client_address == scripted.requests[1].client_address
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308, 429, 503])
+def test_a_redirect_or_a_retry_after_is_an_error_and_is_not_followed(connect, scripted, status):
+    reply = f"HTTP/1.1 {status} No\r\nLocation: {scripted.url}/other\r\nRetry-After: 0\r\nContent-Length: 0\r\n\r\n"
+    api, scripted.replies = connect(server=scripted.url).api, iter([reply.encode(), OK])
+
+    with pytest.raises(ApiError, match=f"got {status}"):
+        api.request("GET", NODES)
+
+    assert len(scripted.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "rest", [b"\r\none\ntw", b"Transfer-Encoding: chunked\r\n\r\nff\r\none\ntw"], ids=["until it closes", "in chunks"]
+)
+def test_a_watch_gives_each_line_at_once_and_breaks_in_silence(connect, scripted, rest):
+    api, scripted.replies = connect(server=scripted.url).api, iter([b"HTTP/1.1 200 OK\r\n" + rest, OK])
+    lines = api.lines(NODES, 0.5)
+
+    assert next(lines) == b"one"
+    with pytest.raises(ApiError, match="timed out"):
+        next(lines)
+    assert api.request("GET", NODES).data == b"{}"
+
+
+def test_the_connection_of_a_watch_is_used_again_only_if_it_was_read_to_its_end(connect, scripted):
+    unfinished = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\none\n\r\n"
+    api, scripted.replies = connect(server=scripted.url).api, iter([unfinished + b"0\r\n\r\n", unfinished, OK])
+
+    assert list(api.lines(NODES, 10)) == [b"one"]
+    lines = api.lines(NODES, 10)
+    next(lines)
+    lines.close()
+    api.request("GET", NODES)
+
+    first, second, third = (request.client_address for request in scripted.requests)
+    assert first == second != third
+
+
+def test_a_proxy_gets_the_whole_url_of_a_server_without_tls(connect, scripted, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", scripted.url.replace("//", "//ops:pass@"))
+    scripted.replies = iter([OK])
+
+    connect(server="http://127.0.0.1:1/k8s").api.request("GET", NODES)
+
+    (request,) = scripted.requests
+    assert (request.path, request.headers["Host"]) == (f"http://127.0.0.1:1/k8s{NODES}", "127.0.0.1:1")
+    assert request.headers["Proxy-Authorization"] == "Basic " + base64.b64encode(b"ops:pass").decode()
+
+
+def test_a_server_that_is_not_to_be_verified_is_reached_without_warnings(connect, identity, recwarn):
+    assert connect(certificate_authority=None, insecure_skip_tls_verify=True).identity() == identity
+    assert not [warning for warning in recwarn if warning.category is InsecureRequestWarning]
 
 
 def test_a_proxy_gets_the_login_in_its_url(connect, tunnel, identity):
