@@ -13,8 +13,8 @@ import msgspec
 from urllib3 import BaseHTTPResponse
 
 from nodemend._errors import UnavailableError
+from nodemend._kube.client_config import ClientConfig, load
 from nodemend._kube.credentials import Credentials
-from nodemend._kube.kubeconfig import ClientConfig, find
 from nodemend._kube.rate_limiter import RateLimiter
 from nodemend._kube.transport import TransportError, read_body, read_lines
 from nodemend._text import printable, shorten
@@ -84,7 +84,7 @@ class Api:
 
     @classmethod
     def connect(cls, context: str | None = None, kubeconfig: Path | None = None) -> "Api":
-        return cls(find(context, kubeconfig))
+        return cls(load(context, kubeconfig))
 
     def get(self, path: str, kind: type[T], **query: str | int) -> T:
         return _decode(f"GET {path}", self.request("GET", path, query=query), kind)

@@ -1,4 +1,13 @@
-"""The way to the API server, with credentials that outlast their first token or certificate."""
+"""Keeps the credentials fresh, so that a process outlasts its first token or certificate.
+
+There are two ways to renew them. At most once a second the client is asked for its token, and it fetches a new one if
+the old one is about to expire. After a 401 the whole configuration is loaded again, from the same context, and is
+taken only if it still names the same server.
+
+Either can run a plugin or call an identity provider, and the request that set it off may be the one that keeps the
+Lease. So a renewal runs in a thread of its own, one at a time. That request waits for it briefly, and the others not
+at all: they go on with the old credentials, which usually have minutes left.
+"""
 
 import threading
 import time
@@ -7,7 +16,8 @@ from collections.abc import Callable
 import structlog
 
 from nodemend._errors import InvalidInputError
-from nodemend._kube.kubeconfig import ClientConfig
+from nodemend._kube.client_config import ClientConfig
+from nodemend._kube.kubeconfig import KubeconfigError
 from nodemend._kube.transport import Transport
 
 log = structlog.get_logger()
@@ -26,7 +36,6 @@ class Credentials:
         self._read()
 
     def headers(self) -> dict[str, str]:
-        """The client renews a token minutes before it expires. Until it has done so, the old one is used."""
         if time.monotonic() - self._read_at > _TOKEN_SECONDS:
             self._renew(self._read)
         return self._headers
@@ -37,8 +46,6 @@ class Credentials:
             self._renew(self._reload)
 
     def _renew(self, how: Callable[[], None]) -> None:
-        """One at a time, and in a thread of its own: a plugin has no timeout, and the caller may hold the Lease."""
-
         def renew() -> None:
             try:
                 how()
@@ -46,7 +53,8 @@ class Credentials:
                 self._renewing.release()
 
         if self._renewing.acquire(blocking=False):
-            (thread := threading.Thread(target=renew, name="credentials", daemon=True)).start()
+            thread = threading.Thread(target=renew, name="credentials", daemon=True)
+            thread.start()
             thread.join(_PATIENCE_SECONDS)
             if thread.is_alive():
                 log.warning("renewing the credentials is slow; going on with the old ones")
@@ -66,6 +74,8 @@ class Credentials:
         try:
             settings = self._config.configuration.auth_settings().values()
             self._headers = {one["key"]: one["value"].strip() for one in settings if one["value"]}
-        except Exception as error:  # from a file, a plugin or an identity provider; its text may quote a token
+        except KubeconfigError as error:
+            log.warning("cannot renew the token; going on with the old one", error=str(error))
+        except Exception as error:  # from a file or an identity provider; its text may quote a token
             log.warning("cannot renew the token; going on with the old one", error=type(error).__name__)
         self._read_at = time.monotonic()

@@ -1,74 +1,128 @@
-"""Finds the cluster and the credentials as kubectl does: in a kubeconfig, or else inside a pod."""
+"""Reads a context from a list of kubeconfig files, by kubectl's rules.
 
-import logging
-import os
-from collections.abc import Callable
+The same KUBECONFIG must mean the same cluster and user here as it does to kubectl, or a reboot meant for staging
+happens in production. The Kubernetes client lets the last file choose the context, so the files are merged here:
+
+- A file that is missing or empty is skipped.
+- The first file that sets `current-context` chooses it.
+- The first file that defines a cluster, a user or a context gives all of it. Later files add no fields to it.
+- A relative path starts from the folder of the file that has the entry.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
-from kubernetes import client, config
-from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
 from nodemend._errors import InvalidInputError
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_TEXT_KEYS = (*_PATH_KEYS, "cluster", "user", "server", "proxy-url", "tls-server-name", "token", "username", "password")
 
 
-@dataclass(frozen=True)
-class ClientConfig:
-    configuration: Any  # the Kubernetes client's
-    namespace: str
-    reload: Callable[[], "ClientConfig"]  # from the same context, whichever is current by then
+class KubeconfigError(Exception):
+    """Why a context cannot be used. The text holds no secret, and leaves it to the caller to name the files."""
 
 
-def find(context: str | None, kubeconfig: Path | str | None) -> ClientConfig:
-    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+@dataclass(frozen=True, repr=False)
+class Context:
+    """The entries have the file's own keys, without the empty ones, and absolute paths."""
+
+    name: str
+    cluster: dict[str, Any]
+    user: dict[str, Any]
+
+
+class _Named(msgspec.Struct):
+    name: str = ""
+    cluster: dict[str, Any] | None = None
+    user: dict[str, Any] | None = None
+    context: dict[str, Any] | None = None
+
+
+class _File(msgspec.Struct, rename="kebab"):
+    current_context: str | None = None
+    clusters: list[_Named] | None = None
+    users: list[_Named] | None = None
+    contexts: list[_Named] | None = None
+
+
+class _YamlLoader(yaml.SafeLoader):
+    """Leaves a value that looks like a date as text, which it is to kubectl."""
+
+
+_YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_context(paths: Sequence[Path], name: str | None) -> Context | None:
+    """The context of that name, or else the current one. None if the files define nothing at all."""
+    files = {path: _read(path) for path in paths}
+    if not any(file.current_context or file.clusters or file.users or file.contexts for file in files.values()):
+        return None
+    for file in files.values():
+        name = name or file.current_context
+    if not name:
+        raise KubeconfigError("it sets no current-context; choose one with --context")
+    context = _first_entry(files, "context", name)
+    if context is None:
+        raise KubeconfigError(f"it has no context {name}")
+    cluster = _first_entry(files, "cluster", context.get("cluster", ""))
+    if cluster is None or "server" not in cluster:
+        raise KubeconfigError(f"the context {name} has no cluster with a server")
+    user = _first_entry(files, "user", context.get("user", ""))
+    return Context(name, cluster, user or {})  # behind `kubectl proxy`, say, no user is needed
+
+
+def _read(path: Path) -> _File:
     try:
-        if any(Path(path).is_file() for path in paths.split(os.pathsep)):
-            return _in_kubeconfig(context, paths)
-        if context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-            raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
-        config.load_incluster_config(configuration := client.Configuration())
-        return ClientConfig(configuration, _POD_NAMESPACE.read_text().strip(), partial(find, None, paths))
-    except InvalidInputError:
-        raise
-    except (config.ConfigException, OSError) as error:
-        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {_without_entry(str(error))}") from None
-    except (yaml.YAMLError, TypeError, AttributeError, KeyError, ValueError):  # their text may quote a token
-        raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
-    except Exception as error:  # an identity provider's
-        raise InvalidInputError(f"cannot get the credentials that {paths} names: {type(error).__name__}") from None
+        return msgspec.convert(_parse(path.read_bytes()) or {}, _File)
+    except FileNotFoundError:
+        return _File()
+    except OSError as error:
+        raise InvalidInputError(f"cannot read the kubeconfig {path}: {error.strerror}") from None
+    except msgspec.ValidationError as error:  # it names a place and a type, and no value
+        raise InvalidInputError(f"{path} is not a valid kubeconfig: {error}") from None
+    except (yaml.YAMLError, ValueError):  # their text may quote a token
+        raise InvalidInputError(f"{path} is not a valid kubeconfig") from None
 
 
-def _in_kubeconfig(context: str | None, paths: str) -> ClientConfig:
-    """The client ignores impersonation and a plugin that fails, and would go on as somebody else."""
-    if (merged := KubeConfigMerger(paths).config) is None:
-        raise config.ConfigException("it is empty")
-    loader = KubeConfigLoader(merged, context, config_base_path=None)
-    name, user = loader.current_context["name"], loader._user or {}
-    if "as" in user:
-        raise config.ConfigException(f"the context {name} impersonates a user with `as`, which nodemend cannot do")
-    for key in ("server", "proxy-url", "tls-server-name"):
-        if not isinstance(loader._cluster.safe_get(key), str | None):
-            raise config.ConfigException(f"the {key} of the context {name} is not text")
-    loader.load_and_set(configuration := client.Configuration())
-    if "exec" in user and not (configuration.api_key or configuration.cert_file):
-        raise config.ConfigException(f"the exec plugin {user['exec']['command']} gave no credentials")
-    return ClientConfig(configuration, "default", partial(find, name, paths))
+def _parse(data: bytes) -> object:
+    """Both parsers take a byte order mark and CRLF. Of several YAML documents, kubectl reads the first."""
+    with suppress(ValueError):
+        return json.loads(data)  # PyYAML refuses JSON that is indented with tabs
+    return next(yaml.load_all(data, _YamlLoader), None)
 
 
-def _without_entry(message: str) -> str:
-    """The client's messages go on to quote a whole entry, with its secrets."""
-    return message.partition("/{")[0]
+def _first_entry(files: dict[Path, _File], kind: str, name: str) -> dict[str, Any] | None:
+    """`kind` is cluster, user or context."""
+    for path, file in files.items():
+        matches = [named for named in getattr(file, f"{kind}s") or [] if named.name == name]
+        if len(matches) > 1:
+            raise KubeconfigError(f"{path} defines the {kind} {name} more than once")
+        if matches:
+            fields = getattr(matches[0], kind) or {}
+            entry = {key: value for key, value in fields.items() if value not in (None, "")}
+            _check_text(entry, f"the {kind} {name}")
+            _resolve_paths(entry, path.absolute().parent)
+            return entry
+    return None
 
 
-def _log_without_entry(record: logging.LogRecord) -> bool:
-    if record.module == "kube_config":
-        record.msg, record.args = _without_entry(record.getMessage()), ()
-    return True
+def _check_text(entry: dict[str, Any], owner: str) -> None:
+    for key in _TEXT_KEYS:
+        if key in entry and not isinstance(entry[key], str):
+            raise KubeconfigError(f"the {key} of {owner} is not text")
 
 
-logging.root.addFilter(_log_without_entry)  # the client logs a plugin's failure there, and does not raise it
+def _resolve_paths(entry: dict[str, Any], folder: Path) -> None:
+    for key in _PATH_KEYS:
+        if key in entry:
+            entry[key] = str(folder / entry[key])
+    match entry.get("exec"):
+        case {"command": str(command)} if "/" in command:  # a bare name is looked for on PATH
+            entry["exec"] = entry["exec"] | {"command": str(folder / command)}

@@ -78,6 +78,13 @@ def test_requests_share_a_connection_through_a_proxy_until_it_is_dropped(connect
     assert tunnel.asked == [asked] * 2
 
 
+def test_no_proxy_does_not_overrule_the_kubeconfigs_proxy(connect, tunnel, identity, monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+    assert connect(proxy_url=tunnel.url).identity() == identity
+    assert tunnel.asked
+
+
 def test_a_watch_that_is_left_early_spoils_no_later_request(connect, identity, cluster):
     cluster.node()
     reached = connect()
