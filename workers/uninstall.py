@@ -27,7 +27,7 @@ class Uninstall:
         self.objects = {name: path for name, path in ours.items() if cluster.api.find(path, Object)}
 
     def require_engine_down(self, patience: float) -> None:
-        if holder := lease.live_holder(self._cluster.api, self._namespace, patience):
+        if holder := lease.Lease(self._cluster.api, self._namespace, "", patience).live_holder(patience):
             raise RefusedError(
                 f"the controller {holder} is running and would put its marks back; stop the engine first"
             )

@@ -20,17 +20,6 @@ def path(namespace: str) -> str:
     return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{NAME}"
 
 
-def live_holder(api: Api, namespace: str, patience: float) -> str | None:
-    """The holder, if it goes on renewing for `patience` seconds. One that is shutting down gets that long."""
-    lease = Lease(api, namespace, "", patience)
-    give_up = time.monotonic() + patience
-    while lease._taken():
-        if lease._seen_at > give_up:
-            return lease._holder()
-        time.sleep(0.2)
-    return None
-
-
 class Lease:
     """A Lease has lapsed when we have seen it unchanged for its duration, so clocks need not agree."""
 
@@ -56,6 +45,15 @@ class Lease:
         if self._holder() == self._identity:
             with suppress(ApiError):
                 self._write("")
+
+    def live_holder(self, patience: float) -> str | None:
+        """The holder, if it goes on renewing for `patience` seconds. One that is shutting down gets that long."""
+        give_up = time.monotonic() + patience
+        while self._taken():
+            if self._seen_at > give_up:
+                return self._holder()
+            time.sleep(0.2)
+        return None
 
     def _taken(self) -> bool:
         self._see(self._api.find(self._path, _Lease))

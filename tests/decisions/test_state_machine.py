@@ -235,7 +235,7 @@ class Fleet(RuleBasedStateMachine):
         step.patch.now = self.world.now
         if interruption(step.patch):
             return
-        with mock.patch.object(shared_clock, "now", lambda: self.world.now):
+        with mock.patch.object(shared_clock, "now", return_value=self.world.now):
             seen = OBSERVERS[run.stage](step)
         verdict = table.current(run).decide(step.node, step.run, seen, step.now)
         if isinstance(verdict, Wait):  # its task ends
