@@ -33,7 +33,7 @@ packaging: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/packaging
 
 chaos: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 tests/chaos/test_checker.py tests/chaos/test_stale.py
+	$(BIN)/pytest -n 2 --dist worksteal tests/chaos/test_calls_in_doubt.py tests/chaos/test_checker.py tests/chaos/test_stale.py
 
 sweep: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal tests/chaos/test_crash_points.py

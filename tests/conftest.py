@@ -32,6 +32,7 @@ def _engine(sandbox):
     engine = Engine(sandbox)
     yield engine
     engine.stop()
+    engine.far_end.close()
 
 
 @pytest.fixture
@@ -45,6 +46,8 @@ def cluster(sandbox):
 def stopped(_engine, cluster, request):
     """An engine that is not running, on an empty Redis: for tests that start the processes themselves."""
     _engine.clear()
+    _engine.far_end.reset()
+    _engine.writes_intents = True
     yield _engine
     print(_engine.log.read_text())
     try:
@@ -65,6 +68,7 @@ def engine(_engine, cluster, request):
     _engine.tampered = False
     _engine.log.write_text("")
     _engine.client.accepted.clear()
+    _engine.far_end.reset()
     yield _engine
     print(log := _engine.log.read_text())
     _engine.assert_promises(cluster)

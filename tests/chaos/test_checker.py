@@ -14,6 +14,7 @@ import urllib3
 import nodemend
 from nodemend._programs.child import free_port
 from tests.harness import checker
+from tests.harness.paths import SITE
 from tests.harness.waiting import freeze, until
 
 INTAKE = "nodemend:v1:intake"
@@ -30,7 +31,7 @@ def sabotage(stopped, tmp_path, request):
         source = path.read_text()
         assert source.count(right) == 1, f"{module}.py no longer has this exactly once: {right}"
         path.write_text(source.replace(right, wrong))
-        stopped.start(settings, env={"PYTHONPATH": str(tmp_path), "PYTHONSAFEPATH": "1"})
+        stopped.start(settings, env={"PYTHONPATH": f"{tmp_path}:{SITE}", "PYTHONSAFEPATH": "1"})
         return stopped
 
     return start
@@ -89,6 +90,23 @@ def test_promise_2_a_replayed_request_that_signals_again(sabotage, cluster):
     engine.redis.xadd(INTAKE, entry)
 
     assert_objects(engine, cluster, 2, f"signalled twice for request {run.id}")
+
+
+def test_promise_2_a_call_that_is_repeated_without_an_intent(sabotage, cluster):
+    twice = "send(order, None) or _provider(run).send(order, None)"
+    engine = sabotage("tasks/remediate", "send(order, step.cluster)", twice)
+
+    engine.submit(cluster.node(), remediate=engine.far_end.policy)
+
+    assert_objects(engine, cluster, 2, "called with no intent of its own")
+
+
+def test_promise_2_a_call_that_is_repeated_before_its_intent_expires(sabotage, cluster):
+    engine = sabotage("tasks/provider_calls", 'CallResult("returned")', 'CallResult("raised")')
+
+    engine.submit(cluster.node(), remediate=engine.far_end.policy)
+
+    assert_objects(engine, cluster, 2, "called twice before the intent expired")
 
 
 def test_promise_2_a_label_that_is_put_back(engine, cluster):

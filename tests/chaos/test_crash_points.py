@@ -23,6 +23,7 @@ SETTINGS = {
 LASTING_EVENTS = {"RemediationSucceeded", "RemediationCancelled", "RemediationFailed", "RemediationTimeout"}
 SHARED_STAGES = ("before", "running drain", "running detach_volumes")  # their writes count once, in the reboot
 TRIES = 6  # which writes fall into which stage varies a little from run to run
+PATIENCE = 60  # seconds: a crash beside a call leaves it in doubt for 30
 ROUNDS = 3  # of those tries, while too many points are missed
 
 
@@ -39,6 +40,11 @@ def terminate(engine, cluster):
 
 def terminate_by_deleting(engine, cluster):
     return reboot(engine, cluster, "terminate", remediate={"provider": "delete"})
+
+
+def reboot_by_calling(engine, cluster):
+    engine.far_end.answer = cluster.machines.reboot
+    return reboot(engine, cluster, remediate=engine.far_end.policy)
 
 
 def protected_deletion(engine, cluster):
@@ -74,6 +80,7 @@ def gate(engine, cluster):
 
 EXPECTED = {
     reboot: "succeeded",
+    reboot_by_calling: "succeeded",
     terminate: "succeeded",
     terminate_by_deleting: "succeeded",
     protected_deletion: "succeeded",
@@ -92,6 +99,7 @@ def end_state(engine, cluster, node):
         "run": run and (run.state, run.code),
         "runs": len(engine.client.history(node.name)),
         "signals": len(node.signals()),
+        "calls": len(engine.far_end.calls) + len(cluster.writes("nodes", node.name, verb="delete")),
         "place": node.name in cluster.places(),
         "events": {event["reason"] for event in node.events()} & LASTING_EVENTS,
         "node": found and (node.cordoned, sorted(node.marks), node.taints),
@@ -139,6 +147,7 @@ class Trial:
         engine = self.engine
         self.points, self.stage, self.armed, self.target, self.struck = [], "before", False, target, False
         engine.log.write_text("")
+        engine.far_end.reset()
         cluster = Cluster(engine.sandbox)
         cluster.holds_before, self.armed = holds(engine), True
         try:
@@ -168,9 +177,11 @@ class Trial:
         if expected:
             if scenario in EXPECTED:
                 until(
-                    lambda: getattr(engine.client.status(node.name), "state", None) == EXPECTED[scenario], differs, 30
+                    lambda: getattr(engine.client.status(node.name), "state", None) == EXPECTED[scenario],
+                    differs,
+                    PATIENCE,
                 )
-            until(lambda: end_state(engine, cluster, node) == expected, differs, 30)
+            until(lambda: end_state(engine, cluster, node) == expected, differs, PATIENCE)
             return expected
         engine.reaches(node, state=EXPECTED[scenario]) if scenario in EXPECTED else until(lambda: not node.taints)
         last, since = None, 0
@@ -203,6 +214,7 @@ def test_a_fault_at_any_write_changes_nothing_in_the_end(trial, scenario, fault,
     healthy = trial.run(scenario)
     points = missed = [point for point in trial.points if scenario is reboot or point not in shared]
     assert healthy["signals"] == (scenario not in (cancel, gate))
+    assert healthy["calls"] == (scenario in (reboot_by_calling, terminate_by_deleting))
     assert any(kind.startswith("PATCH node") for _, kind, _ in points)
 
     def strikes(point):

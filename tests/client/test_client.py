@@ -2,9 +2,10 @@ from datetime import timedelta
 
 import pytest
 
-from nodemend import Client, InvalidInputError, WaitTimeoutError
+from nodemend import Client, InvalidInputError, RefusedError, WaitTimeoutError
 from nodemend._records.status import Status
 from nodemend._store import status_store
+from tests.harness.cluster import MARKED
 
 
 @pytest.mark.parametrize(
@@ -79,3 +80,40 @@ def test_the_board_keeps_a_bounded_number_of_ended_runs(stopped, monkeypatch):
 
     assert [stopped.redis.hlen(f"nodemend:v1:{name}") for name in ("runs", "latest", "joined")] == [3, 3, 3]
     assert [bool(stopped.client.status(f"gpu-{n}")) for n in (7, 8)] == [False, True]
+
+
+def test_steer_answers_for_each_node_and_refresh_follows_many_runs(engine, cluster):
+    held, idle = cluster.node(), cluster.node()
+    run = engine.submit(held, "cordon").wait(45)
+
+    refusal, released = engine.client.steer("release", [idle.name, held.name])
+
+    assert (type(refusal), released.code) == (RefusedError, "Released")
+    assert engine.client.refresh([run, run]) == [released, released]
+    assert engine.client.refresh([]) == engine.client.steer("cancel", []) == []
+
+
+@pytest.mark.parametrize(
+    ("command", "nodes", "said"),
+    [("pause", ["gpu-7"], "is not one"), ("park", "gpu-7", "list"), ("park", [""], "node")],
+)
+def test_a_malformed_command_is_refused_before_anything_is_queued(stopped, command, nodes, said):
+    with pytest.raises(InvalidInputError, match=said):
+        stopped.client.steer(command, nodes)
+
+    assert stopped.redis.keys() == []
+
+
+def test_a_run_has_the_parts_of_its_message_and_its_json_has_the_whole(engine, cluster):
+    node = cluster.node()
+    pod = node.pod(metadata=MARKED)
+
+    run = engine.submit(node, drain={"timeout": "1s"}).wait(45)
+
+    assert (run.summary.startswith("drain timed out"), run.details) == (
+        True,
+        (f"{pod.full_name}: marked do-not-disrupt",),
+    )
+    assert run.message == f"{node.name}: {run.summary}\n  {run.details[0]}"
+    assert (run.timeline[-1].summary, run.timeline[-1].details) == (run.summary, run.details)
+    assert not {"summary", "details"} & {*run.to_dict(), *run.to_dict()["timeline"][-1]}

@@ -32,6 +32,19 @@ class Broken:
 
 
 @dataclass
+class Call:
+    """A provider's call, as its far end saw it."""
+
+    node: str
+    run: str
+    began: float
+    failed: bool = False
+
+    def __str__(self):
+        return f"{self.began:.3f} a call for {self.node}, run {self.run}"
+
+
+@dataclass
 class Facts:
     """What the log cannot show."""
 
@@ -40,6 +53,8 @@ class Facts:
     answered: set = field(default_factory=set)  # the ids of those that the engine declined, or Redis lost in time
     gate_taints: set = field(default_factory=set)
     now: float = 0  # 0 if the engine is not running, and so cannot end a stage
+    calls: list = field(default_factory=list)  # apart from deletions of Nodes, which are in the log
+    writes_intents: bool = True  # 0a676fc does not
 
 
 class Entry:
@@ -82,7 +97,7 @@ class Entry:
 
 def check(raw_entries, facts):
     log = _Log([Entry(raw) for raw in raw_entries if raw.get("responseStatus", {}).get("code", 500) < 300])
-    checks = (_in_use, _one_signal, _budget, _stages_end, _own_changes, _one_node, _nothing_lost)
+    checks = (_in_use, _one_signal, _one_call, _budget, _stages_end, _own_changes, _one_node, _nothing_lost)
     return [broken for one in checks for broken in one(log, facts)]
 
 
@@ -136,6 +151,12 @@ class _Log:
             annotated = new.part("annotations").get(key) not in (None, old.part("annotations").get(key))
             if annotated or (label in new.part("labels") and label not in old.part("labels")):
                 yield old, new, {"runId": run["id"], "action": run["action"]}
+
+    def deletions(self):
+        """The calls of the provider `delete`, whose far end is the API server."""
+        for old, new in self.writes():
+            if new.verb == "delete":
+                yield Call(new.name, old.record().get("id"), new.began)
 
     def _nodes(self, entry):
         if entry.result.get("kind") == "Node":
@@ -222,6 +243,27 @@ def _one_signal(log, _):
         for asker in askers:
             if (first := served.setdefault((new.meta["uid"], asker), new)) is not new:
                 yield Broken(2, f"{new.name} was signalled twice for {asker}", (first, new))
+
+
+def _one_call(log, facts):
+    """Each call has an intent of its own. A second call follows a failure, or an intent that expired unanswered."""
+    records, calls = defaultdict(list), defaultdict(list)  # by run
+    for _old, new in log.writes():
+        records[new.record().get("id")].append(new)
+    for call in sorted([*facts.calls, *log.deletions()], key=lambda call: call.began):
+        calls[call.run].append(call)
+    for run, made in calls.items():
+        intents = []
+        for call in made:
+            known = [write.record() for write in records[run] if write.began < call.began]
+            intents.append(next((one["intent"] for one in reversed(known) if "intent" in one), None))
+            if facts.writes_intents and (intents[-1] is None or intents[-1] in intents[:-1] or "error" in intents[-1]):
+                yield Broken(2, f"{call.node} was called with no intent of its own", (call,))
+            if any(one.get("signal", {}).get("sent") for one in known):
+                yield Broken(2, f"{call.node} was called although an earlier call had returned", (call,))
+        for intent, (earlier, later) in zip(intents, pairwise(made), strict=False):
+            if intent and not earlier.failed and later.began < intent["expires"]:
+                yield Broken(2, f"{later.node} was called twice before the intent expired", (earlier, later))
 
 
 def _budget(log, facts):

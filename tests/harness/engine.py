@@ -14,6 +14,7 @@ from nodemend._programs.child import Child, free_port
 from nodemend._store import connection, status_store
 from tests.harness import checker, forks
 from tests.harness.cluster import LEDGER
+from tests.harness.far_end import FarEnd
 from tests.harness.waiting import until
 
 NODEMEND = [sys.executable, "-m", "nodemend"]
@@ -70,6 +71,7 @@ class Engine:
         self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
         self.budgets, self.gate_taints = [], set()
+        self.far_end, self.writes_intents = FarEnd(), True
         self.children, self.settings, self.tampered = [], None, False
 
     def start(self, settings=None, env=None):
@@ -103,6 +105,7 @@ class Engine:
         facts = checker.Facts(
             self.budgets, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
         )
+        facts.calls, facts.writes_intents = self.far_end.calls, self.writes_intents
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nodemend._programs.child import Child
+from tests.harness.paths import SITE
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 # Not the CLI's own modules: they read the terminal's size from the environment as they load.
@@ -40,6 +41,7 @@ def _main(arguments, env, stdin, stdout, stderr):
     for stream, path in ((1, stdout), (2, stderr)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT), stream)
     sys.stdin, sys.argv = os.fdopen(0, closefd=False), ["nodemend", *arguments]
+    sys.path.append(str(SITE))
     from nodemend._cli.main import main
 
     main()

@@ -2,3 +2,4 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released"
+SITE = ROOT / "tests/harness/site"  # has the provider `far-end`

@@ -1,0 +1,170 @@
+"""A call to a provider that may have landed is not repeated. The far end counts, and so does the checker."""
+
+import json
+import threading
+import time
+
+import pytest
+
+from nodemend import RefusedError
+from tests.harness.waiting import PATIENCE, until
+
+RUN = "nodemend.io/run"
+
+
+def submit(engine, node, **remediate):
+    return engine.submit(node, remediate=engine.far_end.policy | remediate)
+
+
+@pytest.fixture
+def in_call(engine, cluster):
+    """A node whose call has reached the far end, and the event that lets the call return."""
+    node, go = cluster.node(), threading.Event()
+    engine.far_end.answer = lambda _: go.wait(PATIENCE) and None
+    run = submit(engine, node)
+    until(lambda: engine.far_end.calls)
+    yield node, run, go
+    go.set()
+
+
+def assert_ends_after_one_call(engine, node, run):
+    engine.reaches(node, code="PlatformWorking")
+    node.reboot()
+    assert run.wait(45).state == "succeeded"
+    assert len(engine.far_end.calls) == 1
+
+
+def test_a_call_of_two_seconds_is_made_once_though_the_node_is_updated_during_it(engine, cluster):
+    node = cluster.node()
+
+    def report_as_a_kubelet_does(name):
+        end = time.monotonic() + 2
+        until(lambda: cluster.machines.report(name, "True") or time.monotonic() > end)
+
+    engine.far_end.answer = report_as_a_kubelet_does
+    run = submit(engine, node)
+
+    assert_ends_after_one_call(engine, node, run)
+    assert [entry for entry in cluster.audit() if entry["responseStatus"]["code"] == 409], "no write conflicted"
+
+
+def test_the_intent_is_on_the_node_during_the_call_and_goes_with_its_result(engine, in_call):
+    node, run, go = in_call
+
+    record = json.loads(node.annotations[RUN])
+    assert (record["version"], record["signal"]["sent"]) == (1, False)
+    assert record["intent"]["expires"] == record["signal"]["at"] + 30
+    go.set()
+
+    until(lambda: "intent" not in json.loads(node.annotations[RUN]))
+    assert_ends_after_one_call(engine, node, run)
+
+
+@pytest.mark.logs_traceback
+def test_a_call_that_raises_is_made_again_with_backoff(engine, cluster):
+    node, statuses = cluster.node(), iter([503, 503, 200])
+    engine.far_end.answer = lambda _: next(statuses)
+    run = submit(engine, node)
+
+    engine.reaches(node, code="PlatformWorking")
+
+    first, second, third = (call.began for call in engine.far_end.calls)
+    assert (second - first >= 0.25, third - second >= 0.5) == (True, True)
+    assert "OSError: the far end said 503" in node.event("StageRetrying")["note"]
+    node.reboot()
+    assert run.wait(45).state == "succeeded"
+
+
+@pytest.mark.logs_traceback
+def test_no_call_begins_past_the_deadline_and_the_timeout_names_the_error(engine, cluster):
+    node = cluster.node()
+    engine.far_end.answer = lambda _: 503
+
+    run = submit(engine, node, timeout="3s").wait(45)
+
+    assert (run.code, run.details) == ("RemediationTimeout", ("OSError: the far end said 503",))
+    signalled = json.loads(node.annotations[RUN])["signal"]["at"]
+    intents = [json.loads(write["responseObject"]["metadata"]["annotations"][RUN]) for write in cluster.writes("nodes")]
+    assert max(one["intent"]["expires"] - 30 for one in intents if "intent" in one) < signalled + 3
+    assert engine.client.release(node.name).code == "Released"
+
+
+def test_a_refusal_is_final_though_the_node_is_updated_during_the_call(engine, cluster):
+    node = cluster.node()
+    engine.far_end.answer = lambda _: node.label({"changed": "yes"}) or 400
+
+    run = submit(engine, node).wait(45)
+
+    assert (run.code, "no such machine" in run.message, len(engine.far_end.calls)) == ("ProviderRefused", True, 1)
+
+
+def test_a_call_outlasts_the_loss_of_redis(engine, in_call):
+    node, run, go = in_call
+
+    engine.redis.flushall()
+    engine.reaches(node, code="ProviderCallPending")
+    go.set()
+
+    assert_ends_after_one_call(engine, node, run)
+
+
+def test_a_result_outlasts_a_controller_that_knows_no_intents(engine, in_call):
+    node, run, go = in_call
+    record = json.loads(node.annotations[RUN])
+    del record["intent"]
+    record["signal"]["at"] -= 60  # so that no wait for an expiry hides a second call
+
+    node.annotate({RUN: json.dumps(record)})
+    go.set()
+
+    assert_ends_after_one_call(engine, node, run)
+
+
+def test_a_result_that_cannot_be_written_is_found_by_another_worker(stopped, cluster, proxy):
+    stopped.configure({})
+    stopped.worker, stopped.controller = stopped.spawn("worker", env=proxy.env), stopped.spawn("controller")
+    stopped.await_ready()
+    node = cluster.node()
+    proxy.refuse = lambda request: 500 if stopped.far_end.calls and request.method == "PATCH" else None
+    run = submit(stopped, node)
+    stopped.reaches(node, code="StageRetrying")
+
+    stopped.worker.kill()
+    stopped.spawn("worker")
+
+    assert_ends_after_one_call(stopped, node, run)
+    assert "ProviderCallPending" not in [entry.code for entry in run.refresh().timeline]
+
+
+def test_an_intent_that_was_not_used_holds_up_nothing(stopped, cluster, proxy):
+    stopped.start(env=proxy.env)
+    node, refused = cluster.node(), []
+
+    def refuse_the_read_before_the_call(request):
+        if (request.method, request.path) == ("GET", node.path) and not refused and node.signals():
+            refused.append(request)
+            return 500
+        return None
+
+    proxy.refuse = refuse_the_read_before_the_call
+    run = submit(stopped, node)
+
+    assert_ends_after_one_call(stopped, node, run)
+    codes = [entry.code for entry in run.refresh().timeline]
+    assert (len(refused), "ProviderCallPending" in codes) == (1, False)
+
+
+def test_a_node_that_was_cancelled_during_its_call_is_not_released_or_called_again(engine, in_call):
+    node, _, go = in_call
+    engine.client.cancel(node.name)
+    with pytest.raises(RefusedError, match="--force"):
+        engine.client.release(node.name)
+    engine.spawn("worker", "--name", "second")
+
+    again = engine.client.retry(node.name)
+
+    engine.reaches(node, id=again.id, code="ProviderCallPending")
+    assert len(engine.far_end.calls) == 1
+    go.set()
+    engine.reaches(node, id=again.id, code="PlatformWorking")
+    assert [call.run for call in engine.far_end.calls][1:] == [again.id]
