@@ -22,8 +22,8 @@ from nodemend._kube.cluster import NODES, PODS
 from nodemend._kube.watch import Watch, list_page
 from nodemend._programs.child import Child, free_port
 from nodemend._records.objects import Node, Pod
-from nodemend._sandbox import sandbox
 from nodemend._store import connection
+from tests.harness.sandboxes import AuditedSandbox
 
 NAMESPACE = "default"
 BASELINE_LABEL = "example.com/reboot"
@@ -47,7 +47,7 @@ class Request:
 
 class Rig:
     def __init__(self, stack: ExitStack, *, node_lifecycle: bool = True) -> None:
-        self.sandbox = stack.enter_context(sandbox.running(node_lifecycle=node_lifecycle))
+        self.sandbox = AuditedSandbox(stack, node_lifecycle=node_lifecycle)
         self.api, self.objects = self.sandbox.control_plane.api, self.sandbox.objects
         self.client, self.redis = Client(self.sandbox.redis_url), connection.connect(self.sandbox.redis_url)
         self.pool = stack.enter_context(ThreadPoolExecutor(8))
@@ -99,12 +99,12 @@ class Rig:
         def add(name: str) -> None:
             self.objects.add_node(name)
             for index in range(pods):
-                self.objects.add_pod(NAMESPACE, f"{name}-{index}", name, {"labels": {"app": name}})
+                self.sandbox.add_pod(NAMESPACE, f"{name}-{index}", name, {"labels": {"app": name}})
 
         for name in names:
             self.sandbox.machines.set(name, **behaviour)
         list(self.pool.map(add, names))
-        self.await_nodes(names, lambda node: not (node.spec.taints and self.sandbox.control_plane.node_lifecycle))
+        self.await_nodes(names, lambda node: not (node.spec.taints and self.sandbox.node_lifecycle))
         for name in random.sample(names, min(number, 20)) + names[-8:] if behaviour.get("pods_start", True) else ():
             self.sandbox.control_plane.api_server.wait_until(partial(self._running, name, pods))
         return names
@@ -135,7 +135,7 @@ class Rig:
     def audit(self) -> Iterator[list[Request]]:
         """The requests that the engine or a baseline makes meanwhile, watches and Lease renewals aside."""
         found: list[Request] = []
-        with self.sandbox.control_plane.audit_log.open("rb") as log:
+        with self.sandbox.audit_log.open("rb") as log:
             log.seek(0, 2)
             yield found
             self.api.request("GET", "/readyz")  # the log trails the replies a little

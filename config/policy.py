@@ -30,7 +30,8 @@ _POLICY_BYTES = 16_384
 def _depth(value: JsonValue) -> int:
     if not isinstance(value, dict | list):
         return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    children = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, children), default=0)
 
 
 class PodMatch(Section):

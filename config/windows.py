@@ -28,7 +28,8 @@ def _days(texts: list[str]) -> list[str]:
     for text in texts:
         first, dash, last = text.partition("-")
         start = _day(first)
-        found |= {(start + step) % 7 for step in range((_day(last) - start) % 7 + 1)} if dash else {start}
+        end = _day(last) if dash else start
+        found |= {(start + step) % 7 for step in range((end - start) % 7 + 1)}
     if not found:
         raise ValueError("with no day the window never opens; leave `days` out to mean every day")
     return [_SHORT[number] for number in sorted(found)]

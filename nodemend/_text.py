@@ -11,7 +11,18 @@ def printable(text: str) -> str:
     """Spell out control characters, so that the text can neither drive a terminal nor forge a log line."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in _HARMLESS else c.encode("unicode_escape").decode() for c in text)
+    return "".join(map(_spelled_out, text))
+
+
+def _spelled_out(character: str) -> str:
+    if character.isprintable() or character in _HARMLESS:
+        return character
+    return character.encode("unicode_escape").decode()
+
+
+def colon(*parts: str) -> str:
+    """`a: b`, without the parts that are empty."""
+    return ": ".join(filter(None, parts))
 
 
 def shorten(text: str, size: int) -> str:
@@ -35,7 +46,9 @@ def count(number: int, noun: str) -> str:
 def clock(moment: float, now: float) -> str:
     """A time of day, with its date when that is not today's."""
     then, today = datetime.fromtimestamp(moment, UTC), datetime.fromtimestamp(now, UTC)
-    return then.strftime("%H:%M UTC" if then.date() == today.date() else "%Y-%m-%d %H:%M UTC")
+    if then.date() == today.date():
+        return then.strftime("%H:%M UTC")
+    return then.strftime("%Y-%m-%d %H:%M UTC")
 
 
 def rfc3339(moment: float) -> str:

@@ -1,12 +1,13 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
-from nodemend._sandbox import sandbox as sandboxes
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.proxy import Proxy
+from tests.harness.sandboxes import AuditedSandbox
 from tests.harness.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -23,8 +24,8 @@ def _no_settings_of_the_user(monkeypatch):
 
 @pytest.fixture(scope="session")
 def sandbox():
-    with sandboxes.running(audit_objects=True) as running:
-        yield running
+    with ExitStack() as stack:
+        yield AuditedSandbox(stack, audit_objects=True)
 
 
 @pytest.fixture(scope="session")

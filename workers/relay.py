@@ -23,7 +23,9 @@ _TIMEOUT = urllib3.Timeout(connect=3, read=10)
 class Relay:
     def __init__(self, node: str, controller: str, token: str | None, ca_file: Path | None) -> None:
         self._node, self._url = node, f"{controller.rstrip('/')}/v1/health-events"
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
+        headers = {"Content-Type": "application/json"}
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
         trusted = str(ca_file) if ca_file else None
         self._pool = urllib3.PoolManager(headers=headers, retries=False, timeout=_TIMEOUT, maxsize=8, ca_certs=trusted)
 

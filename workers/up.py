@@ -38,7 +38,10 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
             url = discovery.url_of(discovery.folder_for(identity))
         with connection.reaching(url):
             heartbeats.stamp(connection.connect(url), identity)
-        for part in ("worker", "controller", "flower")[: 3 if settings.flower.enabled else 2]:
+        parts = ["worker", "controller"]
+        if settings.flower.enabled:
+            parts.append("flower")
+        for part in parts:
             command = [sys.executable, "-m", "nodemend", part, *flags]
             children.append(stack.enter_context(Child(part, command, env=os.environ | {"NODEMEND_REDIS_URL": url})))
         _supervise(children, stop)

@@ -21,14 +21,10 @@ def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> 
         fresh = iter(client.refresh([run for run in runs if not run.ended]))
         runs[:] = [run if run.ended else next(fresh) for run in runs]
         for index, run in enumerate(runs):
-            if (
-                run.ended
-                and run.state == "failed"
-                and (new := client.status(run.node))
-                and batch
-                and new.batch == batch
-            ):
-                runs[index] = new
+            if batch and run.ended and run.state == "failed":
+                retried = client.status(run.node)
+                if retried and retried.batch == batch:
+                    runs[index] = retried
         return runs
 
     def over() -> bool:
@@ -52,7 +48,8 @@ def watch(client: Client, node: str | None, output: Format) -> None:
 
     def look() -> list[Run]:
         """A run that has ended shows once more, with its outcome."""
-        now = {run.id: run for run in (filter(None, [client.status(node)]) if node else client.runs())}
+        runs = [client.status(node)] if node else client.runs()
+        now = {run.id: run for run in runs if run}
         left = [known.pop(id_) for id_ in known.keys() - now.keys()]
         ended = [run.refresh() for run in left if not run.ended]
         known.update(now)
@@ -86,14 +83,14 @@ def _show(looks: Iterator[list[Run]], render: Callable[[Sequence[Run]], Renderab
 
 def _looks(client: Client, look: Callable[[], list[Run]], over: Callable[[], bool]) -> Iterator[list[Run]]:
     """Bears with a restart of Redis, and says when the engine goes away."""
-    heard, said = time.monotonic(), display.absent(client.engine())
+    reached, said = time.monotonic(), display.absent(client.engine())
     while True:
         began = time.monotonic()
         try:
-            runs, problem, heard = look(), display.absent(client.engine()), time.monotonic()
+            runs, problem, reached = look(), display.absent(client.engine()), time.monotonic()
             yield runs
         except UnavailableError as error:
-            if time.monotonic() - heard > OUTAGE_SECONDS:
+            if time.monotonic() - reached > OUTAGE_SECONDS:
                 raise
             problem = f"{error}; trying again"
         if over():

@@ -45,7 +45,9 @@ def settings(config: Path | None, redis_url: str | None = None, assignments: lis
     from nodemend.config.loading import load_settings, nest
 
     flags: dict[str, Any] = nest(assignments or ())
-    return load_settings(config, flags | ({"redis_url": redis_url} if redis_url else {}))
+    if redis_url:
+        flags["redis_url"] = redis_url
+    return load_settings(config, flags)
 
 
 def checked_settings(config: Path | None, redis_url: str | None, assignments: list[str] | None) -> "Settings":

@@ -17,16 +17,22 @@ def screen(found: Sequence[Preview]) -> RenderableType:
     parts: list[RenderableType] = []
     said = ""
     for preview in found:
-        why, said = "likewise" if preview.why == said and preview.verdict == "queued" else preview.why, preview.why
+        why = preview.why
+        if why == said and preview.verdict == "queued":
+            why = "likewise"
+        said = preview.why
         facts = fact_table()
         for label, value in _facts(preview):
             facts.add_row(label, Text(safe(value), "yellow" if label in ("block", "lost", "problem") else ""))
         heading = Text(preview.node, "bold") + f": {preview.action} " + state(preview.verdict) + safe(f": {why}")
-        parts += [heading, Padding(facts, (0, 0, 0, 2), expand=False)] if facts.rows else [heading]
+        parts.append(heading)
+        if facts.rows:
+            parts.append(Padding(facts, (0, 0, 0, 2), expand=False))
     numbers = Counter(preview.verdict for preview in found)
     blocked = sum(any(pod.fate == "block" for pod in preview.pods) for preview in found)
     total = ", ".join(f"{number} {verdict}" for verdict, number in numbers.items())
-    total += f"; a PodDisruptionBudget blocks {count(blocked, 'node')}" if blocked else ""
+    if blocked:
+        total += f"; a PodDisruptionBudget blocks {count(blocked, 'node')}"
     return Group(*parts, Text(), Text(f"{total}. Nothing was changed."))
 
 

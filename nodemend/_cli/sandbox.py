@@ -32,7 +32,8 @@ def demo(
     lines = display.Lines()
 
     def tell(text: str, style: str = "dim") -> None:
-        (display.out if output is Format.text else display.err).print(display.safe(text), style=style, soft_wrap=True)
+        console = display.out if output is Format.text else display.err
+        console.print(display.safe(text), style=style, soft_wrap=True)
 
     def show(run: Run) -> None:
         if output is Format.text:

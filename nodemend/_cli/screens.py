@@ -12,7 +12,7 @@ from nodemend._cli import display
 from nodemend._cli.display import age, safe, state
 from nodemend._cli.next_steps import next_step
 from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
-from nodemend._text import clock, count, some
+from nodemend._text import clock, colon, count, some
 from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 
@@ -24,10 +24,14 @@ def fleet(engine: Engine, limits: Fleet | None, runs: Sequence[Run], *, everythi
     controller = f"controller {engine.controller}" if engine.controller else "NO CONTROLLER"
     workers = count(len(engine.workers), "worker") if engine.workers else "NO WORKER"
     facts.add_row("Engine", Text(safe(f"{controller}, {workers}"), "red" if display.absent(engine) else ""))
-    for name, text, alarming in _limits(limits) if limits else ():
-        facts.add_row(name, Text(safe(text), "yellow" if alarming else ""))
+    if limits:
+        for name, text, alarming in _limits(limits):
+            facts.add_row(name, Text(safe(text), "yellow" if alarming else ""))
     facts.add_row("Runs", tally(runs))
-    return Group(facts, Text(), fitted(runs, None if everything else height(facts) + 3)) if runs else facts
+    if not runs:
+        return facts
+    other_lines = None if everything else height(facts) + 3
+    return Group(facts, Text(), fitted(runs, other_lines))
 
 
 def progress(runs: Sequence[Run]) -> RenderableType:
@@ -44,20 +48,30 @@ def progress(runs: Sequence[Run]) -> RenderableType:
 def node(name: str, run: Run | None, faults: Sequence[Fault]) -> RenderableType:
     facts = fact_table()
     facts.add_row("Node", name)
-    for label, value in _run_facts(run) if run else [("Run", "none on record under this name")]:
-        facts.add_row(label, value if isinstance(value, Text) else safe(value))
-    lines = [
-        f"{fault.what} ({fault.action}, for {age(fault.since)}{', dismissed' * fault.dismissed})" for fault in faults
-    ]
+    if run:
+        for label, value in _run_facts(run):
+            facts.add_row(label, value if isinstance(value, Text) else safe(value))
+    else:
+        facts.add_row("Run", "none on record under this name")
+    lines = list(map(_fault_line, faults))
     if len(lines) > _FAULTS_SHOWN:
         lines[_FAULTS_SHOWN:] = [f"and {len(lines) - _FAULTS_SHOWN} more; -o json has them all"]
     facts.add_row("Faults", safe("\n".join(lines)) or "none open")
     if run and (step := next_step(run)):
         facts.add_row("Next", Text(step, "bold"))
+    if not (run and run.timeline):
+        return facts
     timeline = table("UTC", "STAGE", "WHAT")
-    for entry in run.timeline if run else ():
+    for entry in run.timeline:
         timeline.add_row(f"{entry.at:%H:%M:%S}", entry.stage or entry.state, sentence(entry))
-    return Group(facts, Text(), timeline) if timeline.rows else facts
+    return Group(facts, Text(), timeline)
+
+
+def _fault_line(fault: Fault) -> str:
+    notes = [fault.action, f"for {age(fault.since)}"]
+    if fault.dismissed:
+        notes.append("dismissed")
+    return f"{fault.what} ({', '.join(notes)})"
 
 
 def history(runs: Sequence[Run]) -> RenderableType:
@@ -66,8 +80,9 @@ def history(runs: Sequence[Run]) -> RenderableType:
     for run in runs:
         took = format_duration(max(int((run.changed - run.created).total_seconds()), 0))
         heading = Text(run.node, "bold") + safe(f" {run.action} ") + state(run.state)
-        heading += f" after {took}" if run.state != "skipped" else ""
-        asked = f"asked by {run.requested_by}" + (f": {run.reason}" if run.reason else "")
+        if run.state != "skipped":
+            heading += f" after {took}"
+        asked = colon(f"asked by {run.requested_by}", run.reason)
         outcome = "" if run.code == Code.REMEDIATION_SUCCEEDED else f"\n{sentence(run)}"
         made.add_row(f"{run.changed:%m-%d %H:%M}", heading + Text(safe(f", {asked}")) + Text(outcome, "dim"))
     return made if runs else "no runs"
@@ -76,16 +91,17 @@ def history(runs: Sequence[Run]) -> RenderableType:
 def events(heard: Sequence[HeardEvent]) -> RenderableType:
     made = table("UTC", "EFFECT", "WHAT")
     for one in heard:
-        made.add_row(
-            f"{one.at:%m-%d %H:%M:%S}", one.effect, safe(f"{one.agent}: {one.what}" if one.agent else one.what)
-        )
+        made.add_row(f"{one.at:%m-%d %H:%M:%S}", one.effect, safe(colon(one.agent, one.what)))
     return made if heard else "no events"
 
 
 def findings(found: Iterable[tuple[str, str, str, str | None]]) -> RenderableType:
     made = table("RESULT", "CHECK", "WHAT")
     for level, check, message, fix in found:
-        made.add_row(state(level), check, Text(safe(message)) + Text(f"\nFix: {fix}" if fix else "", "bold"))
+        what = Text(safe(message))
+        if fix:
+            what.append(f"\nFix: {fix}", "bold")
+        made.add_row(state(level), check, what)
     return made
 
 
@@ -99,24 +115,32 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
     if not limits.managed:
         yield "Nodes", "none is managed; check node_selector and ignore_labels", True
     used = f"{len(limits.places)} of {count(limits.max_concurrent, 'place')} in use"
-    used += ": a budget of 0 admits nothing" if not limits.max_concurrent else ""
+    if not limits.max_concurrent:
+        used += ": a budget of 0 admits nothing"
     if gone := [name for name, how in limits.places.items() if how == "terminated"]:
         used += f" ({some(gone)} terminated, not yet replaced)"
-    used += f"; {limits.quarantined} of {limits.max_quarantined} quarantined" if limits.quarantined else ""
+    if limits.quarantined:
+        used += f"; {limits.quarantined} of {limits.max_quarantined} quarantined"
     yield "Budget", limits.problem or used, bool(limits.problem) or len(limits.places) >= limits.max_concurrent
     unhealthy = f"{limits.unhealthy} of {count(limits.managed, 'node')} unhealthy, {limits.max_unhealthy} allowed"
-    yield "Breaker", f"{'OPEN' if limits.breaker_open else 'closed'}: {unhealthy}", limits.breaker_open
+    breaker = "OPEN" if limits.breaker_open else "closed"
+    yield "Breaker", f"{breaker}: {unhealthy}", limits.breaker_open
     yield "Pause", limits.paused or "not paused", bool(limits.paused)
     if limits.window_opens:
         yield "Window", f"closed until {limits.window_opens.astimezone(UTC):%a %Y-%m-%d %H:%M} UTC", False
 
 
 def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
-    yield "Run", f"{run.id}: {run.action}" + (f", in batch {run.batch}" if run.batch else "")
-    yield "Trigger", f"{run.requested_by}, {age(run.created)} ago" + (f": {run.reason}" if run.reason else "")
+    batch = f", in batch {run.batch}" if run.batch else ""
+    yield "Run", f"{run.id}: {run.action}{batch}"
+    yield "Trigger", colon(f"{run.requested_by}, {age(run.created)} ago", run.reason)
+    standing = state(run.state)
+    if run.stage and run.state in ("running", "failed"):
+        standing += f" in {run.stage}"
     since = next((entry.at for entry in run.timeline if (entry.state, entry.stage) == (run.state, run.stage)), None)
-    stage = f" in {run.stage}" if run.stage and run.state in ("running", "failed") else ""
-    yield "State", state(run.state) + stage + (f" for {age(since)}" if since and not run.ended else "")
+    if since and not run.ended:
+        standing += f" for {age(since)}"
+    yield "State", standing
     yield "Why", f"{run.code}: {sentence(run)}"
     if run.deadline:
         now = datetime.now(UTC).timestamp()

@@ -39,12 +39,12 @@ def uninstall(
         options.confirm(f"Take these off {count(len(job.cleanups), 'node')}?", yes)
         job.require_engine_down(_PATIENCE)
     freed, failed = [], []
-    for planned in job.cleanups:
+    for cleanup in job.cleanups:
         try:
-            freed.append(job.free(planned.node) or planned)
+            freed.append(job.free(cleanup.node) or cleanup)
         except UnavailableError as error:  # a webhook may guard one node
             display.warn(str(error))
-            failed.append(planned.node)
+            failed.append(cleanup.node)
     if not failed:
         job.delete_objects()
     if output is Format.json:
@@ -58,7 +58,9 @@ def uninstall(
 
 def _describe(cleanup: "Cleanup") -> str:
     lines = [f"  remove {kind}: {', '.join(getattr(cleanup, kind))}" for kind in _KINDS if getattr(cleanup, kind)]
-    return "\n".join([f"{cleanup.node}:", *lines, *([f"  {cleanup.warning}"] if cleanup.warning else [])])
+    if cleanup.warning:
+        lines.append(f"  {cleanup.warning}")
+    return "\n".join([f"{cleanup.node}:", *lines])
 
 
 def _as_json(cleanup: "Cleanup") -> dict[str, Any]:

@@ -99,12 +99,12 @@ class Session:
 
     def _follow(self, runs: Sequence[Run], timeout: float) -> Iterator[list[Run]]:
         """Outlasts a restart of Redis, after which the controller posts every run again from its Node."""
-        heard, shown = time.monotonic(), None
-        deadline = heard + timeout
+        reached, shown = time.monotonic(), None
+        deadline = reached + timeout
         while True:
             try:
                 for _ in self._changes(runs[0].node if len(runs) == 1 else None, deadline):
-                    runs, heard = self.current(runs), time.monotonic()
+                    runs, reached = self.current(runs), time.monotonic()
                     if runs != shown:
                         yield (shown := runs)
                     if not any(run.under_way for run in runs):
@@ -112,7 +112,7 @@ class Session:
                 late = next(run for run in runs if run.under_way)
                 raise WaitTimeoutError(f"still {late.state} after {timeout}s: {late.message}")
             except UnavailableError:
-                if time.monotonic() >= min(heard + OUTAGE_SECONDS, deadline):
+                if time.monotonic() >= min(reached + OUTAGE_SECONDS, deadline):
                     raise
                 time.sleep(2 * _LOOK_SECONDS)
 

@@ -46,8 +46,16 @@ def parse_yaml(data: bytes) -> list[Any]:
 
 def items(documents: list[Any]) -> list[Any]:
     """The events of all the documents, as one batch."""
-    batches = (d["events"] if isinstance(d, dict) and "events" in d else d for d in documents)
-    return [item for batch in batches for item in (batch if isinstance(batch, list) else [batch])]
+    found = []
+    for document in documents:
+        batch = document
+        if isinstance(document, dict) and "events" in document:
+            batch = document["events"]
+        if isinstance(batch, list):
+            found += batch
+        else:
+            found.append(batch)
+    return found
 
 
 def _json_values(text: str) -> Iterator[Any]:

@@ -22,7 +22,7 @@ from nodemend._text import printable, shorten
 T = TypeVar("T")
 
 _READ_SECONDS = 10
-# A request that would wait longer fails, and its run backs off without occupying a thread. A watch passes such a line,
+# A request that would wait longer fails, and its run backs off without occupying a thread. A watch passes such a queue,
 # unless Retry-After made it: then it counts as broken, so that nothing is decided on what it showed last.
 _TURN_SECONDS = 5
 _LONGEST_RETRY_AFTER = 60

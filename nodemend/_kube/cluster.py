@@ -52,7 +52,9 @@ class Cluster:
 
     def pods(self, node: str, *, consistent: bool) -> list[Pod]:
         """A consistent read can make etcd scan every pod; the API server's cache has an index by node."""
-        query = {"fieldSelector": f"spec.nodeName={node}"} | ({} if consistent else {"resourceVersion": "0"})
+        query = {"fieldSelector": f"spec.nodeName={node}"}
+        if not consistent:
+            query["resourceVersion"] = "0"
         return list_page(self.api, PODS, Pod, **query).items
 
     def evict(self, pod: Pod) -> None:

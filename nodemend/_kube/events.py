@@ -10,7 +10,7 @@ from nodemend._kube.api import Api, ApiError, ConflictError
 from nodemend._records.explanations import MESSAGE_BYTES
 from nodemend._records.memory import Event
 from nodemend._records.objects import Object
-from nodemend._text import shorten
+from nodemend._text import colon, shorten
 
 log = structlog.get_logger()
 
@@ -27,7 +27,7 @@ def emit(api: Api, node: str, uid: str, event: Event) -> bool:
         "eventTime": datetime.fromtimestamp(event.at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
         "type": "Warning" if event.warning else "Normal",
         "reason": event.reason,
-        "note": shorten(f"{event.code}: {event.message}" if event.code else event.message, MESSAGE_BYTES),
+        "note": shorten(colon(event.code, event.message), MESSAGE_BYTES),
         "action": "Remediate",
         "regarding": {"apiVersion": "v1", "kind": "Node", "name": node, "uid": uid},
         "reportingController": "nodemend",
@@ -40,5 +40,6 @@ def emit(api: Api, node: str, uid: str, event: Event) -> bool:
     except ApiError as error:
         log.warning(event.message, code=event.code or event.reason, run=event.run, event_not_written=str(error))
         return False
-    (log.warning if event.warning else log.info)(event.message, code=event.code or event.reason, run=event.run)
+    write = log.warning if event.warning else log.info
+    write(event.message, code=event.code or event.reason, run=event.run)
     return True

@@ -15,9 +15,10 @@ def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
         ("get", "persistentvolumeclaims", {}),
     ]
     if part == "worker":
+        on_nodes = "get patch delete" if deletes_nodes else "get patch"
         return [
             *shared,
-            ("get patch" + " delete" * deletes_nodes, "nodes", {}),
+            (on_nodes, "nodes", {}),
             ("list patch delete", "pods", {}),
             ("create", "pods/eviction", {}),
             ("list", "poddisruptionbudgets.policy", {}),
@@ -45,5 +46,6 @@ def missing(api: Api, part: str, namespace: str, *, deletes_nodes: bool = False)
             review = {"spec": {"resourceAttributes": asked}}
             reply = api.write("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review, dict[str, Any])
             if not reply["status"]["allowed"]:
-                found.append(f"{verb} {what}" + (f" in {where['namespace']}" if where else ""))
+                within = f" in {where['namespace']}" if where else ""
+                found.append(f"{verb} {what}{within}")
     return found

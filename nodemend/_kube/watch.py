@@ -77,8 +77,12 @@ class Watch(Generic[T]):
 
     def _list(self) -> str:
         api, path, kind = self.api, self.path, self.kind
-        listing = list_page(api, path, kind, limit=1) if self.changes_only else list_all(api, path, kind)
-        self.on_list([] if self.changes_only else listing.items, int(listing.metadata.resource_version))
+        if self.changes_only:
+            listing = list_page(api, path, kind, limit=1)
+            listing.items = []
+        else:
+            listing = list_all(api, path, kind)
+        self.on_list(listing.items, int(listing.metadata.resource_version))
         return listing.metadata.resource_version
 
     def _follow(self, version: str, stop: threading.Event) -> str:

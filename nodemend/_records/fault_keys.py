@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import product
 
 from nodemend._records.health_events import HealthEvent
-from nodemend._text import shorten
+from nodemend._text import colon, shorten
 
 Identity = tuple[str, str, str, str, str]  # agent, component class, check, entity, error code
 
@@ -38,4 +38,4 @@ def summary(event: HealthEvent, identity: Identity | None = None) -> str:
     """Such as "SysLogsXIDError 79 on PCI 0000:3b:00: GPU has fallen off the bus"."""
     agent, _, check, entity, code = identity or identities(event)[0]
     text = " ".join(filter(None, [check or agent or "health event", code, entity and f"on {entity}"]))
-    return shorten(f"{text}: {event.message}" if event.message else text, _SUMMARY_BYTES)
+    return shorten(colon(text, event.message), _SUMMARY_BYTES)

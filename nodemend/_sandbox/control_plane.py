@@ -3,6 +3,7 @@
 import json
 import secrets
 import subprocess
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -12,40 +13,18 @@ from nodemend._programs.child import Child, free_port
 _USERS = ("admin", "nodemend", "system", "machines")
 _CONTROLLERS = (
     "daemonset,deployment,replicaset,statefulset,job,disruption,garbagecollector,namespace,podgc,"
-    "attachdetach,persistentvolume-binder,taint-eviction-controller,ephemeral-volume,pvc-protection,pv-protection"
+    "attachdetach,persistentvolume-binder,taint-eviction-controller,ephemeral-volume,pvc-protection,pv-protection,"
+    "nodelifecycle"
 )
-_WRITES = ["create", "update", "patch", "delete"]
-_AUDIT_REQUESTS = [
-    {"level": "None", "users": ["system", "system:apiserver", "admin", "machines"]},
-    {"level": "Request", "verbs": _WRITES},
-    {"level": "Metadata"},
-]
-_AUDIT_OBJECTS = {
-    "level": "RequestResponse",
-    "verbs": _WRITES,
-    "resources": [
-        {"resources": ["nodes", "nodes/*", "pods", "pods/*", "persistentvolumeclaims"]},
-        {"group": "storage.k8s.io", "resources": ["volumeattachments"]},
-    ],
-}
 
 
 class ControlPlane:
-    """With `audit_objects` the audit log also has beginnings, and what any write made of a node, pod or volume."""
+    """`flags` has more flags, by program. They come before its own."""
 
-    def __init__(
-        self,
-        folder: Path,
-        programs: Path,
-        stack: ExitStack,
-        *,
-        audit_objects: bool = False,
-        node_lifecycle: bool = True,
-    ) -> None:
-        self.node_lifecycle, self._audit_objects = node_lifecycle, audit_objects
+    def __init__(self, folder: Path, programs: Path, stack: ExitStack, flags: Mapping[str, list[str]]) -> None:
+        self._flags = flags
         self.folder, self._programs, self._stack = folder, programs, stack
         self.port = free_port()
-        self.audit_log = folder / "audit.log"
         self.certificate, self._key = folder / "tls.crt", folder / "tls.key"
         self._write_credentials()
         self.api_server = self._start_api_server(self._start_etcd())
@@ -54,7 +33,7 @@ class ControlPlane:
         self._start_controllers()
 
     def kubeconfig(self, user: str) -> Path:
-        """Each user has every right. They differ so that the audit log tells them apart."""
+        """Each user has every right. They differ so that an audit log tells them apart."""
         return self.folder / f"{user}.kubeconfig"
 
     def write_kubeconfig(self, user: str, token: str) -> Path:
@@ -88,7 +67,8 @@ class ControlPlane:
 
     def _start(self, program: str, *flags: str) -> Child:
         """With an empty environment, so that no KUBECONFIG, ETCD_* or proxy variable of the user's has a say."""
-        child = Child(program, [self._programs / program, *flags], env={}, log=self.folder / f"{program}.log", grace=0)
+        command: list[str | Path] = [self._programs / program, *self._flags.get(program, ()), *flags]
+        child = Child(program, command, env={}, log=self.folder / f"{program}.log", grace=0)
         return self._stack.enter_context(child)
 
     def _start_etcd(self) -> str:
@@ -106,10 +86,6 @@ class ControlPlane:
         return url
 
     def _start_api_server(self, etcd: str) -> Child:
-        rules = [_AUDIT_OBJECTS] * self._audit_objects + _AUDIT_REQUESTS
-        policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
-        omitted = {"omitStages": [] if self._audit_objects else ["RequestReceived"], "omitManagedFields": True}
-        (self.folder / "audit.json").write_text(json.dumps(policy | omitted))
         return self._start(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
@@ -126,9 +102,6 @@ class ControlPlane:
             f"--service-account-key-file={self.certificate}",
             f"--service-account-signing-key-file={self._key}",
             "--disable-admission-plugins=ServiceAccount",
-            f"--audit-policy-file={self.folder / 'audit.json'}",
-            f"--audit-log-path={self.audit_log}",
-            "--audit-log-maxsize=2000",
         )
 
     def _start_controllers(self) -> None:
@@ -138,7 +111,7 @@ class ControlPlane:
         self._start(
             "kube-controller-manager",
             *common,
-            f"--controllers={_CONTROLLERS}{',nodelifecycle' * self.node_lifecycle}",
+            f"--controllers={_CONTROLLERS}",
             "--node-monitor-period=1s",
             # Simulated kubelets send no heartbeats; a dead one has its Ready condition set to Unknown at once.
             "--node-monitor-grace-period=8760h",

@@ -59,15 +59,6 @@ class Machines:
             for look in list(self._objects.get(node, {}).values()):
                 look()
 
-    def reset(self) -> None:
-        for node in list(self._machines):
-            self.set(node, **vars(Machine()))
-        self._machines.clear()
-
-    def kill_kubelet(self, node: str) -> None:
-        self.set(node, pods_stop_in=None, volumes_detach_in=None)
-        self.report(node, "Unknown")
-
     def report(self, node: str, ready: str, boot_id: str | None = None) -> None:
         """Post the node's status as its kubelet does, leaving others' conditions in place."""
         while True:
@@ -85,11 +76,6 @@ class Machines:
 
     def reboot(self, node: str, ready: str = "True") -> None:
         self.report(node, ready, str(uuid.uuid4()))
-
-    def reboot_once(self, node: Node) -> None:
-        """In the background, as the platform does at a signal."""
-        with self._lock:
-            self._once((node.uid, "reboot"), 0, partial(self.reboot, node.name))
 
     def _watch(self, path: str, kind: Any, node_of: Callable[[Any], str], look: Callable[[Any], None]) -> None:
         def changed(found: Object, gone: bool = False) -> None:
@@ -133,7 +119,8 @@ class Machines:
         if pod.spec.node_name and pod.deleting:
             stopped = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
             delay = machine.pods_stop_in
-            delay = None if delay is None else delay + random.uniform(0, machine.pods_stop_spread)
+            if delay is not None:
+                delay += random.uniform(0, machine.pods_stop_spread)
             self._once((pod.uid, "stop"), delay, partial(self._api.request, "DELETE", path, stopped))
         elif pod.spec.node_name and pod.status.phase == "Pending" and machine.pods_start:
             status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}

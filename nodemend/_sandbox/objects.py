@@ -58,10 +58,6 @@ class Objects:
         }
         return self.create("/api/v1/nodes", {"metadata": metadata, "spec": spec, "status": status})
 
-    def add_pod(self, namespace: str, name: str, node: str, metadata: Json | None = None, **spec: Any) -> Json:
-        pod = {"metadata": {"name": name, **(metadata or {})}, "spec": pod_spec(nodeName=node, **spec)}
-        return self.create(f"/api/v1/namespaces/{namespace}/pods", pod)
-
     def add_workload(self, kind: str, namespace: str, name: str, replicas: int = 1, **spec: Any) -> None:
         """A Deployment, StatefulSet or DaemonSet whose pods have the label app=`name`."""
         template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(**spec)}

@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -17,7 +17,10 @@ from nodemend._store import connection
 
 
 class Sandbox:
-    def __init__(self, stack: ExitStack, **options: bool) -> None:
+    machines_class = Machines
+
+    def __init__(self, stack: ExitStack, flags: Mapping[str, list[str]] | None = None) -> None:
+        """`flags` are ControlPlane's."""
         self.programs = installer.install(installer.CONTROL_PLANE)
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodemend-")))
         port = free_port()
@@ -25,10 +28,10 @@ class Sandbox:
         command: list[str | Path] = [self.programs / "redis-server", "--bind", "127.0.0.1", "--port", str(port)]
         command += ["--save", "", "--dir", self.folder]
         self.redis = stack.enter_context(Child("redis", command, log=self.folder / "redis.log", grace=0))
-        self.control_plane = ControlPlane(self.folder, self.programs, stack, **options)
+        self.control_plane = ControlPlane(self.folder, self.programs, stack, flags or {})
         self.redis.wait_until(connection.connect(self.redis_url).ping)
         self.objects = Objects(self.control_plane.api)
-        self.machines = Machines(Api.connect(kubeconfig=self.control_plane.kubeconfig("machines")))
+        self.machines = self.machines_class(Api.connect(kubeconfig=self.control_plane.kubeconfig("machines")))
         stack.callback(self.machines.stop)
 
     def environment(self) -> dict[str, str]:
@@ -44,7 +47,6 @@ class Sandbox:
 
 
 @contextmanager
-def running(**options: bool) -> Iterator[Sandbox]:
-    """The options are ControlPlane's."""
+def running() -> Iterator[Sandbox]:
     with ExitStack() as stack:
-        yield Sandbox(stack, **options)
+        yield Sandbox(stack)

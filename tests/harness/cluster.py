@@ -130,7 +130,7 @@ class Pod:
     def __init__(self, cluster, name, node, metadata, spec):
         self.cluster, self.name = cluster, name
         self.path, self.full_name = f"{cluster.pods_path}/{name}", f"{cluster.namespace}/{name}"
-        self.uid = cluster.objects.add_pod(cluster.namespace, name, node, metadata, **spec)["metadata"]["uid"]
+        self.uid = cluster.sandbox.add_pod(cluster.namespace, name, node, metadata, **spec)["metadata"]["uid"]
         until(lambda: not (found := self.get()) or found["status"]["phase"] == "Running")
 
     def get(self):
@@ -191,11 +191,11 @@ class Cluster:
         return '"action":"terminate"' in (self.objects.get(LEDGER) or {}).get("data", {}).get("ledger.json", "")
 
     def begin_audit(self):
-        self._audit_from = self.sandbox.control_plane.audit_log.stat().st_size
+        self._audit_from = self.sandbox.audit_log.stat().st_size
 
     def audit(self, user="nodemend"):
         """The user's requests, or with None everyone's, since this test began, in the order in which they ended."""
-        entries = audit.read(self.sandbox.control_plane.audit_log, self._audit_from)
+        entries = audit.read(self.sandbox.audit_log, self._audit_from)
         return [entry for entry in entries if user in (None, entry["user"].get("username"))]
 
     def writes(self, resource, name=None, verb=None, subresource=None):

@@ -45,7 +45,8 @@ class Leader:
         self._informers, self._inputs, self._cache = Informers(api, 2 * settings.lease), Inputs(redis), Cache(settings)
         self._budget = BudgetLedger(LedgerConfigMap(api, namespace), self._cache, settings, name)
         shared = (settings, connections, self._cache, self._inputs, self._budget)
-        self._reconciler = (DryRunReconciler if settings.dry_run else Reconciler)(*shared)
+        reconciler = DryRunReconciler if settings.dry_run else Reconciler
+        self._reconciler = reconciler(*shared)
         self._queries = Queries(connections, self._cache, self._inputs, self._budget, self._reconciler, namespace)
         self._dispatcher = Dispatcher(redis, self._cache, settings.lease)
         self._reporter = StatusReporter(*shared)

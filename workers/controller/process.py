@@ -82,4 +82,6 @@ class _Election(threading.Thread):
                 self._probes.api_error = str(error)
             if held:
                 self.won.set()
-            self._stopping.wait(self._seconds / 3 if held else min(self._seconds / 6, 1))
+                self._stopping.wait(self._seconds / 3)
+            else:
+                self._stopping.wait(min(self._seconds / 6, 1))

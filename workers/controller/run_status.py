@@ -146,7 +146,8 @@ class RunStatus:
         timeline = status.timeline = _extended(previous.timeline if previous else [], status)
         seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
         if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):
-            self._outcomes[status.action if status.action in ACTIONS else "other", status.state] += 1
+            action = status.action if status.action in ACTIONS else "other"
+            self._outcomes[action, status.state] += 1
         if status != previous:
             self._keep(status)
             self._unsent[status.id] = status, current

@@ -11,7 +11,7 @@ from nodemend._records.keys import HOLD
 from nodemend._records.memory import Outcome
 from nodemend._records.run import Demand, Intent, Run, RunRequest, RunSpec, Signal
 from nodemend._records.signal import signal_annotation
-from nodemend._text import clock
+from nodemend._text import clock, colon
 from nodemend._values.codes import Code, EventReason
 
 _OUTCOMES_KEPT = 3
@@ -83,9 +83,7 @@ def start(patch: NodePatch) -> None:
     run = patch.live
     run.has_place, run.batched = True, None
     cordon(patch)
-    text = f"{patch.node.name}: {run.action} asked by {run.by}"
-    if run.reason:
-        text += f": {run.reason}"
+    text = colon(patch.node.name, f"{run.action} asked by {run.by}", run.reason)
     patch.record_event(EventReason.REMEDIATION_STARTED, text, cause=run.action)
     if stages := table.of(run):
         enter(patch, stages[0])
