@@ -4,19 +4,20 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test packaging chaos sweep soak bench lint alerts proto
+.PHONY: help demo install test packaging handover chaos sweep soak bench lint alerts proto
 
 help:
-	@echo "make demo      Set everything up, then watch nodes being remediated on a local control plane"
-	@echo "make install   Install the command as $(BIN)/nodemend"
-	@echo "make test      Set everything up, then run the tests"
-	@echo "make packaging Test the Helm chart, Compose, and installing from a wheel and from git"
-	@echo "make chaos     Test against stale and doubled state, and test the checker of the promises"
-	@echo "make sweep     Fail the engine at every write"
-	@echo "make soak      1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
-	@echo "make bench     Measure the engine beside kubectl and the floor; CASES=... names some"
-	@echo "make lint      Check style, types and imports"
-	@echo "make alerts    Test the Prometheus alert rules; needs promtool"
+	@echo "make demo       Set everything up, then watch nodes being remediated on a local control plane"
+	@echo "make install    Install the command as $(BIN)/nodemend"
+	@echo "make test       Set everything up, then run the tests"
+	@echo "make packaging  Test the Helm chart, Compose, and installing from a wheel and from git"
+	@echo "make handover   Test upgrades and rollbacks against the last release, installed from git"
+	@echo "make chaos      Test against stale and doubled state, and test the checker of the promises"
+	@echo "make sweep      Fail the engine at every write"
+	@echo "make soak       1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
+	@echo "make bench      Measure the engine beside kubectl and the floor; CASES=... names some"
+	@echo "make lint       Check style, types and imports"
+	@echo "make alerts     Test the Prometheus alert rules; needs promtool"
 	@echo
 	@echo "The first of these creates $(VENV) with $(PYTHON), which must be 3.11 or later; PYTHON=... names another."
 
@@ -31,6 +32,9 @@ test: $(VENV)/installed-dev
 
 packaging: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/packaging
+
+handover: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal tests/handover
 
 chaos: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/chaos/test_calls_in_doubt.py tests/chaos/test_checker.py tests/chaos/test_stale.py

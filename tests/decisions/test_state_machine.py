@@ -505,8 +505,8 @@ class Fleet(RuleBasedStateMachine):
 
 
 def theirs(node):
-    def foreign(keys):
-        return [key for key in keys if not key.startswith("nodemend.io/") or key == keys.HOLD]
+    def foreign(names):
+        return [key for key in names if not key.startswith("nodemend.io/") or key == keys.HOLD]
 
     marks = [{key: part[key] for key in foreign(part)} for part in (node.labels, node.annotations)]
     return marks, foreign(node.metadata.finalizers), [taint for taint in node.spec.taints if taint.key != GATE]

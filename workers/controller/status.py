@@ -1,21 +1,34 @@
-"""Passes what the leader learns to the parts that tell it, in the order that they need."""
+"""Keeps what clients read in Redis up to date, and answers an input only once its status is there."""
 
+import time
 from collections.abc import Mapping
+from datetime import UTC
+
+import structlog
 
 from nodemend._decisions.admission.limits import Admission
+from nodemend._decisions.node_records import read_gates
 from nodemend._kube.api import ApiError
+from nodemend._records.keys import FAULTS, GATE_PREFIX
+from nodemend._records.reports import Fleet
+from nodemend._records.status import OpenFault
 from nodemend._records.steps import StepReport
+from nodemend._store import faults, metrics, shared_clock, status_store
+from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
-from nodemend.workers.controller.budget import BudgetLedger
+from nodemend.workers.controller.budget import LOOK_SECONDS, BudgetLedger
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.events import EventRecorder
-from nodemend.workers.controller.fault_status import FaultStatus
-from nodemend.workers.controller.fleet_status import FleetStatus
 from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.replies import Replies
 from nodemend.workers.controller.run_status import RunStatus
 from nodemend.workers.startup import Connections
+
+log = structlog.get_logger()
+
+# A gate's hold is observed from its annotation, not at the write, so that a crash between the two loses nothing.
+_HOLD_OBSERVED_WITHIN = 3600
 
 
 class StatusReporter:
@@ -72,3 +85,94 @@ class StatusReporter:
     def _show(self, name: str) -> None:
         if entry := self._cache.entries.get(name):
             self.runs.show(entry)
+
+
+class FleetStatus:
+    """The state of the limits, for `status` and the metrics."""
+
+    def __init__(self, redis: Redis, cache: Cache, budget: BudgetLedger) -> None:
+        self._posted: Fleet | None = None
+        self._redis, self._cache, self._budget = redis, cache, budget
+        self._breaker_open = False
+        self._saw, self._looked_at = budget.version, 0.0
+
+    def forget(self) -> None:
+        """Redis may have lost what was posted."""
+        self._posted = None
+
+    def post(self) -> None:
+        if self._posted and self._saw == self._budget.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
+            return
+        self._saw, self._looked_at = self._budget.version, time.monotonic()
+        fleet_state, ledger = self._cache.fleet_state({}), self._budget.ledger
+        budget = fleet_state.settings.budget
+        fleet = Fleet(
+            managed=fleet_state.managed,
+            max_concurrent=fleet_state.capacity,
+            places={place.node: fleet_state.state_at(place) for place in ledger.places.values()},
+            quarantined=fleet_state.quarantined,
+            max_quarantined=fleet_state.allowed(budget.max_quarantined),
+            unhealthy=fleet_state.unhealthy,
+            max_unhealthy=fleet_state.allowed(budget.max_unhealthy),
+            breaker_open=fleet_state.breaker_open,
+            paused=ledger.paused,
+            window_opens=fleet_state.window_opens and fleet_state.window_opens.astimezone(UTC),
+            dry_run=fleet_state.settings.dry_run,
+            problem=f"the budget's ledger is out of reach: {self._budget.problem}" if self._budget.problem else None,
+        )
+        if fleet != self._posted:
+            status_store.post_fleet(self._redis, fleet)
+            self._posted = fleet
+        if fleet.breaker_open != self._breaker_open:
+            self._breaker_open = fleet.breaker_open
+            said = "the breaker has opened" if fleet.breaker_open else "the breaker has closed"
+            log.warning(said, unhealthy=fleet.unhealthy, max_unhealthy=fleet.max_unhealthy)
+
+
+class FaultStatus:
+    """What Nodes record besides runs: their open faults, and how long their gates held them."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._stale: set[str] = set()
+        self._gone: set[str] = set()
+
+    def resync(self, redis: Redis) -> None:
+        self._stale |= faults.nodes(redis) | self._cache.entries.keys()
+
+    def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
+        if new and (_mirrored(old) if old else {}) != _mirrored(new):
+            self._stale.add(new.node.name)
+        elif old and new is None:
+            self._stale.add(old.node.name)
+            self._gone.add(old.node.name)
+
+    def flush(self, redis: Redis) -> None:
+        with redis.pipeline(transaction=False) as pipeline:
+            for name in self._gone:
+                faults.forget(pipeline, name)
+            for name in self._stale:
+                entry = self._cache.entries.get(name)
+                standing = entry.faults if entry else ()
+                shown = [OpenFault(f.key, f.what, f.wants, f.since, f.rule, f.dismissed) for f in standing]
+                faults.post(pipeline, name, shown)
+                if entry:
+                    _observe_holds(pipeline, entry)
+            pipeline.execute()
+        self._stale.clear()
+        self._gone.clear()
+
+
+def _mirrored(entry: CachedNode) -> dict[str, str]:
+    return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(GATE_PREFIX)}
+
+
+def _observe_holds(redis: Redis, entry: CachedNode) -> None:
+    for name, record in read_gates(entry.node, even_newer=True):
+        if (seconds := record.held_for()) is None or not (record.completed_at and record.taint_origin):
+            continue
+        if shared_clock.now() - record.completed_at.timestamp() < _HOLD_OBSERVED_WITHIN:
+            once = f"{entry.node.uid}:{name}"
+            metrics.GATE_HOLD.observe(
+                redis, seconds, name, record.taint_origin, once=once, within=2 * _HOLD_OBSERVED_WITHIN
+            )
