@@ -455,7 +455,7 @@ class Fleet(RuleBasedStateMachine):
         """The second turn may hand on a place that the first one freed."""
         self.control()
         for name in self.world.nodes:
-            assert self.plan(name).draft.patch() is None
+            assert self.plan(name).patch.body() is None
         self.control()
         assert self.control() == []
 
