@@ -48,7 +48,6 @@ def stopped(_engine, cluster, request):
     """An engine that is not running, on an empty Redis: for tests that start the processes themselves."""
     _engine.clear()
     _engine.far_end.reset()
-    _engine.writes_intents = True
     yield _engine
     print(_engine.log.read_text())
     try:

@@ -15,7 +15,8 @@ import pytest
 from filelock import FileLock
 from uv import find_uv_bin
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.harness.paths import ROOT
+
 RELEASE = "0a676fc16971999d2612e23b9f4917d641c3ee7e"
 RELEASE_URL = f"git+{ROOT.as_uri()}@{RELEASE}"
 MISREAD = re.compile(r"(?i)corrupt|NewerRecord|newer nodemend|Traceback|setting aside|cannot be read|unregistered task")

@@ -239,8 +239,8 @@ def test_runs_in_every_state_are_handed_over(
     assert {role: summary(history.pop(runs[role].id, None)) for role in ended} == ended
     assert history == {}
     if redis_kept:
-        timeline = runs["blocked"].timeline
-        assert runs["blocked"].refresh().timeline[: len(timeline)] == timeline
+        timeline = runs["blocked"].to_dict()["timeline"]
+        assert runs["blocked"].refresh().to_dict()["timeline"][: len(timeline)] == timeline
 
     signals = {role: [] if role in UNSIGNALLED else [runs[role].id] for role in vars(nodes)}
     signals["followed"].append(runs["next"].id)

@@ -54,7 +54,6 @@ class Facts:
     gate_taints: set = field(default_factory=set)
     now: float = 0  # 0 if the engine is not running, and so cannot end a stage
     calls: list = field(default_factory=list)  # apart from deletions of Nodes, which are in the log
-    writes_intents: bool = True  # 0a676fc does not
 
 
 class Entry:
@@ -257,7 +256,7 @@ def _one_call(log, facts):
         for call in made:
             known = [write.record() for write in records[run] if write.began < call.began]
             intents.append(next((one["intent"] for one in reversed(known) if "intent" in one), None))
-            if facts.writes_intents and (intents[-1] is None or intents[-1] in intents[:-1] or "error" in intents[-1]):
+            if intents[-1] is None or intents[-1] in intents[:-1] or "error" in intents[-1]:
                 yield Broken(2, f"{call.node} was called with no intent of its own", (call,))
             if any(one.get("signal", {}).get("sent") for one in known):
                 yield Broken(2, f"{call.node} was called although an earlier call had returned", (call,))

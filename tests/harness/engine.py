@@ -71,7 +71,7 @@ class Engine:
         self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
         self.budgets, self.gate_taints = [], set()
-        self.far_end, self.writes_intents = FarEnd(), True
+        self.far_end = FarEnd()
         self.children, self.settings, self.tampered = [], None, False
 
     def start(self, settings=None, env=None):
@@ -105,7 +105,7 @@ class Engine:
         facts = checker.Facts(
             self.budgets, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
         )
-        facts.calls, facts.writes_intents = self.far_end.calls, self.writes_intents
+        facts.calls = self.far_end.calls
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):
