@@ -28,7 +28,7 @@ install: $(VENV)/installed
 	@echo "The command is $(BIN)/nodemend. To put it on your PATH: . $(BIN)/activate"
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 4 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 packaging: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/packaging

@@ -25,7 +25,8 @@ def _no_settings_of_the_user(monkeypatch):
 @pytest.fixture(scope="session")
 def sandbox():
     with ExitStack() as stack:
-        yield AuditedSandbox(stack, audit_objects=True)
+        # Go then collects garbage less often, which trades memory for CPU.
+        yield AuditedSandbox(stack, audit_objects=True, env={"GOGC": "400"})
 
 
 @pytest.fixture(scope="session")

@@ -19,10 +19,12 @@ _CONTROLLERS = (
 
 
 class ControlPlane:
-    """`flags` has more flags, by program. They come before its own."""
+    """`flags` has more flags, by program, which come before its own. `env` is the programs' whole environment."""
 
-    def __init__(self, folder: Path, programs: Path, stack: ExitStack, flags: Mapping[str, list[str]]) -> None:
-        self._flags = flags
+    def __init__(
+        self, folder: Path, programs: Path, stack: ExitStack, flags: Mapping[str, list[str]], env: Mapping[str, str]
+    ) -> None:
+        self._flags, self._env = flags, env
         self.folder, self._programs, self._stack = folder, programs, stack
         self.port = free_port()
         self.certificate, self._key = folder / "tls.crt", folder / "tls.key"
@@ -66,9 +68,9 @@ class ControlPlane:
         subprocess.run([*command, "-keyout", self._key, "-out", self.certificate], check=True, capture_output=True)
 
     def _start(self, program: str, *flags: str) -> Child:
-        """With an empty environment, so that no KUBECONFIG, ETCD_* or proxy variable of the user's has a say."""
+        """Without our environment, so that no KUBECONFIG, ETCD_* or proxy variable of the user's has a say."""
         command: list[str | Path] = [self._programs / program, *self._flags.get(program, ()), *flags]
-        child = Child(program, command, env={}, log=self.folder / f"{program}.log", grace=0)
+        child = Child(program, command, env=self._env, log=self.folder / f"{program}.log", grace=0)
         return self._stack.enter_context(child)
 
     def _start_etcd(self) -> str:

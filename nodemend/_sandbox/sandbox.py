@@ -19,8 +19,10 @@ from nodemend._store import connection
 class Sandbox:
     machines_class = Machines
 
-    def __init__(self, stack: ExitStack, flags: Mapping[str, list[str]] | None = None) -> None:
-        """`flags` are ControlPlane's."""
+    def __init__(
+        self, stack: ExitStack, flags: Mapping[str, list[str]] | None = None, env: Mapping[str, str] | None = None
+    ) -> None:
+        """`flags` and `env` are ControlPlane's."""
         self.programs = installer.install(installer.CONTROL_PLANE)
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodemend-")))
         port = free_port()
@@ -28,7 +30,7 @@ class Sandbox:
         command: list[str | Path] = [self.programs / "redis-server", "--bind", "127.0.0.1", "--port", str(port)]
         command += ["--save", "", "--dir", self.folder]
         self.redis = stack.enter_context(Child("redis", command, log=self.folder / "redis.log", grace=0))
-        self.control_plane = ControlPlane(self.folder, self.programs, stack, flags or {})
+        self.control_plane = ControlPlane(self.folder, self.programs, stack, flags or {}, env or {})
         self.redis.wait_until(connection.connect(self.redis_url).ping)
         self.objects = Objects(self.control_plane.api)
         self.machines = self.machines_class(Api.connect(kubeconfig=self.control_plane.kubeconfig("machines")))

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -50,7 +51,14 @@ class AuditedSandbox(Sandbox):
     machines: SteeredMachines
     machines_class = SteeredMachines
 
-    def __init__(self, stack: ExitStack, *, audit_objects: bool = False, node_lifecycle: bool = True) -> None:
+    def __init__(
+        self,
+        stack: ExitStack,
+        *,
+        audit_objects: bool = False,
+        node_lifecycle: bool = True,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nodemend-audit-")))
         self.audit_log, self.node_lifecycle = folder / "audit.log", node_lifecycle
         policy: Json = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitManagedFields": True}
@@ -63,7 +71,7 @@ class AuditedSandbox(Sandbox):
         flags = {"kube-apiserver": [*audit, "--audit-log-maxsize=2000"]}
         if not node_lifecycle:
             flags["kube-controller-manager"] = ["--controllers=-nodelifecycle"]  # the first mention of one counts
-        super().__init__(stack, flags)
+        super().__init__(stack, flags, env)
 
     def add_pod(self, namespace: str, name: str, node: str, metadata: Json | None = None, **spec: Any) -> Json:
         pod = {"metadata": {"name": name, **(metadata or {})}, "spec": pod_spec(nodeName=node, **spec)}

@@ -8,10 +8,11 @@ PATIENCE = 45
 
 def until(condition, describe=lambda: "", seconds=PATIENCE):
     """Return the condition's first true value."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds}s. {describe()}"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still false after {seconds}s. {describe()}"
+        time.sleep(min(0.02 + waited / 20, 0.15))  # looks cost CPU that the engine needs
     return value
 
 
