@@ -17,6 +17,7 @@ from nodemend.tasks.app import use_redis
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 1
+_GC_THRESHOLD = 20_000  # objects. At the default of 700, a busy process keeps scanning those of its steps under way
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def connect(settings: Settings, context: str | None, stop: threading.Event) -> C
         else:
             use_redis(url)
             gc.freeze()  # the imports' objects stay for good, so no collection need look at them
+            gc.set_threshold(_GC_THRESHOLD)
             return Connections(cluster, identity, redis)
     return None
 

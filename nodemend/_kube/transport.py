@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from kubernetes import client
-from urllib3 import BaseHTTPResponse, Timeout, disable_warnings
+from urllib3 import BaseHTTPResponse, Retry, Timeout, disable_warnings
 from urllib3.exceptions import HTTPError, InsecureRequestWarning
 from urllib3.util import make_headers, parse_url
 
@@ -26,6 +26,7 @@ _CONNECT_SECONDS = 3
 _CONNECTIONS_KEPT = 128
 _READ_BYTES = 65536
 _CONNECTIONS = {"http": HttpConnection, "https": HttpsConnection}
+_NO_RETRIES = Retry(False, redirect=False)
 _CUT_SHORT = "the connection closed before a whole HTTP reply had come"
 
 
@@ -63,7 +64,7 @@ class Transport:
                 self._base + target,
                 body,
                 headers,
-                retries=False,
+                retries=_NO_RETRIES,
                 redirect=False,
                 assert_same_host=False,  # the pool may be a proxy's
                 timeout=Timeout(connect=_CONNECT_SECONDS, read=silence),
