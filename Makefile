@@ -40,7 +40,7 @@ chaos: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/chaos/test_calls_in_doubt.py tests/chaos/test_checker.py tests/chaos/test_stale.py
 
 sweep: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal tests/chaos/test_crash_points.py
+	$(BIN)/pytest -n 4 --dist worksteal tests/chaos/test_crash_points.py
 
 soak: $(VENV)/installed-dev
 	SOAK_RUNS=$(or $(RUNS),1000) SOAK_SEED=$(SEED) $(BIN)/pytest tests/chaos/test_soak.py

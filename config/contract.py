@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from nodemend._values.names import label_template
 from nodemend.config.fields import LabelKey, Section, Text
 
-_OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|hold|gate-.*)")
+_OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|intent|hold|gate-.*)")
 
 
 _Template = Annotated[Text, AfterValidator(label_template)]

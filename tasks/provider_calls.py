@@ -2,7 +2,7 @@
 
 import secrets
 import threading
-from collections import OrderedDict
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,7 +12,7 @@ from redis import RedisError
 from nodemend._decisions.stages import calls
 from nodemend._kube.api import ApiError
 from nodemend._records.run import Run
-from nodemend._records.steps import CallResult
+from nodemend._records.steps import CallResult, StepCache
 from nodemend._store import call_results
 from nodemend._store.connection import Redis
 from nodemend._text import printable, shorten
@@ -20,7 +20,7 @@ from nodemend.providers import ProviderError
 
 log = structlog.get_logger()
 
-_RESULTS_KEPT = 1000
+_REMEMBERED_SECONDS = 600
 _RUNNING = CallResult("running")
 
 
@@ -28,35 +28,31 @@ class CallLog:
     """The results of one worker's calls. Its memory outlasts a loss of Redis, and Redis a loss of the worker."""
 
     def __init__(self, redis: Redis, lease: float) -> None:
-        self._redis, self._lease = redis, lease
-        self._results: OrderedDict[str, CallResult] = OrderedDict()  # by intent id
-        self._unsaved: dict[str, CallResult] = {}
-        self._lock = threading.Lock()
+        self.lease = lease
+        self._redis = redis
+        self._results: dict[str, tuple[CallResult, float]] = {}  # by intent id, with when each was noted
         self._saving = threading.Lock()  # or a heartbeat's `running` could overwrite the result
 
     def result(self, intent_id: str) -> CallResult | None:
-        return self._results.get(intent_id) or call_results.load(self._redis, intent_id)
+        if noted := self._results.get(intent_id):
+            return noted[0]
+        return call_results.load(self._redis, intent_id)
 
-    def note(self, intent_ids: list[str], result: CallResult) -> None:
-        with self._lock:
-            self._results |= dict.fromkeys(intent_ids, result)
-            self._unsaved |= dict.fromkeys(intent_ids, result)
-            while len(self._results) > _RESULTS_KEPT:
-                self._results.popitem(last=False)
+    def note(self, intent_id: str, result: CallResult) -> None:
+        self._results[intent_id] = result, time.monotonic()
         if result != _RUNNING:  # until the next heartbeat, the intent itself says as much
-            with suppress(RedisError):
-                self.save()
+            with self._saving, suppress(RedisError):
+                call_results.save(self._redis, intent_id, result)
 
-    def save(self) -> None:
-        """The heartbeat calls this too, which keeps `running` from lapsing for as long as the worker lives."""
+    def refresh(self) -> None:
+        """For the heartbeat: keeps `running` from lapsing, and puts back the recent results that Redis has lost."""
         with self._saving:
-            with self._lock:
-                unsaved = self._unsaved.copy()
-            call_results.save(self._redis, unsaved, running_for=self._lease)
-            with self._lock:
-                for intent_id, result in unsaved.items():
-                    if result != _RUNNING and self._unsaved[intent_id] is result:
-                        del self._unsaved[intent_id]
+            noted = self._results.copy()
+            results = {intent_id: result for intent_id, (result, _) in noted.items()}
+            call_results.refresh(self._redis, results, running_for=self.lease)
+            for intent_id, (result, at) in noted.items():
+                if result != _RUNNING and time.monotonic() - at > _REMEMBERED_SECONDS:
+                    del self._results[intent_id]
 
 
 class Caller:
@@ -72,11 +68,10 @@ class Caller:
             self.own_id = secrets.token_hex(8)
         return self.own_id
 
-    def call(self, run: Run, send: Callable[[], None]) -> None:
+    def call(self, send: Callable[[], None]) -> None:
         assert self.own_id is not None
-        ids = [self.own_id, run.id]  # the run's, for when an older controller drops the intent meanwhile
-        self.own_id, self._called = None, True
-        self._log.note(ids, _RUNNING)
+        intent_id, self.own_id, self._called = self.own_id, None, True
+        self._log.note(intent_id, _RUNNING)
         result = CallResult("raised", "the call was interrupted")
         try:
             send()
@@ -88,21 +83,28 @@ class Caller:
             if not isinstance(error, ApiError):
                 log.warning("the provider failed", exc_info=error)
         finally:
-            self._log.note(ids, result)
+            self._log.note(intent_id, result)
 
-    def collect(self, run: Run) -> CallResult | None:
+    def collect(self, run: Run, cache: StepCache, now: float) -> CallResult | None:
         """What became of the run's intent. It goes into the run, too."""
         intent = calls.intent_of(run)
         if intent is None or intent.error is not None:
             return None
         result = self._log.result(intent.id)
         calls.record_result(run, result)
-        return result
+        if result or intent.id == self.own_id:
+            cache.no_result_since = {}
+            return result
+        since = cache.no_result_since.get(intent.id, now)
+        cache.no_result_since = {intent.id: since}
+        if intent.expires <= now < since + self._log.lease:  # its worker may yet put back what Redis has lost
+            return _RUNNING
+        return None
 
     def close(self) -> None:
         """If this task's intent reached the Node and was not used, the next task need not wait for it to expire."""
         if self.own_id:
-            self._log.note([self.own_id], CallResult("unused"))
+            self._log.note(self.own_id, CallResult("unused"))
 
 
 def describe_error(error: Exception) -> str:

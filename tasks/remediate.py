@@ -20,7 +20,7 @@ def remediate(step: Step) -> BeforeSignal | AfterSignal:
         return _prepare(step)
     if needs_call(step.node, step.run) and calls.may_call(step.run, step.caller.own_id, step.now):
         _call(step)
-    result = step.caller.collect(step.run)
+    result = step.call_result()
     if needs_call(step.node, step.run):
         return AfterSignal(result, step.caller.offer())
     return AfterSignal(result)
@@ -28,7 +28,7 @@ def remediate(step: Step) -> BeforeSignal | AfterSignal:
 
 def _prepare(step: Step) -> BeforeSignal:
     pods = step.classify(step.list_pods(consistent=True))
-    seen = BeforeSignal(read_volumes(step, pods), table.finalizers_before(step.run), step.caller.collect(step.run))
+    seen = BeforeSignal(read_volumes(step, pods), table.finalizers_before(step.run), step.call_result())
     if obstacle(step.node, step.run, seen, step.now):
         return seen
     left = tuple(pod.full_name for pod in (*pods.remaining, *pods.stuck))
@@ -46,7 +46,7 @@ def _call(step: Step) -> None:
     step.confirm()
     run, order = step.run, _order(step.node, step.run, step.run.deadline)
     if calls.may_call(run, step.caller.own_id, shared_clock.now()):  # the read may have taken long
-        step.caller.call(run, lambda: _provider(run).send(order, step.cluster))
+        step.caller.call(lambda: _provider(run).send(order, step.cluster))
 
 
 def labels_for(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> Mapping[str, str]:

@@ -9,7 +9,7 @@ from nodemend._kube import events
 from nodemend._records import keys
 from nodemend._records.objects import Node, Pod
 from nodemend._records.run import Run
-from nodemend._records.steps import DeferredPatch, StepCache
+from nodemend._records.steps import CallResult, DeferredPatch, StepCache
 from nodemend._store import receipts, shared_clock
 from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
@@ -57,6 +57,9 @@ class Step:
 
     def classify(self, pods: list[Pod]) -> drain.Pods:
         return drain.classify(pods, self.node, self.run, self.cache.returns, self.now)
+
+    def call_result(self) -> CallResult | None:
+        return self.caller.collect(self.run, self.cache, self.now)
 
     def check_volumes(self) -> None:
         """In doubt, read the attachments themselves, until the watch has shown them all."""

@@ -86,7 +86,7 @@ class _Heartbeat:
                 heartbeats.require_cluster(redis, self._connections.identity)
                 shared_clock.follow(redis)
                 runtime.current().renew_leases()
-                runtime.current().call_log.save()
+                runtime.current().call_log.refresh()
                 metrics.count_requests(redis, self._connections.cluster.api.take_counts())
                 tasks = consumer.task_consumer
                 if tasks and tasks.consuming_from(QUEUE) and not redis.llen(self.queue):

@@ -88,11 +88,11 @@ def history(runs: Sequence[Run]) -> RenderableType:
     return made if runs else "no runs"
 
 
-def events(heard: Sequence[HeardEvent]) -> RenderableType:
+def events(found: Sequence[HeardEvent]) -> RenderableType:
     made = table("UTC", "EFFECT", "WHAT")
-    for one in heard:
+    for one in found:
         made.add_row(f"{one.at:%m-%d %H:%M:%S}", one.effect, safe(colon(one.agent, one.what)))
-    return made if heard else "no events"
+    return made if found else "no events"
 
 
 def findings(found: Iterable[tuple[str, str, str, str | None]]) -> RenderableType:

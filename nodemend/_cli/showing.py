@@ -73,11 +73,11 @@ def history(
         raise InvalidInputError("--events needs a node, and takes no --outcome")
     client = options.client(redis_url, config, context)
     if events and node:
-        heard = [one for one in client.events(node) if (start or one.at) <= one.at <= (end or one.at)][:limit]
+        found = [one for one in client.events(node) if (start or one.at) <= one.at <= (end or one.at)][:limit]
         if output is Format.json:
-            display.print_json(msgspec.to_builtins(heard))
+            display.print_json(msgspec.to_builtins(found))
         else:
-            display.out.print(screens.events(heard))
+            display.out.print(screens.events(found))
         return
     runs = client.history(node, since=start, until=end, outcomes=outcomes, limit=limit + 1)
     if output is Format.json:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from nodemend._records.explanations import parts_of_older
 from nodemend._records.status import OpenFault, Status, TimelineItem
 from nodemend._values.actions import UNDER_WAY
 
@@ -128,17 +129,19 @@ def run_from(status: Status, source: _Source) -> Run:
         created=_time(status.created),
         deadline=_time(status.deadline) if status.deadline else None,
         ended=_time(status.ended) if status.ended else None,
-        timeline=tuple(TimelineEntry(at=_time(item.at), **_standing(item)) for item in status.timeline),
+        timeline=tuple(TimelineEntry(at=_time(item.at), **_standing(status.node, item)) for item in status.timeline),
         budget_size=status.budget_size,
         _source=source,
-        **_standing(status),
+        **_standing(status.node, status),
     )
 
 
-def _standing(source: Status | TimelineItem) -> dict[str, Any]:
-    """Where a release without the parts of a message wrote it, the whole stands for the summary."""
+def _standing(node: str, source: Status | TimelineItem) -> dict[str, Any]:
+    summary, details = source.summary, source.details or ()
+    if summary is None:
+        summary, details = parts_of_older(node, source.message)
     same = {name: getattr(source, name) for name in ("state", "stage", "code", "message")}
-    return same | {"summary": source.summary or source.message, "details": source.details or ()}
+    return same | {"summary": summary, "details": details}
 
 
 def fault_from(fault: OpenFault, last_seen: dict[str, float]) -> Fault:

@@ -76,6 +76,8 @@ class NodePatch:
         records, uid = {}, self.node.uid
         if self.run:
             records[keys.RUN] = self.run.encode()
+        if self.run and self.run.intent:
+            records[keys.INTENT] = self.run.intent.encode()
         if self.faults:
             records[keys.FAULTS] = Faults(node_uid=uid, open=list(self.faults.values())).encode()
         if self.memory != Memory(node_uid=uid, version=self.memory.version):

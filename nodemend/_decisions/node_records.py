@@ -12,7 +12,7 @@ from nodemend._records.faults import Fault, Faults
 from nodemend._records.gates import GateRecord
 from nodemend._records.memory import Memory
 from nodemend._records.objects import Node
-from nodemend._records.run import Run
+from nodemend._records.run import Intent, Run
 
 
 def read_run(node: Node) -> Run | None:
@@ -23,7 +23,18 @@ def read_run(node: Node) -> Run | None:
     run = decode(Run, node.annotations[keys.RUN], what, up_to=table.NEWEST)
     if problem := _wrong_stage(run):
         raise UnreadableError(f"{what} is corrupt ({problem})")
+    run.intent = _read_intent(node, run)
     return run if run.node_uid == node.uid else None
+
+
+def _read_intent(node: Node, run: Run) -> Intent | None:
+    """An older worker leaves the annotation as it is, so it may be from before the run's signal was sent."""
+    if keys.INTENT not in node.annotations:
+        return None
+    intent = decode(Intent, node.annotations[keys.INTENT], f"the annotation {keys.INTENT}")
+    if run.signal and (run.signal.sent or intent.run != run.id):
+        return None
+    return intent
 
 
 def read_memory(node: Node) -> Memory:

@@ -33,6 +33,12 @@ class Explanation(NamedTuple):
         return self._asdict()
 
 
+def parts_of_older(node: str, message: str) -> tuple[str, tuple[str, ...]]:
+    """The migration for a message that a release stored without its parts: the inverse of `explanation`."""
+    summary, *details = message.removeprefix(f"{node}: ").removeprefix("queued: ").split(_INDENT)
+    return summary, tuple(details)
+
+
 def explanation(node: str, summary: str, details: Iterable[str] = (), *, queued: bool = False) -> Explanation:
     """Cut so that the message fits into an Event."""
     prefix = f"{node}: queued: " if queued else f"{node}: "

@@ -3,7 +3,8 @@
 RUN = "nodemend.io/run"
 MEMORY = "nodemend.io/memory"
 FAULTS = "nodemend.io/faults"
-RECORDS = (RUN, MEMORY, FAULTS)
+INTENT = "nodemend.io/intent"
+RECORDS = (RUN, MEMORY, FAULTS, INTENT)
 GATE_PREFIX = "nodemend.io/gate-"
 HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"

@@ -74,10 +74,14 @@ class Signal(Stored):
         return node.boot_id not in ("", self.boot_id)
 
 
-class Intent(Stored):
-    """Allows one call to a provider, by the task that wrote it. `_decisions/stages/calls.py` has the protocol."""
+class Intent(Record):
+    """Allows one call to a provider, by the task that wrote it. `_decisions/stages/calls.py` has the protocol.
+
+    It has the annotation `nodemend.io/intent` to itself: inside the run, an older controller would drop it at once.
+    """
 
     id: str = Field(pattern=r"^[\w-]{1,64}$")
+    run: str
     expires: Time
     error: str | None = None  # what the call raised
 
@@ -109,7 +113,7 @@ class Run(Record, RunSpec):
     forced: bool = False
     left_behind: list[str] = []  # the stages that `on_timeout: continue` ended
     signal: Signal | None = None
-    intent: Intent | None = None  # of the node's last call, until that has returned; a later run inherits it
+    intent: Intent | None = Field(None, exclude=True)  # until its call has returned; a later run inherits it
     next: RunSpec | None = None  # a stronger request that came after the signal
     batched: BatchState | None = None  # while it is queued
 

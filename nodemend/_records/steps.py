@@ -42,6 +42,7 @@ class StepCache(Struct, omit_defaults=True):
     volumes_in_doubt: bool = False  # its pods had more claims than the controller's watch had attachments
     healthy_since: float | None = None
     ready_transition: str = ""
+    no_result_since: dict[str, float] = {}  # by intent id
 
 
 class WakeOn(Struct, omit_defaults=True):

@@ -11,12 +11,18 @@ _RESULT = PREFIX + "call:"
 _KEPT_SECONDS = 7 * 86_400
 
 
-def save(redis: Redis, results: Mapping[str, CallResult], *, running_for: float) -> None:
-    """`running` lapses after `running_for` seconds, so that it does not outlive its worker."""
+def save(redis: Redis, intent_id: str, result: CallResult) -> None:
+    redis.set(_RESULT + intent_id, msgspec.json.encode(result), ex=_KEPT_SECONDS)
+
+
+def refresh(redis: Redis, results: Mapping[str, CallResult], *, running_for: float) -> None:
+    """Adds those that Redis lacks. `running` lapses after `running_for` seconds, so as not to outlive its worker."""
     with redis.pipeline(transaction=False) as pipeline:
         for intent_id, result in results.items():
-            seconds = running_for if result.state == "running" else _KEPT_SECONDS
-            pipeline.set(_RESULT + intent_id, msgspec.json.encode(result), px=int(seconds * 1000))
+            if result.state == "running":
+                pipeline.set(_RESULT + intent_id, msgspec.json.encode(result), px=int(running_for * 1000))
+            else:
+                pipeline.set(_RESULT + intent_id, msgspec.json.encode(result), ex=_KEPT_SECONDS, nx=True)
         pipeline.execute()
 
 

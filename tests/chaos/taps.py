@@ -108,7 +108,7 @@ def _redis_write(command):
     if (
         name in _READS
         or name in _CHATTER
-        or rest[1:2] == ['{"state":"running"}']  # a call's heartbeat
+        or (name == "SET" and ":call:" in rest[0] and {"NX", "PX"} & set(rest))  # the heartbeat's, for a call
         or _PERIODIC.search(" ".join(rest[1:5] if name == "EVAL" else rest[:2])[:300])
     ):
         return None

@@ -129,11 +129,13 @@ class World:
 
 
 class CallLog(dict):
+    lease = 1
+
     def result(self, intent_id):
         return self.get(intent_id)
 
-    def note(self, intent_ids, result):
-        self.update(dict.fromkeys(intent_ids, result))
+    def note(self, intent_id, result):
+        self[intent_id] = result
 
 
 class RefusalError(ApiError):

@@ -15,7 +15,7 @@ import pytest
 from filelock import FileLock
 from uv import find_uv_bin
 
-from tests.harness.paths import ROOT
+from tests.harness.paths import ROOT, SITE
 
 RELEASE = "0a676fc16971999d2612e23b9f4917d641c3ee7e"
 RELEASE_URL = f"git+{ROOT.as_uri()}@{RELEASE}"
@@ -88,6 +88,8 @@ def _install(folder):
     install = [uv, "pip", "install", "--python", folder / "venv"]
     _run(*install, "--constraints", "constraints.txt", RELEASE_URL, provider, cwd=folder)
     _run(*install, "--target", "provider", provider, cwd=folder)
+    [packages] = folder.glob("venv/lib/*/site-packages")
+    (packages / "far_end.pth").write_text(str(SITE))
 
 
 @pytest.fixture(scope="session")

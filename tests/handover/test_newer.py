@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+from collections import Counter
 
 import pytest
 
@@ -17,7 +18,7 @@ from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.paths import ROOT
 from tests.harness.waiting import until
 
-RUN, NEXT = "nodemend.io/run", 2
+RUN, INTENT, NEXT = "nodemend.io/run", "nodemend.io/intent", 2
 NEW_KEY = ["--policy", "drain.later=true"]
 
 
@@ -158,11 +159,32 @@ def test_the_release_finishes_a_run_that_has_an_intent(stopped, cluster, release
     stopped.stop()
     go.set()
     node.reboot()
-    assert "intent" in json.loads(node.annotations[RUN])
+    assert INTENT in node.annotations
 
     released.start(stopped)
 
-    assert (run.wait(45).state, len(stopped.far_end.calls), node.marks) == ("succeeded", 1, [])
+    assert (run.wait(45).state, len(stopped.far_end.calls), node.marks) == ("succeeded", 1, [INTENT])
+    shell(cluster, blocks("upgrades.md", "sh")[1])
+    assert node.marks == []
+
+
+def test_under_the_released_controller_calls_are_made_at_once_and_back_off(stopped, cluster, released):
+    stopped.configure({})
+    stopped.worker = stopped.spawn("worker")
+    released.start_controller(stopped)
+    stopped.await_ready()
+    far_end, (failing, *healthy) = stopped.far_end, [cluster.node() for _ in range(7)]
+    far_end.answer = lambda name: 503 if name == failing.name else cluster.machines.reboot(name)
+
+    runs = [stopped.submit(node, remediate=far_end.policy) for node in healthy]
+    timed_out = stopped.submit(failing, remediate=far_end.policy | {"timeout": "4s"}).wait(45)
+
+    runs = [run.wait(45) for run in runs]
+    assert {run.state for run in runs} == {"succeeded"}
+    assert "ProviderCallPending" not in {entry.code for run in runs for entry in run.timeline}
+    calls = Counter(call.node for call in far_end.calls)
+    assert (2 <= calls.pop(failing.name) <= 8, set(calls.values())) == (True, {1})
+    assert timed_out.details == ("OSError: the far end said 503",)
 
 
 def shell(cluster, script):

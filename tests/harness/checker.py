@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 ENGINE = "nodemend"
 RUN, FAULTS, MEMORY = "nodemend.io/run", "nodemend.io/faults", "nodemend.io/memory"
+INTENT = "nodemend.io/intent"
 FINALIZERS = {"nodemend.io/drain-protection", "nodemend.io/volume-protection", "nodemend.io/remediation"}
 POD_EXCUSES = {"DrainTimeout", "PodStuck", "KubeletUnreachable"}
 VOLUME_EXCUSES = POD_EXCUSES | {"VolumeDetachTimeout"}
@@ -254,11 +255,11 @@ def _one_call(log, facts):
     for run, made in calls.items():
         intents = []
         for call in made:
-            known = [write.record() for write in records[run] if write.began < call.began]
-            intents.append(next((one["intent"] for one in reversed(known) if "intent" in one), None))
+            known = [write for write in records[run] if write.began < call.began]
+            intents.append(next(filter(None, (write.record(INTENT) for write in reversed(known))), None))
             if intents[-1] is None or intents[-1] in intents[:-1] or "error" in intents[-1]:
                 yield Broken(2, f"{call.node} was called with no intent of its own", (call,))
-            if any(one.get("signal", {}).get("sent") for one in known):
+            if any(write.record().get("signal", {}).get("sent") for write in known):
                 yield Broken(2, f"{call.node} was called although an earlier call had returned", (call,))
         for intent, (earlier, later) in zip(intents, pairwise(made), strict=False):
             if intent and not earlier.failed and later.began < intent["expires"]:

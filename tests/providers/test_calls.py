@@ -1,15 +1,16 @@
 """A call to a provider that may have landed is not repeated. The far end counts, and so does the checker."""
 
 import json
+import signal
 import threading
 import time
 
 import pytest
 
 from nodemend import RefusedError
-from tests.harness.waiting import PATIENCE, until
+from tests.harness.waiting import PATIENCE, freeze, until
 
-RUN = "nodemend.io/run"
+RUN, INTENT = "nodemend.io/run", "nodemend.io/intent"
 
 
 def submit(engine, node, **remediate):
@@ -53,10 +54,10 @@ def test_the_intent_is_on_the_node_during_the_call_and_goes_with_its_result(engi
 
     record = json.loads(node.annotations[RUN])
     assert (record["version"], record["signal"]["sent"]) == (1, False)
-    assert record["intent"]["expires"] == record["signal"]["at"] + 30
+    assert json.loads(node.annotations[INTENT])["expires"] == record["signal"]["at"] + 30
     go.set()
 
-    until(lambda: "intent" not in json.loads(node.annotations[RUN]))
+    until(lambda: INTENT not in node.annotations)
     assert_ends_after_one_call(engine, node, run)
 
 
@@ -84,8 +85,8 @@ def test_no_call_begins_past_the_deadline_and_the_timeout_names_the_error(engine
 
     assert (run.code, run.details) == ("RemediationTimeout", ("OSError: the far end said 503",))
     signalled = json.loads(node.annotations[RUN])["signal"]["at"]
-    intents = [json.loads(write["responseObject"]["metadata"]["annotations"][RUN]) for write in cluster.writes("nodes")]
-    assert max(one["intent"]["expires"] - 30 for one in intents if "intent" in one) < signalled + 3
+    written = [write["responseObject"]["metadata"]["annotations"] for write in cluster.writes("nodes")]
+    assert max(json.loads(one[INTENT])["expires"] - 30 for one in written if INTENT in one) < signalled + 3
     assert engine.client.release(node.name).code == "Released"
 
 
@@ -108,15 +109,18 @@ def test_a_call_outlasts_the_loss_of_redis(engine, in_call):
     assert_ends_after_one_call(engine, node, run)
 
 
-def test_a_result_outlasts_a_controller_that_knows_no_intents(engine, in_call):
+def test_a_call_past_its_intent_is_not_repeated_by_another_worker_when_redis_is_lost(engine, in_call):
     node, run, go = in_call
-    record = json.loads(node.annotations[RUN])
-    del record["intent"]
-    record["signal"]["at"] -= 60  # so that no wait for an expiry hides a second call
+    node.annotate({INTENT: json.dumps(json.loads(node.annotations[INTENT]) | {"expires": 1})})
+    engine.spawn("worker", "--name", "second")
+    until(lambda: len(engine.client.engine().workers) == 2)
+    freeze(engine.worker)  # so that the other has the next step, before a heartbeat
 
-    node.annotate({RUN: json.dumps(record)})
+    engine.redis.flushall()
+
+    engine.reaches(node, code="ProviderCallPending")
+    engine.worker.process.send_signal(signal.SIGCONT)
     go.set()
-
     assert_ends_after_one_call(engine, node, run)
 
 
@@ -157,7 +161,7 @@ def test_an_intent_that_was_not_used_holds_up_nothing(stopped, cluster, proxy):
 def test_a_node_that_was_cancelled_during_its_call_is_not_released_or_called_again(engine, in_call):
     node, _, go = in_call
     engine.client.cancel(node.name)
-    with pytest.raises(RefusedError, match="--force"):
+    with pytest.raises(RefusedError, match="call to its provider may be under way"):
         engine.client.release(node.name)
     engine.spawn("worker", "--name", "second")
 
@@ -168,3 +172,12 @@ def test_a_node_that_was_cancelled_during_its_call_is_not_released_or_called_aga
     go.set()
     engine.reaches(node, id=again.id, code="PlatformWorking")
     assert [call.run for call in engine.far_end.calls][1:] == [again.id]
+
+
+def test_a_node_whose_intent_has_expired_is_released_without_force(engine, in_call):
+    node, _, _ = in_call
+    engine.client.cancel(node.name)
+    node.annotate({INTENT: json.dumps(json.loads(node.annotations[INTENT]) | {"expires": 1})})
+    engine.catch_up(node.cluster)
+
+    assert (engine.client.release(node.name).code, node.marks) == ("Released", [])

@@ -8,7 +8,7 @@ import pytest
 
 from nodemend._records import snapshots, versions
 from nodemend._records.base import Record, UnreadableError, decode
-from nodemend._records.explanations import MESSAGE_BYTES, explanation
+from nodemend._records.explanations import MESSAGE_BYTES, explanation, parts_of_older
 from nodemend._records.faults import Faults
 from nodemend._records.gates import GateRecord
 from nodemend._records.memory import Memory
@@ -137,3 +137,4 @@ def test_a_message_fits_into_an_event_and_is_made_of_its_parts(summary, details)
 
     assert len(why.message.encode()) <= MESSAGE_BYTES
     assert why.message == "\n  ".join([f"gpu-7: {why.summary}", *(why.details or ())])
+    assert parts_of_older("gpu-7", why.message) == (why.summary, why.details or ())

@@ -1,4 +1,4 @@
-"""Ends the runs of Nodes that no longer exist, which have no record left to say how, and settles their budget."""
+"""Ends the runs of Nodes that no longer exist, which have no record left to say how, and settles their places."""
 
 import time
 
@@ -38,7 +38,7 @@ class DeletedNodes:
             self._budget.node_deleted(node.uid)
 
     def find_missed(self, *, with_statuses: bool) -> None:
-        """Nodes that went while no controller watched. In doubt we terminated them, which keeps their budget."""
+        """Nodes that went while no controller watched. In doubt we terminated them, which keeps their places."""
         if not with_statuses and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         self._looked_at = time.monotonic()

@@ -141,7 +141,7 @@ class FaultStatus:
         self._stale |= faults.nodes(redis) | self._cache.entries.keys()
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
-        if new and (_mirrored(old) if old else {}) != _mirrored(new):
+        if new and (_shown_annotations(old) if old else {}) != _shown_annotations(new):
             self._stale.add(new.node.name)
         elif old and new is None:
             self._stale.add(old.node.name)
@@ -163,7 +163,7 @@ class FaultStatus:
         self._gone.clear()
 
 
-def _mirrored(entry: CachedNode) -> dict[str, str]:
+def _shown_annotations(entry: CachedNode) -> dict[str, str]:
     return {key: text for key, text in entry.node.annotations.items() if key == FAULTS or key.startswith(GATE_PREFIX)}
 
 

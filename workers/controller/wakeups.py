@@ -14,7 +14,7 @@ _GONE_KEPT = 2000
 
 @dataclass
 class _Drain:
-    """A step reports its interest after it has looked, so what happened since it was sent is kept to compare."""
+    """A step reports what to wake on after it has looked, so what happened since it was sent is kept to compare."""
 
     wake_on: WakeOn = field(default_factory=WakeOn)
     gone: set[str] = field(default_factory=set)

@@ -61,7 +61,8 @@ def _undo(patch: NodePatch, batched: BatchState, why: str) -> None:
     if batched.before is None:
         transitions.finish(patch, "cancelled", Code.CANCELLED, why)
         return
-    patch.run = batched.before.model_copy(update={"id": patch.live.id, "cordon": patch.live.cordon})
+    kept = {"id": patch.live.id, "cordon": patch.live.cordon, "intent": patch.live.intent}
+    patch.run = batched.before.model_copy(update=kept)
     text = f"{patch.node.name}: {why}; the earlier {patch.run.action} stands"
     patch.record_event(EventReason.BATCH_WITHDRAWN, text, cause=why)
 

@@ -69,6 +69,11 @@ def _park(patch: NodePatch, run: Run, command: Command) -> None:
 
 def _release(patch: NodePatch, run: Run, command: Command) -> None:
     _require_rest(patch, run)
+    if calls.may_be_under_way(run, patch.now) and not command.force:
+        raise RefusedError(
+            f"{patch.node.name}: a call to its provider may be under way, so new pods could be lost; "
+            f"wait up to {calls.INTENT_SECONDS}s, or release it anyway with --force"
+        )
     if _platform_busy(patch, run) and not command.force:
         raise RefusedError(
             f"{patch.node.name}: the platform acknowledged the {run.action} and has not finished it, "
@@ -98,7 +103,8 @@ def _platform_busy(patch: NodePatch, run: Run) -> bool:
     node, signal = patch.node, run.signal
     if signal is None or signal.outlived_by(node) or signal.given_up:
         return False
-    return calls.may_have_landed(run) or signal.acknowledged or run.acknowledged_on(node)
+    called = signal.sent and not signal.labels
+    return called or signal.acknowledged or run.acknowledged_on(node)
 
 
 def _require_rest(patch: NodePatch, run: Run) -> None:

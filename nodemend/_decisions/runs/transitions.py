@@ -159,7 +159,7 @@ def signal(patch: NodePatch, labels: dict[str, str]) -> None:
 
 
 def intend(patch: NodePatch, intent_id: str) -> None:
-    patch.live.intent = Intent(id=intent_id, expires=patch.now + calls.INTENT_SECONDS)
+    patch.live.intent = Intent(id=intent_id, run=patch.live.id, expires=patch.now + calls.INTENT_SECONDS)
 
 
 def withdraw(patch: NodePatch) -> None:

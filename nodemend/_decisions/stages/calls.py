@@ -16,6 +16,9 @@ repeats only step 4. Any other task that meets the intent goes by the result:
     running             it waits
     none                the call is in doubt: it waits until the intent expires, and only then may write a new one
 
+A worker's heartbeat saves its results again, in case Redis has lost them. So a step believes in `none` only once it has
+found none for a lease's time.
+
 While a call is in doubt nothing else is sent to the node, by a later run either, and the node is not restored.
 """
 
@@ -30,18 +33,15 @@ _RECHECK_RUNNING = 5.0  # another worker's call wakes nothing when it ends
 
 
 def intent_of(run: Run) -> Intent | None:
-    """A release that knows no intents writes none, and drops ours. Then the signal stands in for one."""
+    """A release that knows no intents writes none. Then the signal stands in for one."""
     if run.intent is None and run.signal and not run.signal.sent:
-        return Intent(id=run.id, expires=run.signal.at + INTENT_SECONDS)
+        return Intent(id=run.id, run=run.id, expires=run.signal.at + INTENT_SECONDS)
     return run.intent
 
 
-def may_have_landed(run: Run) -> bool:
-    """Whether the provider has been called, or may have been, for this run's signal."""
-    if run.signal is None or run.signal.labels:
-        return False
+def may_be_under_way(run: Run, now: float) -> bool:
     intent = intent_of(run)
-    return intent is None or intent.error is None
+    return intent is not None and intent.error is None and now < intent.expires
 
 
 def may_call(run: Run, own_id: str | None, now: float) -> bool:
