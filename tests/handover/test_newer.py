@@ -92,7 +92,7 @@ def test_the_release_finishes_what_uses_nothing_new_and_leaves_the_rest_alone(st
     grown.start(stopped)
     stopped.reaches(keyed, code="Drained")
     stopped.reaches(staged, state="succeeded")
-    until(lambda: stages_timed(stopped)["settle"] == 1)
+    until(lambda: stages_timed(stopped)["warm_up"] == 1)
 
 
 def test_a_newer_request_waits_for_a_newer_controller(stopped, cluster, grown, released):
@@ -135,7 +135,7 @@ def test_a_run_that_the_release_opened_passes_a_new_stage_over(stopped, cluster,
     assert stopped.submit(cluster.node()).wait(45).state == "succeeded"
 
     until(lambda: stages_timed(stopped)["restore"])
-    assert "settle" not in stages_timed(stopped)
+    assert "warm_up" not in stages_timed(stopped)
 
 
 def test_the_release_leaves_a_newer_ledger_as_it_is(stopped, cluster, released):
