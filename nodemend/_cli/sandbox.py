@@ -42,7 +42,7 @@ def demo(
             display.print_json(run.to_dict(), indent=None)
 
     tell("Starting etcd, kube-apiserver, the controller manager, the scheduler, Redis and nodemend on loopback.")
-    with _playground(engine=True) as (box, flower, _):
+    with _open_sandbox(engine=True) as (box, flower, _):
         tell(f"Flower is at {flower}", "")
         Demo(box, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show).play()
         if keep:
@@ -57,7 +57,7 @@ def sandbox(
     output: Output = Format.text,
 ) -> None:
     """A real local control plane with simulated nodes, until Ctrl-C."""
-    with _playground(engine=engine) as (box, flower, intake):
+    with _open_sandbox(engine=engine) as (box, flower, intake):
         variables = {"KUBECONFIG": str(box.control_plane.kubeconfig("admin")), "NODEMEND_REDIS_URL": box.redis_url}
         if output is Format.json:
             where = {"env": variables, "bin": str(box.programs), "flower": flower, "intake": intake}
@@ -73,7 +73,7 @@ def sandbox(
 
 
 @contextmanager
-def _playground(*, engine: bool) -> Iterator[tuple["Sandbox", str | None, str | None]]:
+def _open_sandbox(*, engine: bool) -> Iterator[tuple["Sandbox", str | None, str | None]]:
     """Yields the addresses of Flower and of the intake too."""
     from nodemend._sandbox import demo_cluster, sandbox
 
