@@ -1,7 +1,5 @@
 """Sends a run's chain: a task for each of its stages, from the one that its record names."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -19,14 +17,7 @@ from nodemend.tasks.timeout import timeout
 _TASKS = {name: getattr(import_module(f"nodemend.tasks.{name}"), name) for name in table.BY_NAME}
 
 
-@contextmanager
-def together() -> Iterator[Any]:
-    """A producer for `send`, whose messages go to Redis in one request at the end."""
-    with app.producer_or_acquire() as producer, producer.batch():
-        yield producer
-
-
-def send(message: StepMessage, run: Run, *, overdue: bool = False, producer: Any = None) -> None:
+def send(message: StepMessage, run: Run, *, overdue: bool = False) -> None:
     """When the stage is overdue, the timeout task takes its place at the head."""
 
     def link(signature: Any, name: str) -> Any:
@@ -37,4 +28,4 @@ def send(message: StepMessage, run: Run, *, overdue: bool = False, producer: Any
     tail = [link(_TASKS[stage.name].s(), stage.name) for stage in table.ahead(run)]
     message.version = max(run.version, versions.needed(message))
     # Without a keyword, `chain` joins its links one by one, and copies all of them each time.
-    chain(head, *tail, app=app).apply_async((msgspec.to_builtins(message),), producer=producer)
+    chain(head, *tail, app=app).apply_async((msgspec.to_builtins(message),))

@@ -65,10 +65,8 @@ class Dispatcher:
         self._admitted.update(admitted)
         written = [patch for item in items if item.wrote and (patch := item.result.patch)]
         self._wakeups.wake(patch.node.name for patch in written)
-        if ended := list(filter(_ends_a_stage, written)):
-            with chain.together() as producer:
-                for patch in ended:
-                    _close_row(patch, producer)
+        for patch in filter(_ends_a_stage, written):
+            _close_row(patch)
 
     def turn(self, with_place: Container[str]) -> float:
         """Returns the seconds until there is more to do. Only runs on the Node UIDs in `with_place` take a step."""
@@ -107,13 +105,12 @@ class Dispatcher:
             for name, token in tokens.items():
                 schedule.lease(pipeline, name, token, self._lease, self._cache.attachments.volumes(name))
             pipeline.execute()
-        with chain.together() as producer:
-            for name, entry in entries.items():
-                run = entry.run
-                assert run is not None
-                self._wakeups.step_sent(name, run)
-                message = StepMessage(run=run.id, token=tokens[name], node=entry.node)
-                chain.send(message, run, overdue=progress.overdue(run, now), producer=producer)
+        for name, entry in entries.items():
+            run = entry.run
+            assert run is not None
+            self._wakeups.step_sent(name, run)
+            message = StepMessage(run=run.id, token=tokens[name], node=entry.node)
+            chain.send(message, run, overdue=progress.overdue(run, now))
 
 
 def _ends_a_stage(patch: NodePatch) -> bool:
@@ -121,9 +118,9 @@ def _ends_a_stage(patch: NodePatch) -> bool:
     return old is not None and old.state == "running" and not (new and (new.id, new.state) == (old.id, "running"))
 
 
-def _close_row(patch: NodePatch, producer: object) -> None:
+def _close_row(patch: NodePatch) -> None:
     old, new = patch.before, patch.run
     assert old is not None
     end = new if new and new.id == old.id else patch.memory.outcomes[-1]
     message = StepMessage(run=old.id, token="", node=patch.node, closing_text=f"{end.code}: {end.message}")
-    chain.send(message, old, producer=producer)
+    chain.send(message, old)
