@@ -14,10 +14,14 @@ class GateTaint(Section):
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] = "NoSchedule"
 
 
+class GateCondition(ConditionMatch):
+    fresh: bool = Field(True, description="After a reboot it counts only once it has been reported again.")
+
+
 class Gate(Section):
     name: Name
     nodes: Selector = Field("", description="The nodes that it guards.")
-    conditions: Many[ConditionMatch] = Field(min_length=1, description="All of them must hold.")
+    conditions: Many[GateCondition] = Field(min_length=1, description="All of them must hold.")
     taint: GateTaint
     mode: Literal["bootstrap", "continuous"] = Field("bootstrap", description="Once per Node, or whenever they fail.")
 

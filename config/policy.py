@@ -48,6 +48,15 @@ class Drain(Section):
     stuck_after: Duration = duration("2m", "How long past its grace period a pod counts as gone.")
     respect_do_not_disrupt: bool = Field(True, description="Wait for pods marked do-not-disrupt.")
     wait_for: Many[PodMatch] = Field([], description="More pods to wait for instead of evicting them.")
+    skip: Many[PodMatch] = Field([], description="Pods to leave in place, as those of a DaemonSet are.")
+    pod_events: bool = Field(False, description="Write an Event on each pod that is evicted.")
+
+    @field_validator("skip")
+    @classmethod
+    def _not_every_pod(cls, skip: list[PodMatch]) -> list[PodMatch]:
+        if any(not match.selector and not match.namespace.strip("*") for match in skip):
+            raise ValueError("an entry without a namespace or a selector would leave every pod in place")
+        return skip
 
 
 class Volumes(Section):
@@ -74,6 +83,9 @@ class Verify(Section):
     timeout: Timeout = duration("15m", "How long the rebooted node has to prove healthy.")
     stable_for: Duration = duration("0s", "How long it must stay so.")
     allocatable: Mapped[dict[LabelKey, Quantity]] = Field({}, description="The least it must offer of each resource.")
+    same_resources: bool = Field(
+        True, description="Without `allocatable`, it must offer the extended resources that it had when last healthy."
+    )
     labels: Mapped[dict[LabelKey, LabelValue]] = Field({}, description="Labels that it must have.")
 
 

@@ -7,6 +7,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 ALERTMANAGER = "alertmanager"  # the agent of an alert
+ALERT = "alert"  # the type of an alert's first entity, whose value is a digest of its labels
 
 
 class RecommendedAction(IntEnum):
@@ -54,3 +55,5 @@ class HealthEvent(Struct, frozen=True, kw_only=True, rename="camel", omit_defaul
     generated_timestamp: datetime | None = None
     processing_strategy: str | int = "UNSPECIFIED"
     id: str = ""  # the publisher's own; it has no effect
+    quarantine_overrides: dict[str, bool] = {}  # {"skip": True}: it starts nothing
+    drain_overrides: dict[str, bool] = {}  # {"skip": True}: at most a cordon

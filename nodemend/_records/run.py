@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from nodemend._records.base import Record, Stored, Time
 from nodemend._records.objects import Node
-from nodemend._records.snapshots import ConditionMatch, Contract, Policy
+from nodemend._records.snapshots import Contract, GateCondition, Policy
 from nodemend._values.actions import Action
 
 _Policy = Annotated[Policy, BeforeValidator(Policy.shared)]
@@ -43,7 +43,7 @@ class RunSpec(RunRequest):
 
     policy: _Policy
     label: Annotated[Contract, BeforeValidator(Contract.shared)]
-    gates: dict[str, list[ConditionMatch]] = {}  # those that selected the node
+    gates: dict[str, list[GateCondition]] = {}  # those that selected the node
     ignore_labels: list[str] = []
     # The strongest of a person's requests; of faults whose recovery calls nothing off; and a cordon for a node whose
     # last signal was never followed by a verify.

@@ -13,6 +13,7 @@ import msgspec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer
 
 from nodemend._records import versions
+from nodemend._records.versions import Since
 from nodemend._values import names, quantities, selectors
 from nodemend._values.durations import format_duration, parse_duration
 
@@ -63,6 +64,8 @@ class Drain(Snapshot):
     stuck_after: _Duration = 120
     respect_do_not_disrupt: bool = True
     wait_for: list[PodMatch] = []
+    skip: Annotated[list[PodMatch], Since(2)] = []
+    pod_events: Annotated[bool, Since(2)] = False
 
 
 class Volumes(Snapshot):
@@ -80,6 +83,7 @@ class Verify(Snapshot):
     timeout: _Timeout = 900
     stable_for: _Duration = 0
     allocatable: dict[_LabelKey, Annotated[str, AfterValidator(quantities.quantity)]] = {}
+    same_resources: Annotated[bool, Since(2)] = True
     labels: dict[_LabelKey, _LabelValue] = {}
 
 
@@ -119,6 +123,10 @@ class Contract(Snapshot):
 class ConditionMatch(Snapshot):
     type: str = Field(min_length=1, max_length=316)
     status: list[Literal["True", "False", "Unknown"]] = Field(["True"], min_length=1)
+
+
+class GateCondition(ConditionMatch):
+    fresh: Annotated[bool, Since(2)] = True
 
 
 class GateTaint(Snapshot):

@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from contextlib import suppress
+from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
@@ -19,6 +22,21 @@ def node_name(text: str) -> str:
             f"{text[:80]!r} is not a node name; use up to 253 lower-case letters, digits, '-' and '.', such as gpu-7"
         )
     return text
+
+
+def host_name(text: str) -> str:
+    """A host as Prometheus or a Node's status may spell it, in the one form in which nodemend compares them.
+
+    That is without scheme, port and final dot, and in lower case. An IPv6 address has dashes for its colons, so that
+    every host passes for a node name.
+    """
+    host = text.strip()
+    with suppress(ValueError):
+        return ip_address(host).exploded.replace(":", "-")
+    host = urlsplit(host if "://" in host else f"//{host}").hostname or ""
+    with suppress(ValueError):
+        return ip_address(host).exploded.replace(":", "-")
+    return node_name(host.removesuffix("."))
 
 
 def namespace_name(text: str) -> str:

@@ -78,7 +78,7 @@ def test_a_record_opens_whole_and_a_newer_one_is_refused(name):
 
     assert holds(json.loads(decode(model, json.dumps(stored), name).encode()), stored)
     with pytest.raises(UnreadableError, match="newer nodemend"):
-        decode(model, json.dumps(stored | {"version": 2}), name)
+        decode(model, json.dumps(stored | {"version": 99}), name)
 
 
 @pytest.mark.parametrize("name", IN_REDIS)
@@ -124,7 +124,7 @@ def test_the_engine_finishes_a_run_that_a_release_began(stopped, cluster):
 
 
 def test_a_newer_ledger_admits_nothing_and_is_left_as_it_is(stopped, cluster):
-    data, node = {"ledger.json": json.dumps({"version": 2})}, cluster.node()
+    data, node = {"ledger.json": json.dumps({"version": 99})}, cluster.node()
     cluster.objects.create(LEDGER.rpartition("/")[0], {"metadata": {"name": "nodemend-ledger"}, "data": data})
     stopped.restart({})
 
@@ -137,7 +137,7 @@ def test_a_newer_ledger_admits_nothing_and_is_left_as_it_is(stopped, cluster):
 
 @pytest.mark.settings(gates=[{"name": "gpu", "conditions": {"type": "Driver"}, "taint": {"key": "example.com/gpu"}}])
 def test_a_node_with_a_newer_gate_is_left_alone(engine, cluster):
-    node, newer = cluster.node(), json.dumps({"version": 2})
+    node, newer = cluster.node(), json.dumps({"version": 99})
     until(lambda: node.taints)
 
     node.annotate({"nodemend.io/gate-gpu": newer})
@@ -150,12 +150,12 @@ def test_a_node_with_a_newer_gate_is_left_alone(engine, cluster):
 
 
 def test_a_worker_leaves_a_newer_message_alone_whatever_its_shape(engine):
-    newer = json.dumps({"version": 2, "task": {"of": "another shape"}})
+    newer = json.dumps({"version": 99, "task": {"of": "another shape"}})
 
     with celery.connection_for_write(engine.sandbox.redis_url) as connection:
         celery.send_task("nodemend.drain", [json.loads(newer)], connection=connection)
 
-    until(lambda: "format 2, from a newer nodemend" in engine.log.read_text())
+    until(lambda: "format 99, from a newer nodemend" in engine.log.read_text())
 
 
 def callable_lines(name, function):

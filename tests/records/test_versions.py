@@ -22,6 +22,7 @@ SETTINGS = {
     snapshots.Policy: policy.Policy(drain={"wait_for": [{}]}),
     snapshots.Contract: contract.Contract(),
     snapshots.ConditionMatch: rules.ConditionMatch(type="Ready"),
+    snapshots.GateCondition: gates.GateCondition(type="Ready"),
     snapshots.GateTaint: gates.GateTaint(key="gpu"),
 }
 

@@ -8,7 +8,7 @@ from nodemend._decisions.runs import batches, policies, transitions
 from nodemend._decisions.stages import table
 from nodemend._records.objects import Node
 from nodemend._records.run import Demand, Run, RunRequest, RunSpec
-from nodemend._records.snapshots import ConditionMatch, Contract, Policy
+from nodemend._records.snapshots import Contract, GateCondition, Policy
 from nodemend._values.actions import UNDER_WAY, strength
 from nodemend._values.codes import CALLED_OFF, Code
 from nodemend._values.selectors import matches
@@ -25,7 +25,7 @@ def spec_for(node: Node, request: RunRequest, policy: config.Policy, settings: S
         **dict(request),
         policy=Policy.of(policy),
         label=Contract.of(settings.label),
-        gates={gate.name: list(map(ConditionMatch.of, gate.conditions)) for gate in gates},
+        gates={gate.name: list(map(GateCondition.of, gate.conditions)) for gate in gates},
         ignore_labels=settings.ignore_labels,
     )
 

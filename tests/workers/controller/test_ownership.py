@@ -160,7 +160,7 @@ def test_a_corrupt_record_affects_that_node_alone_and_never_leads_to_a_signal(en
 
 
 def test_a_record_from_a_newer_release_is_left_alone(engine, cluster):
-    node, newer = cluster.node(), json.dumps({"version": 2})
+    node, newer = cluster.node(), json.dumps({"version": 99})
     node.annotate({"nodemend.io/run": newer})
 
     assert "newer nodemend" in engine.reaches(node, code="NewerRecord").message
