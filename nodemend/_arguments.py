@@ -6,16 +6,18 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from nodemend._errors import InvalidInputError
 from nodemend._text import printable, suggestion
 from nodemend._values import names, selectors
 from nodemend._values.actions import ACTIONS, OUTCOMES
+from nodemend._values.durations import format_duration, parse_duration
 
 OUTAGE_SECONDS = 60  # how long a wait bears with a Redis that is away
 _REASON_LENGTH = 512
+_REQUEST_ID_LENGTH = 256
 _BATCH = 10_000
 _COMMANDS = ("cancel", "retry", "park", "release")
 
@@ -50,7 +52,7 @@ def selector(value: object) -> str:
 
 
 def outcomes(given: Iterable[str]) -> list[str]:
-    found = [given] if isinstance(given, str) else list(given)
+    found = [str(state).lower() for state in ([given] if isinstance(given, str) else given)]
     for state in found:
         if state not in OUTCOMES:
             raise InvalidInputError(f"outcome: {state!r} is not one; {suggestion(str(state), OUTCOMES)}")
@@ -78,6 +80,8 @@ def limit(value: object) -> int:
 
 
 def action(value: object) -> str:
+    if isinstance(value, str):
+        value = value.strip().lower()
     if value not in ACTIONS:
         hint = suggestion(str(value), ACTIONS, "choose one")
         raise InvalidInputError(f"action: {value!r} is not one of {', '.join(ACTIONS)}; {hint}")
@@ -95,6 +99,25 @@ def reason(value: object) -> str:
     if len(text) > _REASON_LENGTH:
         raise InvalidInputError(f"reason: {len(text)} characters are too many; use at most {_REASON_LENGTH}")
     return text
+
+
+def request_id(value: object) -> str:
+    text = checked("request_id", value, str.strip)
+    if not 0 < len(text) <= _REQUEST_ID_LENGTH or not text.isprintable():
+        raise InvalidInputError(f"request_id: give 1 to {_REQUEST_ID_LENGTH} printable characters, such as a UUID")
+    return text
+
+
+def duration(value: object) -> str:
+    """Longer than nothing. A number is seconds, as every timeout of the Python API is."""
+    try:
+        if isinstance(value, int | float) and not isinstance(value, bool):
+            value = timedelta(seconds=value)
+        if not (seconds := parse_duration(value)):
+            raise ValueError("must be longer than 0s")
+    except (ValueError, OverflowError) as error:
+        raise InvalidInputError(f"duration: {error}") from None
+    return format_duration(seconds)
 
 
 def policy(given: Mapping[str, Any] | None, params: Mapping[str, Any] | None) -> dict[str, Any]:

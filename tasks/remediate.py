@@ -7,6 +7,7 @@ from nodemend._decisions.stages import calls, table
 from nodemend._decisions.stages.remediate import AfterSignal, BeforeSignal, needs_call, obstacle
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
+from nodemend._records.steps import VOLUMES_UNKNOWN
 from nodemend._store import shared_clock
 from nodemend.providers import Order, Provider, ProviderError, _installed
 from nodemend.tasks.detach_volumes import read_volumes
@@ -27,11 +28,13 @@ def remediate(step: Step) -> BeforeSignal | AfterSignal:
 
 
 def _prepare(step: Step) -> BeforeSignal:
+    if VOLUMES_UNKNOWN in step.attached:
+        step.check_volumes()
     pods = step.classify(step.list_pods(consistent=True))
     seen = BeforeSignal(read_volumes(step, pods), table.finalizers_before(step.run), step.call_result())
     if obstacle(step.node, step.run, seen, step.now):
         return seen
-    left = tuple(pod.full_name for pod in (*pods.remaining, *pods.stuck))
+    left = tuple(pod.full_name for pod in (*pods.remaining, *pods.stuck, *pods.given_up))
     try:
         seen.labels = labels_for(step.node, step.run, left, step.now)
     except ProviderError as error:

@@ -8,4 +8,4 @@ from nodemend.tasks.step import Step
 
 @stage
 def restore(step: Step) -> LastLook:
-    return LastLook(shortcomings(step.node, step.run, step.patch.faults.values()), step.call_result())
+    return LastLook(shortcomings(step.node, step.run, step.patch.faults.values(), step.now), step.call_result())

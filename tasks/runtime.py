@@ -11,7 +11,7 @@ from nodemend._store import schedule
 from nodemend._store.connection import Redis
 from nodemend.tasks.provider_calls import CallLog
 
-_EVICTIONS_AT_ONCE = 32  # for all of a worker's steps together
+_EVICTIONS_AT_ONCE = 1024  # threads start only as needed, and slow evictions must leave some for other nodes
 _LONGEST_STEP = 300  # after which a step that hangs, in a provider say, no longer keeps its run from its deadline
 
 

@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable
 
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.runs import boots
 from nodemend._decisions.stages import drain
 from nodemend._kube import events
 from nodemend._records import keys
 from nodemend._records.objects import Node, Pod
-from nodemend._records.run import Run
-from nodemend._records.steps import CallResult, DeferredPatch, StepCache
+from nodemend._records.run import Boot, Run
+from nodemend._records.steps import VOLUMES_UNKNOWN, CallResult, DeferredPatch, StepCache
 from nodemend._store import receipts, shared_clock
 from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
@@ -30,13 +31,15 @@ class Step:
         attached: list[str],
         caller: Caller,
         deferred: DeferredPatch | None = None,
+        boot: Boot | None = None,
     ) -> None:
         self.caller = caller
         self.cluster = runtime.cluster
         self.evictors = runtime.evictors
         self.cache = cache
         self.attached = attached  # the node's volumes, from the controller's watch
-        self.patch = NodePatch(node, shared_clock.now(), deferred)
+        self.patch = NodePatch(node, shared_clock.now(), deferred, boot)
+        boots.note(self.patch)
         self._redis = runtime.redis
         self._confirmed = float("-inf")
 
@@ -56,14 +59,14 @@ class Step:
         return self.cluster.pods(self.node.name, consistent=consistent or self.run.sent_back)
 
     def classify(self, pods: list[Pod]) -> drain.Pods:
-        return drain.classify(pods, self.node, self.run, self.cache.returns, self.now)
+        return drain.classify(pods, self.node, self.run, self.cache, self.now)
 
     def call_result(self) -> CallResult | None:
         return self.caller.collect(self.run, self.cache, self.now)
 
     def check_volumes(self) -> None:
         """In doubt, read the attachments themselves, until the watch has shown them all."""
-        if self.cache.volumes_in_doubt:
+        if self.cache.volumes_in_doubt or VOLUMES_UNKNOWN in self.attached:
             watched, self.attached = self.attached, self.cluster.attached(self.node.name)
             self.cache.volumes_in_doubt = not set(self.attached) <= set(watched)
 
@@ -75,7 +78,9 @@ class Step:
         old, new = self.node, self.cluster.node(self.node.name)
         if new is None or _essence(new) != _essence(old):
             raise NodeChangedError
-        self.patch = NodePatch(new, self.now)  # nothing is drafted yet; a draft of the old Node would undo what is new
+        self.patch = NodePatch(
+            new, self.now, boot=self.patch.boot
+        )  # nothing is drafted yet; a draft of the old Node would undo what is new
 
     def commit(self) -> Node:
         """Write the draft, if it differs from the Node, and then its Events."""
@@ -101,4 +106,4 @@ Observe = Callable[[Step], object]
 
 def _essence(node: Node) -> tuple[object, ...]:
     ours = [node.annotations.get(key) for key in keys.RECORDS]
-    return node.uid, node.cordoned, node.deleting, node.labels, node.status, ours
+    return node.uid, node.cordoned, node.deleting, node.labels, node.status.without_heartbeats(), ours

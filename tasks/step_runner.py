@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import msgspec
 import structlog
+from redis import RedisError
 
 from nodemend._decisions.runs import progress
 from nodemend._decisions.runs.interruptions import interruption
@@ -28,7 +29,7 @@ from nodemend._decisions.stages.verdicts import (
 from nodemend._kube.api import ApiError, ConflictError
 from nodemend._records.base import UnreadableError
 from nodemend._records.memory import Outcome
-from nodemend._records.run import Run
+from nodemend._records.run import Boot, Run
 from nodemend._records.steps import StepCache, StepMessage, StepReport
 from nodemend._store import metrics, schedule, shared_clock
 from nodemend._store.connection import Redis
@@ -108,7 +109,9 @@ class StepRunner:
                 stale = True
             except UnreadableError as error:
                 return self._stopped(str(error))
-            except ApiError as error:
+            except RedisError:
+                raise
+            except Exception as error:  # whatever one Node holds, its run backs off and says why
                 return self._retry(error)
         return self._retry(RuntimeError("the Node keeps changing"))
 
@@ -169,7 +172,8 @@ class StepRunner:
 
     def _step(self) -> Step:
         message = self.message
-        return Step(self._runtime, message.node, self._cache, self._attached, self._caller, message.deferred)
+        boot = Boot.model_validate_json(message.boot) if message.boot else None
+        return Step(self._runtime, message.node, self._cache, self._attached, self._caller, message.deferred, boot)
 
     def _not_ours(self, step: Step) -> StepResult | None:
         """The controller, a person or an earlier copy of this message may have moved the run meanwhile."""

@@ -7,6 +7,6 @@ from nodemend.tasks.step import Step
 
 @stage
 def verify(step: Step) -> Health:
-    lacking, cache = shortcomings(step.node, step.run, step.patch.faults.values()), step.cache
+    lacking, cache = shortcomings(step.node, step.run, step.patch.faults.values(), step.now), step.cache
     cache.healthy_since, cache.ready_transition = streak(step.node, lacking, cache, step.now)
     return Health(lacking, cache.healthy_since)

@@ -14,7 +14,8 @@ _BY_CODE: dict[str, str] = {
     ),
     Code.OUTSIDE_WINDOW: "Wait, or start now with `nodemend {action} {node}`.",
     Code.DRAIN_BLOCKED: (
-        "Let those pods go (add a replica, relax the budget, end the job), or `nodemend cancel {node}`."
+        "Let those pods go (add a replica, relax the budget, end the job), "
+        "`nodemend extend {node} DURATION`, or `nodemend cancel {node}`."
     ),
     Code.VOLUMES_ATTACHED: "If this lasts, look at the CSI driver: `kubectl get volumeattachments`.",
     Code.AWAITING_PLATFORM: "If this lasts, check that the platform watches the label.",
@@ -29,10 +30,16 @@ _BY_CODE: dict[str, str] = {
 _BY_STATE = {
     "queued": "Wait.",
     "running": "Nothing; the run goes on by itself.",
-    "failed": "Mend the cause and `nodemend retry {node}`; or `park` it for repair, or `release` it as it is.",
-    "held": "`nodemend release {node}` returns it to service.",
-    "parked": "After the repair, `nodemend retry {node}` or `nodemend release {node}`.",
+    "failed": "Mend the cause and `nodemend retry {node}`; or `park` it for repair, or `{release}` it as it is.",
+    "held": "`nodemend {release} {node}` returns it to service.",
+    "parked": "After the repair, `nodemend retry {node}` or `nodemend {release} {node}`.",
 }
+
+
+_HELD_IN_DOUBT = (
+    "It has an open fault, or its platform is at work. Once that is over, `nodemend release --force {node}` returns "
+    "it to service; meanwhile `nodemend park {node}` frees its place."
+)
 
 
 def next_step(run: Run) -> str | None:
@@ -42,6 +49,9 @@ def next_step(run: Run) -> str | None:
         step = _BY_CODE.get(run.code)
     elif run.ended:
         step = None
+    elif run.state == "held" and run.release_needs_force:
+        step = _HELD_IN_DOUBT
     else:
         step = _BY_CODE.get(run.code) or _BY_STATE.get(run.state)
-    return step and step.format(node=run.node, action=run.action)
+    release = "release --force" if run.release_needs_force else "release"
+    return step and step.format(node=run.node, action=run.action, release=release)

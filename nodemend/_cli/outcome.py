@@ -21,10 +21,14 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
         display.warn(problem)
     if batch:
         display.aside(f"batch {batch}: {count(len(runs), 'node')}; `nodemend cancel --batch {batch}` ends it")
+    asked = [run.id for run in runs]
+    if engine.controller:
+        runs = _first_word(client, runs)
+        for request_id, run in zip(asked, runs, strict=True):
+            if request_id in run.notes:
+                display.warn(f"{run.node}: {run.notes[request_id]}")
     if wait and runs:
         runs = following.wait(client, runs, output, batch)
-    elif engine.controller:
-        runs = _first_word(client, runs)
     short = [run for run in runs if _fell_short(run)]
     if output is Format.json or not (wait or len(runs) > _LISTED):
         print_runs(runs, output)
@@ -42,6 +46,12 @@ def print_runs(runs: Sequence[Run], output: Format) -> None:
     for run in runs:
         first, *others = run.message.split("\n")
         display.say("\n".join([f"{first} ({run.state}, run {run.id})", *others]))
+
+
+def warn_if_unfit(runs: Sequence[Run]) -> None:
+    for run in runs:
+        if run.code == Code.RELEASED and run.details:
+            display.warn("\n  ".join([f"warning: {run.node} was released, but fails these checks:", *run.details]))
 
 
 def _first_word(client: Client, runs: list[Run]) -> list[Run]:

@@ -17,6 +17,7 @@ from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 
 _FAULTS_SHOWN = 8
+_SET_ASIDE_SHOWN = 5
 
 
 def fleet(engine: Engine, limits: Fleet | None, runs: Sequence[Run], *, everything: bool = False) -> RenderableType:
@@ -119,15 +120,28 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
         used += ": a budget of 0 admits nothing"
     if gone := [name for name, how in limits.places.items() if how == "terminated"]:
         used += f" ({some(gone)} terminated, not yet replaced)"
+    if lost := [name for name, how in limits.places.items() if how == "lost"]:
+        used += f" ({some(lost)} lost: never back in service; `nodemend release NODE` frees a place)"
     if limits.quarantined:
         used += f"; {limits.quarantined} of {limits.max_quarantined} quarantined"
-    yield "Budget", limits.problem or used, bool(limits.problem) or len(limits.places) >= limits.max_concurrent
+    if limits.problem:
+        yield "Problem", limits.problem, True
+    yield "Budget", used, bool(lost) or len(limits.places) >= limits.max_concurrent
     unhealthy = f"{limits.unhealthy} of {count(limits.managed, 'node')} unhealthy, {limits.max_unhealthy} allowed"
     breaker = "OPEN" if limits.breaker_open else "closed"
     yield "Breaker", f"{breaker}: {unhealthy}", limits.breaker_open
     yield "Pause", limits.paused or "not paused", bool(limits.paused)
+    if limits.set_aside:
+        yield "Set aside", _set_aside(limits), True
     if limits.window_opens:
         yield "Window", f"closed until {limits.window_opens.astimezone(UTC):%a %Y-%m-%d %H:%M} UTC", False
+
+
+def _set_aside(limits: Fleet) -> str:
+    lines = [f"{what}: {why}" for what, why in limits.set_aside.items()]
+    if len(lines) > _SET_ASIDE_SHOWN:
+        lines[_SET_ASIDE_SHOWN:] = [f"and {len(lines) - _SET_ASIDE_SHOWN} more; `nodemend doctor` has them all"]
+    return "\n".join(lines)
 
 
 def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:

@@ -1,13 +1,14 @@
 """The commands that steer runs, and the engine as a whole."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Exit, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from nodemend import Client, Run
 from nodemend import _arguments as arguments
-from nodemend._cli import display, options, outcome
+from nodemend._cli import display, options, outcome, overrides
 from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait
+from nodemend._cli.overrides import Param, Policy
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._text import count
 from nodemend._values.actions import UNDER_WAY
@@ -56,17 +57,33 @@ def retry(
     nodes: Nodes = None,
     selector: Selector = None,
     wait: Wait = False,
+    policy: Policy = None,
+    param: Param = None,
     output: Output = Format.text,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Start held, failed or parked nodes again, from the drain. A selector picks the failed ones."""
-    names = options.node_names(nodes, selector)
+    names, amendments = options.node_names(nodes, selector), overrides.parse(policy, param)
     client = options.client(redis_url, config, context)
-    runs, refused = _each(client, "retry", _chosen(client, "retry", names, selector))
+    runs, refused = _each(client, "retry", _chosen(client, "retry", names, selector), policy=amendments)
     outcome.conclude(client, runs, wait, output)
     raise Exit(int(refused))
+
+
+@app.command(rich_help_panel=_PANEL)
+def extend(
+    node: Annotated[str, Argument(help="Its name.")],
+    duration: Annotated[str, Argument(help="How much later the stage may end, such as 90m or 6h.")],
+    output: Output = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Move the deadline of a running run's current stage."""
+    name, longer = options.node_name(node), arguments.duration(duration)
+    outcome.print_runs([options.client(redis_url, config, context).extend(name, longer)], output)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -138,8 +155,9 @@ def _steer(
 ) -> None:
     names, reason = options.node_names(nodes, selector), arguments.reason(reason)
     client = options.client(*where)
-    runs, refused = _each(client, verb, _chosen(client, verb, names, selector), reason, force)
+    runs, refused = _each(client, verb, _chosen(client, verb, names, selector), reason=reason, force=force)
     outcome.print_runs(runs, output)
+    outcome.warn_if_unfit(runs)
     raise Exit(int(refused))
 
 
@@ -153,9 +171,9 @@ def _chosen(client: Client, verb: str, names: list[str], selector: str | None) -
     return list(dict.fromkeys([*names, *fitting]))
 
 
-def _each(client: Client, verb: str, names: list[str], reason: str = "", force: bool = False) -> tuple[list[Run], bool]:
+def _each(client: Client, verb: str, names: list[str], **keywords: Any) -> tuple[list[Run], bool]:
     """One node's refusal does not stop the others."""
-    results = client.steer(verb, names, reason=reason, force=force)
+    results = client.steer(verb, names, **keywords)
     for result in results:
         if isinstance(result, RefusedError):
             display.warn(str(result))

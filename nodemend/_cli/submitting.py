@@ -6,8 +6,9 @@ from typer import Exit, Option, Typer
 
 from nodemend import Client
 from nodemend import _arguments as arguments
-from nodemend._cli import display, options, outcome, previews
+from nodemend._cli import display, options, outcome, overrides, previews
 from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait, Yes
+from nodemend._cli.overrides import Param, Policy
 from nodemend._errors import InvalidInputError
 from nodemend._text import count, some
 
@@ -20,10 +21,9 @@ _SUBMITS = {
     "cordon": "Cordon nodes and hold them until `release`.",
 }
 
-Policy = Annotated[
-    list[str] | None, Option(metavar="KEY=VALUE", help="A setting for these runs alone, such as drain.timeout=5m.")
+RequestId = Annotated[
+    str | None, Option(metavar="ID", help="Makes it safe to send again: with the same id, nothing more is queued.")
 ]
-Param = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Passed to the platform with the signal.")]
 
 
 def _add_submit(action: str, summary: str) -> None:
@@ -39,6 +39,7 @@ def _add_submit(action: str, summary: str) -> None:
         yes: Yes = False,
         policy: Policy = None,
         param: Param = None,
+        request_id: RequestId = None,
         output: Output = Format.text,
         redis_url: RedisUrl = None,
         config: Config = None,
@@ -46,7 +47,8 @@ def _add_submit(action: str, summary: str) -> None:
     ) -> None:
         names = options.node_names(nodes, selector)
         asked: dict[str, Any] = {"reason": arguments.reason(reason), "force": force, "in_window": in_window}
-        asked["policy"] = arguments.policy(_nested(policy), _pairs(param)) or None
+        asked["policy"] = overrides.parse(policy, param)
+        key = None if request_id is None else arguments.request_id(request_id)
         client = options.client(redis_url, config, context)
         if selector is not None:
             names = _with_selected(client, names, selector)
@@ -55,9 +57,9 @@ def _add_submit(action: str, summary: str) -> None:
         if selector is not None:
             options.confirm(f"{action.capitalize()} {count(len(names), 'node')} ({some(names, 4)})?", yes)
         if len(names) == 1:
-            outcome.conclude(client, [client.submit(names[0], action, **asked)], wait, output)
+            outcome.conclude(client, [client.submit(names[0], action, request_id=key, **asked)], wait, output)
         else:
-            batch = client.submit_batch(names, action, **asked)
+            batch = client.submit_batch(names, action, request_id=key, **asked)
             outcome.conclude(client, list(batch.runs), wait, output, batch.id)
 
 
@@ -85,18 +87,3 @@ def _preview(client: Client, names: list[str], action: str, asked: dict[str, Any
     else:
         display.out.print(previews.screen(found))
     raise Exit
-
-
-def _nested(assignments: list[str] | None) -> dict[str, object] | None:
-    if not assignments:
-        return None
-    from nodemend.config.loading import nest
-
-    return nest(assignments)
-
-
-def _pairs(assignments: list[str] | None) -> dict[str, str] | None:
-    for assignment in assignments or ():
-        if not all(assignment.partition("=")[:2]):
-            raise InvalidInputError(f"--param: {assignment!r} is not KEY=VALUE")
-    return dict(assignment.split("=", 1) for assignment in assignments) if assignments else None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, Self
 
@@ -16,11 +16,12 @@ from nodemend._client.session import Session, commands_for, new_id
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
+from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import FLEET, Query, Request
 from nodemend._records.reports import Fleet, Preview
 from nodemend._records.status import Status
-from nodemend._store import discovery, faults, heartbeats, publishing, status_store
+from nodemend._store import capacity, discovery, faults, heartbeats, publishing, status_store
 from nodemend.config import urls
 
 _Event = HealthEvent | Mapping[str, Any]
@@ -55,14 +56,17 @@ class Client:
         params: _Values = None,
         force: bool = False,
         in_window: bool = False,
+        request_id: str | None = None,
     ) -> Run:
         """Ask for `cordon`, `drain`, `reboot` or `terminate`. Returns as soon as Redis has the request.
 
         `policy` overrides the settings under `drain`, `volumes`, `remediate` and `verify` for this run, and `params`
         reach the platform with the signal. `force` passes `ignore_labels`; `in_window` waits for one of the `windows`.
+        A second call with the same `request_id` queues nothing, and returns the first one's run.
         """
         node, request = arguments.node(node), _request(action, reason, policy, params, force, in_window)
-        return self._session.submit([replace(request, node=node)])[0]
+        key = _key(request_id)
+        return self._session.submit([replace(request, id=digest(key, node), node=node)], key)[0]
 
     def submit_batch(
         self,
@@ -74,11 +78,13 @@ class Client:
         params: _Values = None,
         force: bool = False,
         in_window: bool = False,
+        request_id: str | None = None,
     ) -> Batch:
         """`submit` for each node, all or none. The engine rolls through them within its budget."""
         names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
-        requests = [replace(request, id=new_id(), node=name, batch=request.id) for name in names]
-        return Batch(id=request.id, runs=tuple(self._session.submit(requests)), _session=self._session)
+        key = _key(request_id)
+        requests = [replace(request, id=digest(key, name), node=name, batch=digest(key)) for name in names]
+        return Batch(id=digest(key), runs=tuple(self._session.submit(requests, key)), _session=self._session)
 
     def preview(
         self,
@@ -177,7 +183,8 @@ class Client:
     def fleet(self) -> Fleet | None:
         """The budget, the breaker, the pause and the windows, as a leader last saw them; None if none has."""
         with self._reaching():
-            return status_store.fleet(self._redis)
+            fleet, full = status_store.fleet(self._redis), capacity.problem(capacity.used(self._redis))
+        return replace(fleet, problem=full) if fleet and full else fleet  # a full Redis takes no word of the leader's
 
     def engine(self) -> Engine:
         """Which controller leads, and which workers consume."""
@@ -188,9 +195,14 @@ class Client:
         """Undo a run before its signal. After the signal, withdraw it and hold the node."""
         return self._command("cancel", node, reason)
 
-    def retry(self, node: str) -> Run:
-        """Start a held, failed or parked node's action again, as a new run."""
-        return self._command("retry", node)
+    def retry(self, node: str, *, policy: _Values = None, params: _Values = None) -> Run:
+        """Start a held, failed or parked node's action again, as a new run. `policy` and `params` amend its own."""
+        return _only(self.steer("retry", [node], policy=policy, params=params))
+
+    def extend(self, node: str, duration: str | float | timedelta) -> Run:
+        """Move the deadline of a running run's current stage by `duration`: "6h", a timedelta, or seconds."""
+        commands = commands_for("extend", [arguments.node(node)], duration=arguments.duration(duration))
+        return _only(self._session.steer(commands))
 
     def park(self, node: str, *, reason: str = "") -> Run:
         """Leave a node cordoned, outside the budget, while it awaits repair."""
@@ -201,13 +213,23 @@ class Client:
         return self._command("release", node, force=force)
 
     def steer(
-        self, command: str, nodes: Iterable[str], *, reason: str = "", force: bool = False
+        self,
+        command: str,
+        nodes: Iterable[str],
+        *,
+        reason: str = "",
+        force: bool = False,
+        policy: _Values = None,
+        params: _Values = None,
     ) -> list[Run | RefusedError]:
         """`cancel`, `retry`, `park` or `release` for many nodes at once: each one's run, or its refusal, in order."""
         if isinstance(nodes, str):
             raise InvalidInputError("nodes: expected a list of names")
-        commands = commands_for(arguments.command(command), map(arguments.node, nodes), reason, force=bool(force))
-        return self._session.steer(commands)
+        verb, overrides = arguments.command(command), arguments.policy(policy, params)
+        if overrides and verb != "retry":
+            raise InvalidInputError("policy: only `retry` takes a policy and params")
+        names = map(arguments.node, nodes)
+        return self._session.steer(commands_for(verb, names, reason, force=bool(force), policy=overrides))
 
     def pause(self, *, reason: str = "") -> None:
         """Cordon and drain nothing new until `resume`. Returns once the cluster has that on record."""
@@ -230,10 +252,19 @@ class Client:
             return sorted(status_store.live(self._redis), key=lambda status: status.created)
 
     def _command(self, verb: str, node: str, reason: str = "", *, force: bool = False) -> Run:
-        [result] = self.steer(verb, [node], reason=reason, force=force)
-        if isinstance(result, RefusedError):
-            raise result
-        return result
+        return _only(self.steer(verb, [node], reason=reason, force=force))
+
+
+def _only(results: list[Run | RefusedError]) -> Run:
+    [result] = results
+    if isinstance(result, RefusedError):
+        raise result
+    return result
+
+
+def _key(request_id: str | None) -> str:
+    """Every request has one, so that after an error it can be sent again safely."""
+    return new_id() if request_id is None else arguments.request_id(request_id)
 
 
 def _request(action: str, reason: str, policy: _Values, params: _Values, force: bool, in_window: bool) -> Request:

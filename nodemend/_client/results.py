@@ -1,6 +1,6 @@
 """What the client returns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -45,7 +45,7 @@ class Fault:
     rule: str | None
     since: datetime
     last_seen: datetime | None  # of an event's fault
-    dismissed: bool  # by a person's cancel, release or uncordon: it starts nothing until it clears and returns
+    dismissed: bool  # by a person's cancel or release: it starts nothing until it clears and returns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +79,8 @@ class Run:
     summary: str = field(default="", repr=False)  # the message without the node's name and the details
     details: tuple[str, ...] = field(default=(), repr=False)  # the message's further lines, such as one for each cause
     budget_size: int | None = field(default=None, repr=False)  # the places of the budget that keeps it queued
+    notes: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)  # by request id: policy not taken
+    release_needs_force: bool = field(default=False, repr=False)
     _source: _Source = field(repr=False, compare=False)
 
     @property
@@ -114,7 +116,7 @@ class Run:
 
 def _json_fields(value: Run | TimelineEntry) -> dict[str, Any]:
     """JSON has the whole message, and not its parts."""
-    left_out = ("summary", "details", "budget_size", "_source")
+    left_out = ("summary", "details", "budget_size", "notes", "release_needs_force", "_source")
     return {one.name: getattr(value, one.name) for one in fields(value) if one.name not in left_out}
 
 
@@ -131,6 +133,8 @@ def run_from(status: Status, source: _Source) -> Run:
         ended=_time(status.ended) if status.ended else None,
         timeline=tuple(TimelineEntry(at=_time(item.at), **_standing(status.node, item)) for item in status.timeline),
         budget_size=status.budget_size,
+        notes=status.notes,
+        release_needs_force=status.release_needs_force,
         _source=source,
         **_standing(status.node, status),
     )

@@ -3,16 +3,21 @@
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import msgspec
+from redis import AuthenticationError, RedisError, ResponseError
 
 from nodemend import _arguments as arguments
 from nodemend._arguments import OUTAGE_SECONDS
 from nodemend._client.results import Run, run_from
-from nodemend._errors import RefusedError, UnavailableError, WaitTimeoutError
+from nodemend._errors import InvalidInputError, RefusedError, UnavailableError, WaitTimeoutError
 from nodemend._records.explanations import explanation
+from nodemend._records.fault_keys import digest
 from nodemend._records.intake import Command, Query, Reply, Request
 from nodemend._records.status import Status
-from nodemend._store import connection, heartbeats, intake, status_store
+from nodemend._store import connection, heartbeats, intake, request_ids, status_store
 from nodemend._values.codes import Code
 
 _ANSWER_SECONDS = 30
@@ -24,12 +29,10 @@ def new_id() -> str:
     return secrets.token_hex(6)
 
 
-def commands_for(
-    verb: str, nodes: Iterable[str], reason: str = "", *, force: bool = False, batch: str = ""
-) -> list[Command]:
+def commands_for(verb: str, nodes: Iterable[str], reason: str = "", **fields: Any) -> list[Command]:
     """One for each node, in the caller's name."""
     reason, by = arguments.reason(reason), arguments.caller()
-    return [Command(id=new_id(), node=n, verb=verb, reason=reason, by=by, force=force, batch=batch) for n in nodes]
+    return [Command(id=new_id(), node=n, verb=verb, reason=reason, by=by, **fields) for n in nodes]
 
 
 class Session:
@@ -39,15 +42,37 @@ class Session:
     def reaching(self) -> AbstractContextManager[None]:
         return connection.reaching(self.url)
 
-    def submit(self, requests: Sequence[Request]) -> list[Run]:
-        """All of them or none."""
-        statuses = [_accepted(request) for request in requests]
-        with self.reaching(), self.redis.pipeline() as transaction:
+    def submit(self, requests: Sequence[Request], request_id: str) -> list[Run]:
+        """All of them or none. If they were accepted before under `request_id`, their runs as they are now."""
+        statuses, first = [_accepted(request) for request in requests], requests[0]
+        asked = (first.action, msgspec.json.encode(first.policy, order="sorted"), first.force, first.in_window)
+        content = digest(*asked, bool(first.batch), *sorted(request.node for request in requests))
+
+        def queue(transaction: connection.Redis) -> None:
+            intake.require_room(self.redis, len(requests))
             for request, status in zip(requests, statuses, strict=True):
                 status_store.post(transaction, status)
                 intake.add(transaction, request)
-            transaction.execute()
-        return [run_from(status, self) for status in statuses]
+
+        again = f"the request may stand, so send it again only with the request id {request_id}"
+        with self._storing(again):
+            earlier = request_ids.once(self.redis, digest(request_id), content, queue)
+        runs = [run_from(status, self) for status in statuses]
+        if earlier is None:
+            return runs
+        if earlier != content:
+            raise InvalidInputError(f"request_id: {request_id!r} was used for other nodes, another action or policy")
+        return self.current(runs)
+
+    @contextmanager
+    def _storing(self, doubt: str) -> Iterator[None]:
+        """Redis may carry out a write whose reply never comes. One that it refuses has had no effect."""
+        try:
+            yield
+        except RedisError as error:
+            text = f"cannot use Redis at {connection.address(self.url)}: {str(error).rstrip('.')}"
+            refused = isinstance(error, ResponseError | AuthenticationError)
+            raise UnavailableError(text if refused else f"{text}; {doubt}") from None
 
     def ask(self, query: Query) -> Reply:
         """A question that gets no answer has no effect."""
@@ -62,7 +87,7 @@ class Session:
 
     def order(self, commands: Sequence[Command]) -> list[Reply]:
         """A command stays in Redis, and is applied even if nobody waits for the answer any more."""
-        with self.reaching():
+        with self._storing("the command may stand; `nodemend status` shows whether it does"):
             with self.redis.pipeline() as transaction:
                 for command in commands:
                     intake.add(transaction, command)

@@ -46,7 +46,7 @@ def _guard(patch: NodePatch, gate: Gate, record: GateRecord) -> None:
     holds = passed_before or not unmet(node, map(ConditionMatch.of, gate.conditions))
     if record.taint_applied_at is None and record.completed_at is None:
         if tainted:  # the kubelet's taint has held the node since it was created
-            record.taint_origin, record.taint_applied_at = "adopted", node.metadata.creation_timestamp
+            record.taint_origin, record.taint_applied_at = "adopted", datetime.fromtimestamp(node.created, UTC)
         elif not holds:
             record.taint_origin, record.taint_applied_at = "applied", now
     if holds:

@@ -8,7 +8,7 @@ and its effect are one write, no crash can leave one without the other. The prom
 from collections.abc import Mapping
 from typing import Any
 
-from nodemend._decisions import node_records
+from nodemend._decisions import node_records, opt_outs
 from nodemend._decisions.stages import table
 from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._records import keys
@@ -16,7 +16,7 @@ from nodemend._records.explanations import MESSAGE_BYTES
 from nodemend._records.faults import Faults
 from nodemend._records.memory import Event, Memory
 from nodemend._records.objects import Meta, Node
-from nodemend._records.run import Run
+from nodemend._records.run import Boot, Run
 from nodemend._records.steps import DeferredPatch
 from nodemend._text import shorten
 from nodemend._values.codes import Code, EventReason
@@ -27,8 +27,9 @@ _EVENTS_KEPT = 3
 class NodePatch:
     """Transitions edit `run`, `faults` and `memory`; the labels, annotations and finalizers follow from them."""
 
-    def __init__(self, node: Node, now: float, deferred: DeferredPatch | None = None) -> None:
+    def __init__(self, node: Node, now: float, deferred: DeferredPatch | None = None, boot: Boot | None = None) -> None:
         self.node = node
+        self.boot = boot  # as the controller's watch saw it
         self.now = now
         self.taints = list(node.spec.taints)
         self.cordoned = node.cordoned
@@ -95,6 +96,7 @@ class NodePatch:
         if self.run:
             labels = {keys.STATE_LABEL: self.run.state, keys.STAGE_LABEL: self.run.stage}
         annotations = dict.fromkeys(keys.RECORDS) | self.stored() | self.annotations
+        annotations |= opt_outs.annotations(node, wanted=bool(self.run and self.run.cordon))
         metadata: dict[str, Any] = {}
         if changed := _differences(node.labels, labels | self.labels):
             metadata["labels"] = changed

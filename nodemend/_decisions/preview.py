@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from nodemend._decisions.pod_rules import why_it_stays
 from nodemend._decisions.stages import drain, table
 from nodemend._decisions.stages.drain import Pods
 from nodemend._records.objects import DisruptionBudget, Pod
 from nodemend._records.reports import PodPreview, Preview
+from nodemend._records.snapshots import Drain
 from nodemend._text import count, some
 
 _ORDER = ("block", "wait", "evict", "stay")
 
 
-def fates(pods: Pods, budgets: Sequence[DisruptionBudget]) -> tuple[PodPreview, ...]:
+def fates(pods: Pods, budgets: Sequence[DisruptionBudget], policy: Drain) -> tuple[PodPreview, ...]:
     found = [*_evictions(pods, budgets), *((pod, "wait", why) for pod, why in pods.waited_for)]
     found += [(pod, "wait", "already stopping") for pod in pods.stopping]
     found += [(pod, "stay", "stuck, so it counts as gone") for pod in pods.stuck]
-    found += [(pod, "stay", drain.why_it_stays(pod) or "") for pod in pods.staying]
+    found += [(pod, "stay", why_it_stays(pod, policy) or "") for pod in pods.staying]
     return tuple(_pod(*one) for one in sorted(found, key=lambda one: (_ORDER.index(one[1]), one[0].full_name)))
 
 

@@ -5,20 +5,28 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from nodemend._decisions import gates, scope
-from nodemend._decisions.faults import condition_rules, detection, triggers
+from nodemend._decisions import gates, resources, scope
+from nodemend._decisions.faults import condition_rules, detection, rule_changes, triggers
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context, ReconcileResult
-from nodemend._decisions.runs import commands, downgrades, external_changes, protection, requests
+from nodemend._decisions.runs import (
+    boots,
+    clock_steps,
+    commands,
+    downgrades,
+    external_changes,
+    policies,
+    protection,
+    requests,
+)
 from nodemend._decisions.scope import Exclusion
 from nodemend._errors import RefusedError
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Command, HealthEvents, Input, Reply, Request
-from nodemend._records.memory import Memory
 from nodemend._records.objects import Node
 from nodemend._records.run import RunRequest, RunSpec
-from nodemend._text import suggestion
+from nodemend._records.times import past
 from nodemend._values.codes import Code
 from nodemend._values.problems import explain
 
@@ -29,13 +37,17 @@ _NOT_FOUND = Exclusion(Code.NODE_NOT_FOUND, "the cluster has no such node")
 def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Context) -> ReconcileResult:
     result, settings = ReconcileResult(name, context.now, last_seen=dict(context.last_seen)), context.settings
     if node is None:
-        return _decline_all(result, None, inputs, _NOT_FOUND, context)
+        return decline_all(result, None, inputs, _NOT_FOUND, context)
     try:
-        patch = result.patch = NodePatch(node, context.now)
+        patch = result.patch = NodePatch(node, context.now, boot=context.boot)
     except UnreadableError as error:
         return _unreadable(result, node, error, inputs, context)
     excluded = scope.exclusion(node, settings)
+    clock_steps.correct(patch)
+    if inputs or (patch.run and patch.run.state != "running"):  # else the worker's next write notes it
+        boots.note(patch)
     protection.protect(patch, settings)
+    rules_changed = rule_changes.rejudge(patch, context)
     condition_rules.clear(patch)
     external_changes.react(patch, settings.label)
     for given in inputs:
@@ -45,8 +57,10 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
             _take(result, patch, given, context)
     detection.take_conditions(result, node, excluded, context)
     if not excluded:
-        triggers.trigger(patch, settings)
-    downgrades.downgrade(patch, settings)
+        triggers.trigger(patch, context)
+    downgrades.downgrade(patch, settings, downgrades.RULE_CHANGED if rules_changed else None)
+    if due := protection.let_go(patch):
+        result.recheck = min(due, result.recheck or due)
     gates.keep(patch, settings.gates, managed=not excluded)
     return result
 
@@ -55,21 +69,23 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
     memory = patch.memory
     if given.id in memory.applied:
         result.replies[given.id] = Reply()
-    elif given.at <= memory.forgotten:
+        if isinstance(given, Request):  # told only if Redis no longer has its run
+            result.skip(given, Exclusion(Code.REPLAYED, "this node has already served it"))
+    elif given.at <= past(memory.forgotten, context.now):
         result.decline(given, Exclusion(Code.REPLAYED, "it is older than requests that this node has already served"))
     elif given.at + context.skew < patch.node.created:  # rounded down, so it never rules out a later request
         result.decline(given, Exclusion(Code.NODE_REPLACED, "it was meant for an earlier Node of this name"))
     elif isinstance(given, Command):
         try:
-            result.replies[given.id] = Reply(run=commands.apply(patch, given, context.settings))
-            _note_applied(memory, given)
+            result.replies[given.id] = Reply(run=commands.apply(patch, given, context))
+            _note_applied(patch, given)
         except RefusedError as error:
             result.replies[given.id] = Reply(refusal=str(error))
     elif isinstance(found := _spec_for(patch, given, context), Exclusion):
         result.decline(given, found)
     else:
         result.replies[given.id] = Reply(run=requests.submit(patch, found, given.policy))
-        _note_applied(memory, given)
+        _note_applied(patch, given)
 
 
 def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec | Exclusion:
@@ -81,25 +97,26 @@ def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec |
         return Exclusion(Code.NODE_DELETED, "the Node is being deleted")
     try:
         asked = RunRequest(**request.asked())
-        policy = context.settings.overridden(request.policy)
     except ValidationError as error:
         return Exclusion(Code.INVALID_REQUEST, explain(error))
-    if (name := policy.remediate.provider) not in context.providers:
-        return Exclusion(Code.UNKNOWN_PROVIDER, f"no provider is named {name}; {suggestion(name, context.providers)}")
-    if problem := policy.contradiction():
-        return Exclusion(Code.INVALID_REQUEST, problem)
+    if isinstance(policy := policies.checked(context.settings, request.policy, context.providers), Exclusion):
+        return policy
     spec = requests.spec_for(patch.node, asked, policy, context.settings)
+    if any(not (fault.dismissed or fault.planned) for fault in patch.faults.values()) or patch.node.ready != "True":
+        spec.resources = resources.expected(patch.node, context.peak, patch.now)
     spec.in_window, spec.demands = request.in_window, {"person": requests.demand(asked)}
     return spec
 
 
-def _note_applied(memory: Memory, given: Input) -> None:
+def _note_applied(patch: NodePatch, given: Input) -> None:
+    memory = patch.memory
     memory.applied[given.id] = given.at
     while len(memory.applied) > _APPLIED_KEPT:
-        memory.forgotten = max(memory.forgotten, memory.applied.pop(next(iter(memory.applied))))
+        oldest = memory.applied.pop(next(iter(memory.applied)))
+        memory.forgotten = max(past(memory.forgotten, patch.now), past(oldest, patch.now))
 
 
-def _decline_all(
+def decline_all(
     result: ReconcileResult, node: Node | None, inputs: Sequence[Input], why: Exclusion, context: Context
 ) -> ReconcileResult:
     for given in inputs:
@@ -122,13 +139,13 @@ def _unreadable(
     """`release --force` drops what cannot be read. The cordon stays, since nothing says any more whose it is."""
     first = inputs[0] if inputs else None
     if not (isinstance(first, Command) and first.verb == "release" and first.force and not error.newer):
-        return _decline_all(result, node, inputs, unreadable(node.name, error), context)
+        return decline_all(result, node, inputs, unreadable(node.name, error), context)
     readable = {key: value for key, value in node.annotations.items() if key not in keys.RECORDS}
     result = reconcile(
         node.name, replace(node, metadata=replace(node.metadata, annotations=readable)), inputs[1:], context
     )
     assert result.patch is not None
     result.patch.node = node
-    _note_applied(result.patch.memory, first)
+    _note_applied(result.patch, first)
     result.replies[first.id] = Reply(run=node.uid)
     return result

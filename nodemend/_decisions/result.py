@@ -2,14 +2,18 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
+from nodemend._decisions.faults.rulings import Rulings
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.resources import Peak
 from nodemend._decisions.scope import Exclusion
 from nodemend._records.explanations import explanation
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import Command, Reply, Request
 from nodemend._records.memory import Event, Outcome
+from nodemend._records.run import Boot
 from nodemend._values.codes import EventReason
 from nodemend.config.settings import Settings
 
@@ -22,6 +26,12 @@ class Context:
     skew: float = 0  # how far the API server's clock may be ahead of Redis's
     last_seen: Mapping[str, float] = field(default_factory=dict)  # by fault key
     matching_since: Mapping[str, float] = field(default_factory=dict)  # by rule
+    boot: Boot | None = None  # if the controller's watch saw the boot ID change
+    peak: Peak | None = None  # what the node offered before it lost an extended resource
+
+    @cached_property
+    def rulings(self) -> Rulings:
+        return Rulings(self.settings)
 
 
 class Skip(NamedTuple):

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from nodemend._decisions import gates, node_records
+from nodemend._decisions import gates, node_records, opt_outs
 from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
@@ -34,6 +34,8 @@ def cleanup(node: Node, settings: Settings) -> Cleanup | None:
     labels, annotations = _signal(node, run, run.label if run else Contract.of(settings.label))
     labels += [key for key in (keys.STATE_LABEL, keys.STAGE_LABEL) if key in node.labels]
     annotations += [key for key in node.annotations if key in keys.RECORDS or key.startswith(keys.GATE_PREFIX)]
+    restored = opt_outs.annotations(node, wanted=False)
+    annotations += [key for key in restored if key in node.annotations]
     finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS]
     taints = list(node.spec.taints)
     recorded = node_records.read_gates(node, even_newer=True)
@@ -47,7 +49,7 @@ def cleanup(node: Node, settings: Settings) -> Cleanup | None:
         "uid": node.uid,
         "resourceVersion": node.metadata.resource_version,
         "labels": dict.fromkeys(labels),
-        "annotations": dict.fromkeys(annotations),
+        "annotations": dict.fromkeys(annotations) | restored,
         "finalizers": [name for name in node.metadata.finalizers if name not in finalizers],
     }
     lifted = [f"{taint.key}:{taint.effect}" for taint in node.spec.taints if taint not in taints]

@@ -13,6 +13,7 @@ import msgspec
 from urllib3 import BaseHTTPResponse
 
 from nodemend._errors import UnavailableError
+from nodemend._kube import decoding
 from nodemend._kube.client_config import ClientConfig, load
 from nodemend._kube.credentials import Credentials
 from nodemend._kube.rate_limiter import RateLimiter
@@ -22,6 +23,7 @@ from nodemend._text import printable, shorten
 T = TypeVar("T")
 
 _READ_SECONDS = 10
+_WRITE_SECONDS = 40  # admission webhooks can hold a write until the API server gives up on it, after 34 s
 # A request that would wait longer fails, and its run backs off without occupying a thread. A watch passes such a queue,
 # unless Retry-After made it: then it counts as broken, so that nothing is decided on what it showed last.
 _TURN_SECONDS = 5
@@ -57,6 +59,15 @@ class ApiError(UnavailableError):
     def definite(self) -> bool:
         """Whether the request is known to have had no effect, and was no mere conflict."""
         return self.status in (400, 401, 403, 422)
+
+    @property
+    def denied(self) -> bool:
+        """Whether a PodDisruptionBudget or a webhook refused this one object, which says nothing of the others."""
+        return "DisruptionBudget" in self.causes or "denied the request" in self.answer
+
+
+class StrategicPatch(dict[str, object]):
+    """The body of a PATCH that merges lists by their keys."""
 
 
 class ConflictError(ApiError):
@@ -96,7 +107,7 @@ class Api:
             return None
 
     def write(self, method: str, path: str, body: object, kind: type[T]) -> T:
-        """A PATCH is a JSON merge patch."""
+        """A PATCH is a JSON merge patch, unless its body is a StrategicPatch."""
         return _decode(f"{method} {path}", self.request(method, path, body), kind)
 
     def lines(self, path: str, silence: float, **query: str | int) -> Iterator[bytes]:
@@ -107,7 +118,8 @@ class Api:
     def request(
         self, method: str, path: str, body: object = None, query: Mapping[str, str | int] | None = None
     ) -> Response:
-        with self._exchange(method, path, body, query, _READ_SECONDS) as response:
+        quick = method == "GET" or _resource(path) == "leases"  # a late renewal is of no use
+        with self._exchange(method, path, body, query, _READ_SECONDS if quick else _WRITE_SECONDS) as response:
             return Response(response.status, response.headers.get("Date", "").strip(), read_body(response))
 
     def take_counts(self) -> Counter[tuple[str, str, str]]:
@@ -130,7 +142,7 @@ class Api:
             target += f"?{urlencode(query)}"
         if body is not None:
             data = msgspec.json.encode(body)
-        headers, transport, status = self._headers(method), self._credentials.transport, 0
+        headers, transport, status = self._headers(method, body), self._credentials.transport, 0
         try:
             with transport.exchange(method, target, data, headers, silence) as response:
                 status = response.status
@@ -161,20 +173,21 @@ class Api:
         with self._counting:
             self._counts[verb, resource, str(status)] += 1
 
-    def _headers(self, method: str) -> dict[str, str]:
+    def _headers(self, method: str, body: object) -> dict[str, str]:
         credentials = self._credentials.headers()
         if not all(value.isascii() and value.isprintable() for value in credentials.values()):
             self._credentials.refused()
             why = Failure(401, "it has a line break, or a character that is not ASCII")
             raise ApiError("cannot use the token for the API server", why)
         content = "application/json"
-        if method == "PATCH":
+        if isinstance(body, StrategicPatch):
+            content = "application/strategic-merge-patch+json"
+        elif method == "PATCH":
             content = "application/merge-patch+json"
         return {"User-Agent": "nodemend", "Accept": "application/json", "Content-Type": content} | credentials
 
     def _heed(self, retry_after: str, error: ApiError) -> None:
-        """A PodDisruptionBudget's refusal has the header too, but is about one pod, and a watch tells when it opens."""
-        if retry_after.isdecimal() and "DisruptionBudget" not in error.causes:
+        if retry_after.isdecimal() and not error.denied:
             self.rate_limiter.hold(min(int(retry_after), _LONGEST_RETRY_AFTER))
 
 
@@ -187,7 +200,7 @@ def _resource(path: str) -> str:
 
 def _decode(what: str, response: Response, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(response.data, type=kind)
+        return decoding.decode(response.data, kind)
     except (msgspec.DecodeError, UnicodeError) as error:  # a proxy's maintenance page, say
         raise ApiError(f"{what} got a reply that is not the API server's", Failure(message=str(error))) from None
 

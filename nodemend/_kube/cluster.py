@@ -4,9 +4,10 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
-from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError
+from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError, StrategicPatch
 from nodemend._kube.watch import list_all, list_page
 from nodemend._records.objects import Attachment, Claim, DisruptionBudget, Node, Object, Pod
+from nodemend._text import rfc3339
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
@@ -70,6 +71,12 @@ class Cluster:
     def delete_pod(self, pod: Pod) -> None:
         """With the pod's own grace period."""
         self.api.request("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
+
+    def mark_disrupted(self, pod: Pod, message: str, now: float) -> None:
+        condition = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByNodemend", "message": message}
+        condition["lastTransitionTime"] = rfc3339(now)
+        patch = StrategicPatch(metadata={"uid": pod.uid}, status={"conditions": [condition]})
+        self.api.request("PATCH", f"{_path(pod)}/status", patch)
 
     def annotate_pod(self, pod: Pod, key: str, value: str | None) -> None:
         self.api.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": {key: value}}})

@@ -11,7 +11,6 @@ _Need = tuple[str, str, dict[str, str]]  # verbs, resource[/subresource][.group]
 def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
     shared: list[_Need] = [
         ("get", "namespaces", {"name": "kube-system", "namespace": "kube-system"}),
-        ("create", "events.events.k8s.io", {"namespace": "default"}),
         ("get", "persistentvolumeclaims", {}),
     ]
     if part == "worker":
@@ -21,6 +20,8 @@ def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
             (on_nodes, "nodes", {}),
             ("list patch delete", "pods", {}),
             ("create", "pods/eviction", {}),
+            ("patch", "pods/status", {}),
+            ("create", "events.events.k8s.io", {}),
             ("list", "poddisruptionbudgets.policy", {}),
             ("list", "volumeattachments.storage.k8s.io", {}),
         ]
@@ -28,6 +29,7 @@ def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
     owned = {"configmaps": ledger.NAME, "leases.coordination.k8s.io": lease.NAME}
     return [
         *shared,
+        ("create", "events.events.k8s.io", {"namespace": "default"}),
         ("get list watch patch", "nodes", {}),
         *(("list watch", resource, {}) for resource in watched),
         *(("create", resource, {"namespace": namespace}) for resource in owned),

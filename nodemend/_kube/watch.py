@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -10,12 +11,14 @@ import msgspec
 import structlog
 
 from nodemend._kube.api import Api, ApiError, Failure
+from nodemend._kube.decoding import decode
 from nodemend._records.objects import Object
 
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()
 
 _PAGE = 500
+_SHORTEST_SECONDS = 0.5
 
 
 class _ListMeta(msgspec.Struct, rename="camel"):
@@ -53,7 +56,7 @@ class Watch(Generic[T]):
     kind: type[T]
     on_list: Callable[[list[T], int], None]  # the objects, and the version at which they were listed
     on_event: Callable[[T, bool], None]  # an object, and whether it is gone
-    on_break: Callable[[], None] = lambda: None
+    on_break: Callable[[str], None] = lambda _: None  # with the cause
     period: float = 30  # the server ends each watch after this long, so a longer silence means a dead connection
     changes_only: bool = False  # list nothing
 
@@ -61,17 +64,20 @@ class Watch(Generic[T]):
         threading.Thread(target=self._run, args=(stop,), name=f"watch {self.path}", daemon=True).start()
 
     def _run(self, stop: threading.Event) -> None:
-        failures = 0
+        failures, said = 0, ""
         while not stop.is_set():
             try:
                 version = self._list()
                 while not stop.is_set():
-                    version, failures = self._follow(version, stop), 0
-            except (ApiError, msgspec.DecodeError) as error:
+                    version, failures, said = self._follow(version, stop), 0, ""
+            except Exception as error:  # one watch must not end the process, whatever it is served
                 if stop.is_set():
                     return
-                self.on_break()
-                log.warning("watch broke; listing again", path=self.path, error=str(error))
+                expected = isinstance(error, ApiError | msgspec.DecodeError)
+                self.on_break(str(error))
+                if str(error) != said:
+                    said = str(error)
+                    log.warning("watch broke; listing again", path=self.path, error=said, exc_info=not expected)
                 stop.wait(min(0.1 * 2 ** min(failures, 8), self.period / 6) * random.uniform(0.5, 1))
                 failures += 1
 
@@ -86,17 +92,19 @@ class Watch(Generic[T]):
         return listing.metadata.resource_version
 
     def _follow(self, version: str, stop: threading.Event) -> str:
-        seconds = max(int(self.period), 1)
+        seconds, began = max(int(self.period), 1), time.monotonic()
         query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
         for line in self.api.lines(self.path, seconds * 1.25 + 1, **query):
             if stop.is_set():
                 break
-            event = msgspec.json.decode(line, type=_Event)
+            event = decode(line, _Event)
             if event.type == "ERROR":
                 failure = msgspec.json.decode(event.object, type=Failure)
                 raise ApiError(f"the watch got {failure.code}", failure)
-            changed = msgspec.json.decode(event.object, type=self.kind)
+            changed = decode(event.object, self.kind)
             version = changed.metadata.resource_version
             if event.type != "BOOKMARK":
                 self.on_event(changed, event.type == "DELETED")
+        if time.monotonic() - began < _SHORTEST_SECONDS:  # as behind a proxy that cannot stream
+            raise ApiError("the watch ended at once", Failure(message="something on the way closes it"))
         return version

@@ -6,6 +6,18 @@ from nodemend._records.snapshots import ConditionMatch
 from nodemend._values.actions import Action
 
 
+class Evidence(Stored):
+    """What a rule can ask of an event besides its fault's identity, so that later rules can judge it too."""
+
+    is_fatal: bool = False
+    recommended_action: str = "NONE"
+    custom_recommended_action: str | None = None
+    error_code: list[str] = []
+    entity_types: list[str] = []
+    metadata: dict[str, str] = {}  # as much as there is room for
+    skips_drain: bool = False
+
+
 class Fault(Stored):
     key: str
     what: str
@@ -14,17 +26,29 @@ class Fault(Stored):
     since: Time = 0
     condition: ConditionMatch | None = None
     identity: Identity | None = None  # an event's, to compare with a recovery's
+    also: tuple[str, ...] | None = None  # the entities that name its part together with the one in `identity`
+    evidence: Evidence | None = None  # an event's
+    status: str | None = None  # a condition's, when the fault was opened
+    judged_by: str | None = None  # a digest of all the rules
+    rule_digest: str | None = None  # and of its own
     awaits_recovery: bool = False
     binding: bool = False  # its recovery does not call its run off
     planned: bool = False
     handled: bool = False  # a run was asked for
     dismissed: bool = False  # by a person: it starts nothing until it clears and returns
+    lapsed: bool = False  # its run was ended from outside, so its next event asks for another
     rebooted: bool = False  # it has had the reboot that it asked for
     escalated: Action | None = None  # what `repeats` gave it instead
 
     @property
     def wants(self) -> Action:
         return self.escalated or self.action
+
+    @property
+    def entities(self) -> tuple[str, ...]:
+        if self.identity is None or not self.identity[3]:
+            return ()
+        return (self.identity[3], *(self.also or ()))
 
     @property
     def asker(self) -> str:

@@ -4,13 +4,14 @@ A controller removes an entry that it cannot decode, and ignores fields that it 
 not in the entry but in the name of its stream, and a newer one waits there, unseen, for a newer controller.
 """
 
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
 from msgspec import Struct
 
 from nodemend._records import versions
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.reports import Preview
+from nodemend._records.versions import Since
 
 FLEET = ""  # in place of a node's name, for an input about them all
 
@@ -38,6 +39,8 @@ class Request(_Input, tag="request", kw_only=True):
 
 class Command(_Input, tag="command", kw_only=True):
     verb: str
+    duration: str = ""  # of an `extend`
+    policy: Annotated[dict[str, Any], Since(2)] = {}  # of a `retry`
 
 
 class Query(_Input, tag="query", kw_only=True):
@@ -56,6 +59,15 @@ class HealthEvents(_Input, tag="events", kw_only=True):
 
 Input = Request | Command | HealthEvents | Query
 OPEN_FAULTS = 128  # on one node
+PORTION = 500  # the weight of one node's inputs that the controller takes at a time, between its other work
+_LIGHTEST = 5
+
+
+def weight_of(event: HealthEvent | None) -> int:
+    """Roughly the work that it takes, in faults. None stands for a request or a command."""
+    if event is None:
+        return _LIGHTEST
+    return max((len(event.entities_impacted) or 1) * (len(event.error_code) or 1), _LIGHTEST)
 
 
 class Reply(Struct, omit_defaults=True):
@@ -69,7 +81,7 @@ class Reply(Struct, omit_defaults=True):
 
 def needed_version(given: Input) -> int:
     request = given.request if isinstance(given, Query) else given
-    if not (isinstance(request, Request) and request.policy):
+    if not (isinstance(request, Request | Command) and request.policy):
         return versions.needed(given)
     from nodemend._records.snapshots import Policy  # loads pydantic, as checking the policy already has
 

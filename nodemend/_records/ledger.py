@@ -14,6 +14,12 @@ class Place(Stored):
     node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
     deleted: bool = False  # someone else began the Node's deletion, so no replacement is due
     terminated: float | None = None  # when our signal removed the node, for which a replacement is due
+    unverified: bool = False  # an earlier run on the node signalled, and nothing has returned it to service
+    lost: float | None = None  # when its run vanished with the node still out of service; this never expires
+
+    @property
+    def vacant_since(self) -> float | None:
+        return self.lost if self.terminated is None else self.terminated
 
 
 class Ledger(Record):

@@ -1,14 +1,28 @@
 """The few fields of Kubernetes objects that decisions read.
 
 Decoding only these is some 70 times faster than the client's models. Every field has a default, so that one odd
-object cannot fail a whole list.
+object cannot fail a whole list. Times stay text for the same reason: the API server serves years that Python lacks.
 """
 
 from datetime import datetime
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from nodemend._values.selectors import Requirement
+
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
+_LATEST = 1e10  # in the year 2286
+
+
+def moment(text: str | None) -> float | None:
+    """One of the API server's times, in seconds, and brought into the range that a record can hold."""
+    if not text:
+        return None
+    try:
+        return min(max(datetime.fromisoformat(text).timestamp(), 0), _LATEST)
+    except ValueError:
+        return 0 if text.startswith(("-", "0000")) else _LATEST
 
 
 class _Fields(Struct, rename="camel", omit_defaults=True, gc=False):
@@ -26,8 +40,9 @@ class Meta(_Fields):
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
-    creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None  # the end of the grace period
+    deletion_grace_period_seconds: int = 0
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     finalizers: tuple[str, ...] = ()
@@ -63,7 +78,7 @@ class Object(_Fields):
 
     @property
     def created(self) -> float:
-        return self.metadata.creation_timestamp.timestamp() if self.metadata.creation_timestamp else 0
+        return moment(self.metadata.creation_timestamp) or 0
 
     @property
     def deleting(self) -> bool:
@@ -74,7 +89,21 @@ class Condition(_Fields):
     type: str = ""
     status: str = ""
     reason: str = ""
-    last_transition_time: datetime | None = None
+    last_transition_time: str | None = None
+    last_heartbeat_time: str | None = None
+
+    @property
+    def changed(self) -> float | None:
+        return moment(self.last_transition_time)
+
+    @property
+    def heartbeat(self) -> float | None:
+        return moment(self.last_heartbeat_time)
+
+    @property
+    def report(self) -> str:
+        """Differs between any two reports of it that can be told apart."""
+        return f"{self.status[:8]} {self.last_transition_time} {self.last_heartbeat_time}"
 
 
 class Taint(_Fields):
@@ -95,10 +124,19 @@ class NodeInfo(_Fields):
     boot_id: str = field(default="", name="bootID")
 
 
+class Address(_Fields):
+    address: str = ""
+
+
 class NodeStatus(_Fields):
     conditions: tuple[Condition, ...] = ()
     allocatable: dict[str, str] = {}
+    capacity: dict[str, str] = {}
+    addresses: tuple[Address, ...] = ()
     node_info: NodeInfo = field(default_factory=NodeInfo)
+
+    def without_heartbeats(self) -> "NodeStatus":
+        return replace(self, conditions=tuple(replace(one, last_heartbeat_time=None) for one in self.conditions))
 
 
 class Node(Object):
@@ -121,6 +159,11 @@ class Node(Object):
     @property
     def cordoned(self) -> bool:
         return self.spec.unschedulable
+
+    @property
+    def out_of_service(self) -> bool:
+        """With this taint Kubernetes force-deletes the node's pods and detaches their volumes."""
+        return any(taint.key == OUT_OF_SERVICE for taint in self.spec.taints)
 
     @property
     def control_plane(self) -> bool:
@@ -146,6 +189,7 @@ class PodSpec(_Fields):
 
 class PodStatus(_Fields):
     phase: str = ""
+    start_time: str | None = None
     conditions: tuple[Condition, ...] = ()
 
 

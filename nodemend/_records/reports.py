@@ -18,7 +18,7 @@ class Fleet(_Report, frozen=True, kw_only=True):
     managed: int
     max_concurrent: int
     places: dict[str, str]
-    """The nodes that have a place, each with its run's state, or `terminated` until it is replaced."""
+    """The nodes that have a place, each with its run's state, or `terminated` or `lost` until it is replaced."""
     quarantined: int
     max_quarantined: int
     unhealthy: int
@@ -31,6 +31,8 @@ class Fleet(_Report, frozen=True, kw_only=True):
     dry_run: bool
     problem: str | None = None
     """Why nothing can be admitted, such as a ledger that is out of reach."""
+    set_aside: dict[str, str] = {}
+    """What the engine goes on without, such as a watch that is broken or an alert that names no node, and why."""
 
 
 class PodPreview(_Report, frozen=True, kw_only=True):

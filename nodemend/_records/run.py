@@ -36,6 +36,7 @@ class Demand(Stored):
     reason: str = ""
     by: str = ""
     policy: _Policy | None = None  # its own, once the run has another's
+    rule_digest: str | None = None  # of the rule behind a binding one
 
 
 class RunSpec(RunRequest):
@@ -49,6 +50,8 @@ class RunSpec(RunRequest):
     # last signal was never followed by a verify.
     demands: dict[Literal["person", "binding", "unverified"], Demand] = {}
     planned: bool = True  # maintenance, not a fault
+    urgent: bool = False  # it drains by a fault's policy
+    resources: dict[str, str] = {}  # the extended ones that the node offered when it was last healthy
     in_window: bool = False  # it may start only while one of the `windows` is open
     deletion: bool = False  # it drains a protected Node that someone deleted
 
@@ -56,6 +59,15 @@ class RunSpec(RunRequest):
     def automatic(self) -> bool:
         """No person asked for as much as this."""
         return "person" not in self.demands or self.demands["person"].wants != self.action
+
+
+class Boot(Stored):
+    """What is known of when a node booted. `_decisions/runs/boots.py` says how it is used."""
+
+    id: str
+    at: Time  # when the kubelet first reported it, as nearly as is known
+    down_since: Time | None = None  # when Ready had turned Unknown before it
+    before: dict[str, str] = {}  # by condition type: a report that is known to be older
 
 
 class Signal(Stored):
@@ -68,6 +80,7 @@ class Signal(Stored):
     acknowledged: bool = False
     rebooted: bool = False
     given_up: bool = False  # the platform reported an error
+    boot: Boot | None = None  # the latest since the signal
 
     def outlived_by(self, node: Node) -> bool:
         """Whether the node has booted since."""
@@ -94,6 +107,14 @@ class BatchState(Stored):
     handled: list[str] = []  # and the faults which that stood for
 
 
+class Parking(Stored):
+    """What a parked run was before, for the history."""
+
+    ends_as: str
+    failure: str | None = None  # the code
+    note: str  # by whom, and why
+
+
 class Run(Record, RunSpec):
     node_uid: str
     state: Literal["queued", "running", "held", "failed", "parked"] = "queued"
@@ -116,6 +137,13 @@ class Run(Record, RunSpec):
     intent: Intent | None = Field(None, exclude=True)  # until its call has returned; a later run inherits it
     next: RunSpec | None = None  # a stronger request that came after the signal
     batched: BatchState | None = None  # while it is queued
+    parking: Parking | None = None
+    notes: dict[str, str] = {}  # by request id: what of its policy the run did not take
+
+    @property
+    def signalled(self) -> bool:
+        """Whether this run, or one that it followed, has signalled, and so may have taken the machine down."""
+        return self.signal is not None or "unverified" in self.demands
 
     def needed_version(self) -> int:
         """Its version also says which stages it has, and so never goes down."""

@@ -37,6 +37,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     timeline: list[TimelineItem] = []
     limit: str = ""  # what holds a queued run; its sentence is stored once for all the runs that it holds
     budget_size: int | None = None  # if that is a budget: how many places it has
+    notes: dict[str, str] = {}  # by request id: what of its policy the run did not take
+    release_needs_force: bool = False
 
 
 class OpenFault(Struct, frozen=True, omit_defaults=True):

@@ -7,6 +7,9 @@ from msgspec import Struct, field
 from nodemend._records.objects import Node
 from nodemend._records.versions import FIRST
 
+# Stands among a node's volumes while they are not known. A worker that does not know it waits, as for a volume.
+VOLUMES_UNKNOWN = "(the watch of VolumeAttachments is broken)"
+
 
 class DeferredPatch(Struct):
     """A Node patch that a stage has left to the next stage's write."""
@@ -26,6 +29,7 @@ class StepMessage(Struct, kw_only=True):
     node: Node  # as last seen: every write is conditional on it, so a stale one costs only a second look
     deferred: DeferredPatch | None = field(default=None, name="unwritten")
     took: dict[str, float] = {}  # the seconds of each stage that has deferred its write
+    boot: str = ""  # a Boot's JSON, if the controller has seen the boot ID change
     closing_text: str = field(default="", name="farewell")  # instead of a step: why its row in Flower is over
 
 
@@ -39,6 +43,7 @@ class StepCache(Struct, omit_defaults=True):
     announced: set[str] = set()  # the Events and log lines that have been written
     pods_seen: set[str] | None = None
     returns: dict[str, int] = {}  # by owner: how many times new pods turned up
+    refused_since: dict[str, float] = {}  # by pod UID
     volumes_in_doubt: bool = False  # its pods had more claims than the controller's watch had attachments
     healthy_since: float | None = None
     ready_transition: str = ""
@@ -51,6 +56,7 @@ class WakeOn(Struct, omit_defaults=True):
     all_gone: list[str] = []  # pod UIDs
     any_changed: list[str] = []  # pod UIDs
     budgets_in: list[str] = []  # namespaces
+    budgets: list[str] | None = None  # of those, the ones that select a refused pod
 
 
 class StepReport(Struct, omit_defaults=True, kw_only=True):

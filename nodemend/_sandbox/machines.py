@@ -32,6 +32,7 @@ class Machine:
     pods_stop_spread: float = 0  # each takes up to this much longer
     volumes_detach_in: float | None = 0
     platform_acts_in: float | None = 0
+    devices_return_in: float | None = 0  # after a boot
     acknowledges: bool = False
     contract: Contract = field(default_factory=Contract)
 
@@ -59,13 +60,17 @@ class Machines:
             for look in list(self._objects.get(node, {}).values()):
                 look()
 
-    def report(self, node: str, ready: str, boot_id: str | None = None) -> None:
+    def report(self, node: str, ready: str, boot_id: str | None = None, allocatable: Json | None = None) -> None:
         """Post the node's status as its kubelet does, leaving others' conditions in place."""
         while True:
             found = self._api.get(f"{NODES}/{node}", Json)
-            others = [condition for condition in found["status"].get("conditions", []) if condition["type"] != "Ready"]
-            status: Json = {"conditions": [*others, ready_condition(ready)]}
-            status |= {} if boot_id is None else {"nodeInfo": {"bootID": boot_id}}
+            conditions = {condition["type"]: condition for condition in found["status"].get("conditions", [])}
+            old, new = conditions.pop("Ready", {}), ready_condition(ready)
+            if old.get("status") == ready:  # also after a quick reboot, in which the node was never seen to be down
+                new["lastTransitionTime"] = old.get("lastTransitionTime")
+            status: Json = {"conditions": [*conditions.values(), new], "allocatable": allocatable or {}}
+            if boot_id is not None:
+                status["nodeInfo"] = {"bootID": boot_id}
             unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
             try:
                 self._api.request("PATCH", f"{NODES}/{node}/status", {"metadata": unchanged, "status": status})
@@ -75,7 +80,17 @@ class Machines:
                     raise
 
     def reboot(self, node: str, ready: str = "True") -> None:
-        self.report(node, ready, str(uuid.uuid4()))
+        """As a real kubelet, it first offers no GPU, until the device plugin has registered again."""
+        boot_id, found = str(uuid.uuid4()), self._api.get(f"{NODES}/{node}", Node)
+        devices = {name: amount for name, amount in found.status.allocatable.items() if "/" in name}
+        self.report(node, ready, boot_id, dict.fromkeys(devices, "0"))
+        register = partial(self._api.request, "PATCH", f"{NODES}/{node}/status", {"status": {"allocatable": devices}})
+        with self._lock:
+            self._objects[node]["device plugin"] = partial(self._device_plugin, node, boot_id, register)
+            self._device_plugin(node, boot_id, register)
+
+    def _device_plugin(self, node: str, boot_id: str, register: Callable[[], object]) -> None:
+        self._once((boot_id, "devices"), self._machines[node].devices_return_in, register)
 
     def _watch(self, path: str, kind: Any, node_of: Callable[[Any], str], look: Callable[[Any], None]) -> None:
         def changed(found: Object, gone: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Who is on this Redis: the cluster that it serves, the leader, and the workers."""
 
 from nodemend._errors import WrongClusterError
+from nodemend._store import capacity
 from nodemend._store.connection import LUA_NOW, PREFIX, Redis
 
 _CLUSTER = "nodemend:cluster"  # outside the versioned prefix: every release must find it
@@ -19,7 +20,9 @@ _ALIVE = LUA_NOW + "return redis.call('ZRANGE', KEYS[1], now, '+inf', 'BYSCORE')
 
 
 def stamp(redis: Redis, cluster: str) -> None:
-    redis.set(_CLUSTER, cluster, nx=True)
+    if not redis.exists(_CLUSTER):  # a full Redis would refuse even a write that changes nothing
+        with capacity.unless_full():
+            redis.set(_CLUSTER, cluster, nx=True)
     require_cluster(redis, cluster)
 
 

@@ -1,16 +1,21 @@
 """The stream of requests, commands and health events, and the answers to commands."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
+from nodemend._errors import OverloadedError
 from nodemend._records.intake import Input, Reply, needed_version, newest_version
 from nodemend._records.versions import FIRST
-from nodemend._store import metrics
+from nodemend._store import capacity, metrics
 from nodemend._store.connection import PREFIX, Redis
+from nodemend._store.set_aside import note
+from nodemend._values.names import node_name
 
 BACKLOG = PREFIX + "backlog"  # the bytes of health events in the stream, by node and under "*"
+ENTRIES = 50_000  # of health events; requests may take as many again
 POISON = PREFIX + "poison"
 _POISON_KEPT = 100
 _REPLY = PREFIX + "reply:"
@@ -50,6 +55,12 @@ def streams() -> list[str]:
     return [stream(version) for version in range(FIRST, newest_version() + 1)]
 
 
+def require_room(redis: Redis, entries: int) -> None:
+    """For requests. Commands always pass, since they are how a person ends a flood."""
+    if redis.xlen(stream(FIRST)) + entries > 2 * ENTRIES:
+        raise OverloadedError("too many requests await the controller, which is behind or not running; try again later")
+
+
 def add(redis: Redis, given: Input) -> None:
     redis.xadd(stream(needed_version(given)), {"input": msgspec.json.encode(given)})
 
@@ -74,18 +85,26 @@ def decode(entry_id: EntryId, fields: Fields) -> Input:
     return given
 
 
+def charged_to(fields: Fields) -> str | None:
+    """The node of an entry of health events, which is known without decoding it."""
+    with suppress(ValueError):
+        return node_name(fields.get("charged", ""))
+    return None
+
+
 def remove(redis: Redis, entry_id: EntryId) -> None:
     redis.eval(_REMOVE, 2, entry_id.stream, BACKLOG, entry_id.id)
 
 
 def set_aside(redis: Redis, entry_id: EntryId, content: str, error: str) -> None:
     """Keep the beginning of an entry that cannot be used, for someone to look at."""
-    with redis.pipeline() as transaction:
+    remove(redis, entry_id)  # by itself, since a full Redis refuses the rest
+    with capacity.unless_full(), redis.pipeline() as transaction:
         transaction.xadd(
             POISON, {"input": content[:4096], "error": error[:1024]}, maxlen=_POISON_KEPT, approximate=False
         )
         metrics.POISON.add(transaction)
-        remove(transaction, entry_id)
+        note(transaction, f"input {entry_id.id}", f"it cannot be used: {error}")
         transaction.execute()
 
 

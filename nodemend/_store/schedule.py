@@ -59,6 +59,21 @@ return {nodes, tostring(#nodes == room and ARGV[2] or (next or now + 60) - now)}
 )
 
 
+_CAP_LEASES = (
+    LUA_NOW
+    + """
+for _, node in ipairs(redis.call('ZRANGE', KEYS[1], now + ARGV[2], '+inf', 'BYSCORE')) do
+  if redis.call('HEXISTS', ARGV[1] .. node, 'token') == 1 then redis.call('ZADD', KEYS[1], now + ARGV[2], node) end
+end
+"""
+)
+
+
+def cap_leases(redis: Redis, seconds: float) -> None:
+    """One that was taken by a clock that was fast would otherwise outlast its worker by as much."""
+    redis.eval(_CAP_LEASES, 1, _DUE, _STEP, seconds)
+
+
 def wake(redis: Redis, node: str, head_start: float = 0) -> None:
     """Make the run due now or, if a step is under way, as soon as that ends. In a backlog the earliest goes first."""
     redis.eval(_WAKE, 2, _DUE, _STEP + node, node, head_start)

@@ -13,9 +13,13 @@ def now() -> float:
     return time.time() + _offset
 
 
-def follow(redis: Redis) -> None:
+def follow(redis: Redis) -> float:
+    """Returns the seconds by which the clock has jumped."""
     global _offset
     asked, (seconds, micros), answered = now(), redis.time(), now()
     theirs = seconds + micros / 1e6
-    if not asked - _TOLERANCE <= theirs <= answered + _TOLERANCE:
-        _offset += theirs - (asked + answered) / 2
+    if asked - _TOLERANCE <= theirs <= answered + _TOLERANCE:
+        return 0
+    jump: float = theirs - (asked + answered) / 2
+    _offset += jump
+    return jump

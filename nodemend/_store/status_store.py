@@ -22,7 +22,20 @@ _KEYS = (_RUNS, _LATEST, _JOINED, _LIVE, _ENDED, _SKIPPED)
 _PAGE = 200
 ENDED_KEPT = 10_000  # of each of the two kinds
 
-_NAMES = "local runs, latest, joined, live, ended, skipped = unpack(KEYS)\n"
+_JOINS_KEPT = 128  # for each run; a request that is older can no longer be looked up by its own id
+
+_NAMES = f"""
+local runs, latest, joined, live, ended, skipped = unpack(KEYS)
+local function joins(run) return '{PREFIX}joins:' .. run end
+local function join(request, run)
+  redis.call('HDEL', runs, request)
+  redis.call('SREM', live, request)
+  if redis.call('HSET', joined, request, run) == 1 and redis.call('RPUSH', joins(run), request) > {_JOINS_KEPT} then
+    redis.call('HDEL', joined, redis.call('LPOP', joins(run)))
+  end
+end
+"""
+_JOIN = _NAMES + "join(ARGV[1], ARGV[2])"
 _POST = (
     _NAMES
     + """
@@ -30,11 +43,7 @@ local text, current, kept = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3])
 local status = cjson.decode(text)
 local shown = redis.call('HGET', latest, status.node)
 redis.call('HSET', runs, status.id, text)
-for _, request in ipairs(status.requests or {}) do
-  redis.call('HSET', joined, request, status.id)
-  redis.call('HDEL', runs, request)
-  redis.call('SREM', live, request)
-end
+for _, request in ipairs(status.requests or {}) do join(request, status.id) end
 if current or not shown or (redis.call('SISMEMBER', live, shown) == 0
     and tonumber(redis.call('ZSCORE', ended, shown) or redis.call('ZSCORE', skipped, shown) or 0)
       <= (status.ended or math.huge)) then
@@ -53,6 +62,8 @@ if redis.call('ZCARD', ended) > kept then
   local old = cjson.decode(text)
   redis.call('HDEL', runs, old.id)
   for _, request in ipairs(old.requests or {}) do redis.call('HDEL', joined, request) end
+  for _, request in ipairs(redis.call('LRANGE', joins(old.id), 0, -1)) do redis.call('HDEL', joined, request) end
+  redis.call('DEL', joins(old.id))
   if redis.call('HGET', latest, old.node) == old.id then redis.call('HDEL', latest, old.node) end
 end
 """
@@ -91,9 +102,7 @@ def post(redis: Redis, status: Status, *, current: bool = False) -> None:
 
 def join(redis: Redis, request_id: str, run_id: str) -> None:
     """For a request that its run's record has no room to name."""
-    redis.hdel(_RUNS, request_id)
-    redis.srem(_LIVE, request_id)
-    redis.hset(_JOINED, request_id, run_id)
+    redis.eval(_JOIN, len(_KEYS), *_KEYS, request_id, run_id)
 
 
 def disown(redis: Redis, node: str, uid: str) -> None:

@@ -79,6 +79,8 @@ class Code(StrEnum):
     CANCELLED = "Cancelled"
     UNCORDONED = "Uncordoned"
     RECOVERED = "Recovered"
+    RULE_CHANGED = "RuleChanged"
+    LET_GO = "LetGo"
     UNPROTECTED = "Unprotected"
     NODE_DELETED = "NodeDeleted"
     RECORD_REMOVED = "RecordRemoved"
@@ -117,6 +119,12 @@ class EventReason(StrEnum):
     KUBELET_UNREACHABLE = "KubeletUnreachable"
     CORDON_RESTORED = "CordonRestored"
     REPEAT_LIMIT_REACHED = "RepeatLimitReached"
+    VOLUMES_LEFT_ATTACHED = "VolumesLeftAttached"
+    PODS_LEFT = "PodsLeft"
+    RELEASED_UNFIT = "ReleasedUnfit"
+    POLICY_NOT_APPLIED = "PolicyNotApplied"
+    DEADLINE_EXTENDED = "DeadlineExtended"
+    NODE_LOST = "NodeLost"
 
 
 CALLED_OFF = (Code.CANCELLED_DELETION, Code.CANCELLED_AFTER_SIGNAL)  # held, with their work undone

@@ -57,7 +57,7 @@ def test_the_checker_imports_only_the_standard_library():
 
 
 def test_promise_1_a_signal_with_a_pod_left(sabotage, cluster):
-    engine = sabotage("_decisions/stages/drain", "if why_it_stays(pod):", "if True:")
+    engine = sabotage("_decisions/stages/drain", "if why_it_stays(pod, policy):", "if True:")
     node = cluster.node()
     pod = node.pod()
 

@@ -14,13 +14,14 @@ from nodemend._records.ledger import Ledger, Place
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import RunSpec
 from nodemend._records.steps import StepCache
+from nodemend._text import rfc3339
 from nodemend.config.policy import Policy
 
 NOON = datetime(2027, 1, 4, 14, tzinfo=UTC).timestamp()
 
 
 def at(moment):
-    return datetime.fromtimestamp(moment, UTC)
+    return rfc3339(moment)
 
 
 def a_node(name="gpu-7", created=0, became_ready=0):
@@ -54,7 +55,7 @@ def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
     budget = {"metadata": {"namespace": "db", "name": "postgres"}, "spec": {"selector": {}}}
     budget = msgspec.convert(budget | {"status": {"desiredHealthy": 3, "currentHealthy": 3}}, DisruptionBudget)
 
-    pods = drain.classify([*marked, postgres], patch.node, patch.run, {}, patch.now)
+    pods = drain.classify([*marked, postgres], patch.node, patch.run, StepCache(), patch.now)
     seen = drain.Evictions(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")})
     wait = drain.decide(patch.node, patch.run, seen, patch.now)
 
@@ -69,7 +70,7 @@ def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
 def test_a_pod_is_stuck_only_well_past_the_end_of_its_grace_period(past_grace, stuck):
     patch, pod = started(), a_pod("a/b", deletionTimestamp=at(NOON - past_grace))
 
-    pods = drain.classify([pod], patch.node, patch.run, {}, NOON)
+    pods = drain.classify([pod], patch.node, patch.run, StepCache(), NOON)
 
     assert (pods.stuck, pods.stopping) == (([pod], []) if stuck else ([], [pod]))
 

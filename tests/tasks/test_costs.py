@@ -95,7 +95,7 @@ def test_a_request_that_waits_for_its_turn_also_heeds_a_later_retry_after(monkey
 def test_a_watch_that_a_long_retry_after_holds_counts_as_broken(sandbox):
     api, broke, stop = Api.connect(kubeconfig=sandbox.control_plane.kubeconfig("admin")), Event(), Event()
 
-    Watch(api, NODES, Node, lambda *_: api.rate_limiter.hold(60), lambda *_: None, broke.set).start(stop)
+    Watch(api, NODES, Node, lambda *_: api.rate_limiter.hold(60), lambda *_: None, lambda _: broke.set()).start(stop)
 
     assert broke.wait(45)
     stop.set()

@@ -4,15 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nodemend._records.objects import Attachment
+from nodemend._records.steps import VOLUMES_UNKNOWN
 
 
 class Attachments:
     def __init__(self) -> None:
         self._by_node: dict[str, dict[str, str]] = defaultdict(dict)  # node -> attachment -> volume
         self._changed: set[str] = set()
+        self.in_step = True  # whether the watch is
 
     def volumes(self, node: str) -> list[str]:
         return sorted(self._by_node.get(node, {}).values())
+
+    def for_step(self, node: str) -> list[str]:
+        return self.volumes(node) if self.in_step else [*self.volumes(node), VOLUMES_UNKNOWN]
 
     def take_changed(self) -> set[str]:
         """The nodes that have gained or lost one since the last call."""

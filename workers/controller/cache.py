@@ -1,18 +1,22 @@
 """The leader's cache of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nodemend._decisions import node_records, scope
+from nodemend._decisions import node_records, resources, scope
 from nodemend._decisions.admission.limits import FleetState
+from nodemend._decisions.hosts import Hosts, spellings
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.resources import Peak
+from nodemend._decisions.runs import boots
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
 from nodemend._records.faults import Fault
 from nodemend._records.memory import Event, Memory, Outcome
 from nodemend._records.objects import Node
-from nodemend._records.run import Run
+from nodemend._records.run import Boot, Run
 from nodemend._store import shared_clock
+from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.attachments import Attachments
 
@@ -25,6 +29,9 @@ class CachedNode:
     error: UnreadableError | None
     managed: bool
     faults: tuple[Fault, ...] = ()
+    boot: Boot | None = None  # during a signalled run, if the watch has shown the boot ID change
+    peak: Peak | None = None
+    last_seen: bool = False  # of a Node that a list lacks: it may have changed again before it went
 
     @property
     def running(self) -> bool:
@@ -39,6 +46,11 @@ class CachedNode:
         return self.memory.events if self.memory else []
 
 
+_Change = tuple[CachedNode | None, CachedNode | None]
+_ACCEPTED_AS_IT_IS = (Code.RELEASED, Code.REMEDIATION_SUCCEEDED)
+_CHANGES_KEPT = 2000  # besides two for each node
+
+
 class Cache:
     """Watch events, lists and the replies to our own requests arrive in any order, so the higher version wins."""
 
@@ -47,7 +59,9 @@ class Cache:
         self.managed = 0
         self.revision = 0  # grows with each change that can matter to the limits
         self.attachments = Attachments()
-        self._changes: list[tuple[CachedNode | None, CachedNode | None]] = []
+        self.unreadable: dict[str, UnreadableError] = {}  # by node
+        self._changes: list[_Change] = []
+        self._hosts: Hosts | None = None
         self._settings = settings
         self._unhealthy: set[str] = set()
         self._quarantined: set[str] = set()
@@ -60,13 +74,19 @@ class Cache:
         entry = self.entries.get(name)
         return entry.run if entry else None
 
-    def update(self, node: Node, gone: bool = False) -> None:
+    def hosts(self) -> Hosts:
+        self._hosts = self._hosts or Hosts(entry.node for entry in self.entries.values())
+        return self._hosts
+
+    def update(self, node: Node, gone: bool = False, *, listed: bool = False) -> None:
         old = self.entries.get(node.name)
         if old and (old.node.version > node.version or (old.node.version == node.version and not gone)):
             return
         if old and old.node.uid != node.uid:
-            self._put(node.name, None)
-        self._put(node.name, self._read(node))
+            self._remove(node.name, listed=listed)
+            old = None
+        new = self._read(node)
+        self._put(node.name, _following(old, new, listed=listed) if old else new)
         if gone:
             self._put(node.name, None)
 
@@ -74,11 +94,11 @@ class Cache:
         listed = {node.name for node in nodes}
         for name, entry in list(self.entries.items()):
             if name not in listed and entry.node.version <= version:
-                self._put(name, None)
+                self._remove(name, listed=True)
         for node in nodes:
-            self.update(node)
+            self.update(node, listed=True)
 
-    def take_changes(self) -> list[tuple[CachedNode | None, CachedNode | None]]:
+    def take_changes(self) -> list[_Change]:
         """Each node's entry before and after, for the changes since the last call."""
         changes, self._changes = self._changes, []
         return changes
@@ -109,8 +129,17 @@ class Cache:
             return entry.run.state
         return "running"
 
+    def _remove(self, name: str, *, listed: bool) -> None:
+        self.entries[name] = replace(self.entries[name], last_seen=listed)
+        self._put(name, None)
+
     def _put(self, name: str, new: CachedNode | None) -> None:
         old = self.entries.pop(name, None)
+        self.unreadable.pop(name, None)
+        if new and new.error:
+            self.unreadable[name] = new.error
+        if self._hosts and not (old and new and spellings(old.node) == spellings(new.node)):
+            self._hosts = None
         if new:
             self.entries[name] = new
         self.managed += bool(new and new.managed) - bool(old and old.managed)
@@ -120,6 +149,8 @@ class Cache:
         _include(self._unhealthy, name, unhealthy)
         _include(self._quarantined, name, scope.quarantined(new.run if new else None))
         self._changes.append((old, new))
+        if len(self._changes) > 2 * len(self.entries) + _CHANGES_KEPT:  # nobody takes them while Redis is away
+            self._changes = _merged(self._changes)
 
     def _read(self, node: Node) -> CachedNode:
         managed = scope.exclusion(node, self._settings) is None
@@ -130,6 +161,40 @@ class Cache:
             )
         except UnreadableError as error:
             return CachedNode(node, None, None, error.with_traceback(None), managed)
+
+
+def _following(old: CachedNode, new: CachedNode, *, listed: bool) -> CachedNode:
+    """With what only shows between two versions of a Node."""
+    now, boot = shared_clock.now(), old.boot
+    if not (new.run and new.run.signal):
+        boot = None
+    elif new.node.boot_id not in ("", old.node.boot_id) and not listed:
+        boot = boots.observed(old.node, new.node, now)
+    peak = resources.peak_after(old.node, new.node, old.peak, now)
+    if old.run and not new.run and new.outcomes and new.outcomes[-1].code in _ACCEPTED_AS_IT_IS:
+        peak = None
+    return replace(new, boot=boot, peak=peak) if boot or peak else new
+
+
+def _merged(changes: list[_Change]) -> list[_Change]:
+    """One change for each Node."""
+    first: dict[str, CachedNode | None] = {}
+    last: dict[str, CachedNode] = {}
+    gone = set()
+    for old, new in changes:
+        entry = new or old
+        assert entry is not None
+        first.setdefault(entry.node.uid, old)
+        last[entry.node.uid] = entry
+        if new is None:
+            gone.add(entry.node.uid)
+    merged: list[_Change] = []
+    for uid, entry in last.items():
+        if uid not in gone:
+            merged.append((first[uid], entry))
+        elif first[uid] or entry.run:
+            merged.append((entry, None))
+    return merged
 
 
 def _standing(entry: CachedNode | None) -> object:

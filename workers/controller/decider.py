@@ -9,17 +9,21 @@ from nodemend._decisions import reconcile
 from nodemend._decisions.result import Context, ReconcileResult
 from nodemend._decisions.scope import Exclusion
 from nodemend._kube.cluster import Cluster
-from nodemend._records.intake import HealthEvents, Input, Request
+from nodemend._records.intake import Command, HealthEvents, Input, Reply, Request
 from nodemend._records.objects import Node
-from nodemend._store import faults, shared_clock
+from nodemend._store import faults, intake, shared_clock
 from nodemend._store.connection import Redis
 from nodemend._store.intake import EntryId
+from nodemend._text import printable, shorten
 from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.providers._installed import provider_names
+from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.inputs import Inputs
 
 log = structlog.get_logger()
+
+_UNUSABLE = Exclusion(Code.INVALID_REQUEST, "the controller cannot use it; its log says why")
 
 
 @dataclass
@@ -31,10 +35,13 @@ class WorkItem:
     result: ReconcileResult
     inputs: dict[EntryId, Input]
     wrote: bool = False
+    why_unknown: str = ""  # if no Node has the name
 
 
 class Decider:
-    def __init__(self, settings: Settings, redis: Redis, inputs: Inputs) -> None:
+    def __init__(self, settings: Settings, redis: Redis, cache: Cache, inputs: Inputs) -> None:
+        self.stuck: dict[str, str] = {}  # by node: the error that keeps it from being reconciled
+        self._cache = cache
         self.skew = 0.0
         self.recheck_at: dict[str, float] = {}  # by node: when a rule will have lasted long enough
         self._settings, self._redis, self._inputs = settings, redis, inputs
@@ -48,7 +55,10 @@ class Decider:
 
     def context(self, name: str, last_seen: dict[str, float] | None = None) -> Context:
         since = self._matching_since.get(name, {})
-        return Context(self._settings, provider_names(), shared_clock.now(), self.skew, last_seen or {}, since)
+        boot, peak = (entry.boot, entry.peak) if (entry := self._cache.entries.get(name)) else (None, None)
+        return Context(
+            self._settings, provider_names(), shared_clock.now(), self.skew, last_seen or {}, since, boot, peak
+        )
 
     def decide(self, name: str, node: Node | None) -> WorkItem:
         inputs = self._inputs.next_for(name)
@@ -56,8 +66,10 @@ class Decider:
         context = self.context(name, faults.last_seen(self._redis, name) if has_events else None)
         try:
             result = reconcile.reconcile(name, node, list(inputs.values()), context)
-        except Exception:
-            log.exception("cannot reconcile the node", node=name)
+            self.stuck.pop(name, None)
+        except Exception as error:
+            if self.stuck.pop(name, None) != _cause(error):
+                log.exception("cannot reconcile the node", node=name)
             result = self._without_poison(name, node, inputs, context)
         self.recheck_at.pop(name, None)
         self._matching_since.pop(name, None)
@@ -71,7 +83,13 @@ class Decider:
         self, name: str, node: Node | None, inputs: dict[EntryId, Input], context: Context
     ) -> ReconcileResult:
         """Those that cannot be used leave `inputs`."""
-        decide, result = partial(reconcile.reconcile, name, node, context=context), ReconcileResult(name, context.now)
+        decide = partial(reconcile.reconcile, name, node, context=context)
+        try:
+            result = decide([])
+        except Exception as error:  # it is the Node, and no input
+            self.stuck[name] = _cause(error)
+            why = Exclusion(Code.CORRUPT_RECORD, self.stuck[name])
+            return reconcile.decline_all(ReconcileResult(name, context.now), node, list(inputs.values()), why, context)
         usable: list[Input] = []
         unusable: list[Input] = []
         for entry_id, given in list(inputs.items()):
@@ -83,5 +101,11 @@ class Decider:
                 unusable.append(given)
         for given in unusable:
             if isinstance(given, Request):
-                result.skip(given, Exclusion(Code.INVALID_REQUEST, "the controller cannot use it; its log says why"))
+                result.skip(given, _UNUSABLE)
+            elif isinstance(given, Command):
+                intake.answer(self._redis, given.id, Reply(refusal=f"{name}: {_UNUSABLE.why}"))
         return result
+
+
+def _cause(error: Exception) -> str:
+    return shorten(printable(f"the controller cannot reconcile it: {error!r}"), 400)

@@ -6,11 +6,11 @@ chain at a time, and if a message or its worker is lost, the lease lapses and th
 
 import secrets
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress
-from nodemend._kube.cluster import BUDGETS, PODS
+from nodemend._kube.cluster import ATTACHMENTS, BUDGETS, PODS
 from nodemend._records.steps import StepMessage, StepReport
 from nodemend._store import schedule, shared_clock
 from nodemend._store.connection import Redis
@@ -22,6 +22,7 @@ from nodemend.workers.controller.informers import Informers
 from nodemend.workers.controller.pod_deadlines import PodDeadlines
 from nodemend.workers.controller.wakeups import Wakeups
 
+_POLL_SECONDS = 2  # between the steps of a drain while a watch that would wake it is broken
 _LOOK_SECONDS = 0.25  # at the due set, even with no reason to
 # Seconds by which a new run goes ahead in a backlog, so that its pods are stopping while other runs take their steps.
 _HEAD_START = 60
@@ -33,10 +34,11 @@ class Dispatcher:
         self._wakeups, self._pod_deadlines = Wakeups(), PodDeadlines(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
-        self._look_at = 0.0
+        self._look_at = self._polled_at = 0.0
+        self._unsynced: Collection[str] = ()
 
     def listen(self, informers: Informers) -> None:
-        wakeups = self._wakeups
+        wakeups, self._unsynced = self._wakeups, informers.unsynced
         informers.watch(PODS, wakeups.missed_some, wakeups.pod_changed, only=wakeups.follows)
         informers.watch(BUDGETS, wakeups.missed_some, wakeups.budget_changed)
 
@@ -46,6 +48,7 @@ class Dispatcher:
         self._wakeups.wake(running - scheduled)
         self._stopped |= scheduled - running
         if in_doubt:
+            schedule.cap_leases(self._redis, self._lease)
             self._wakeups.wake(running)
             self._cache.attachments.doubt(running)
 
@@ -53,6 +56,8 @@ class Dispatcher:
         if new:
             self._wakeups.node_changed(old, new)
             self._pod_deadlines.node_changed(old, new)
+        if old and new and new.running and not old.running:
+            self._admitted.add(new.node.name)
         if old and old.running and not (new and new.running):
             self._stopped.add(old.node.name)
 
@@ -62,21 +67,28 @@ class Dispatcher:
 
     def follow_up(self, items: Iterable[WorkItem], admitted: Iterable[str]) -> None:
         """Wake the runs that the controller has changed. Where it ended a stage, close the stage's row in Flower."""
-        self._admitted.update(admitted)
+        self._wakeups.wake(name for name in admitted if self._cache.entries[name].running)
         written = [patch for item in items if item.wrote and (patch := item.result.patch)]
-        self._wakeups.wake(patch.node.name for patch in written)
+        self._wakeups.wake(patch.node.name for patch in written if patch.before and patch.before.state == "running")
         for patch in filter(_ends_a_stage, written):
             _close_row(patch)
 
-    def turn(self, with_place: Container[str]) -> float:
-        """Returns the seconds until there is more to do. Only runs on the Node UIDs in `with_place` take a step."""
+    def turn(self, with_place: Container[str], unjudged: Container[str]) -> float:
+        """Returns the seconds until there is more to do.
+
+        Only runs on the Node UIDs in `with_place` take a step, and none on the nodes in `unjudged`.
+        """
+        self._cache.attachments.in_step = ATTACHMENTS not in self._unsynced
+        if self._unsynced and time.monotonic() - self._polled_at > _POLL_SECONDS:
+            self._polled_at = time.monotonic()
+            self._wakeups.missed_some()
         if self._reschedule() or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
             entries = map(self._cache.entries.get, names)
             ready = {e.node.name: e for e in entries if e and e.running and e.node.uid in with_place}
             self._stopped.update(name for name in names if name not in ready)
-            if ready:
+            if ready := {name: entry for name, entry in ready.items() if name not in unjudged}:
                 self._send(ready)
         self._pod_deadlines.turn()
         return 0 if self._stopped else self._look_at - time.monotonic()
@@ -92,7 +104,7 @@ class Dispatcher:
                 schedule.drop(pipeline, name)
             for name in attachments.take_changed():
                 if name in entries and (run := entries[name].run) and run.state == "running" and not run.signal:
-                    schedule.note_volumes(pipeline, name, attachments.volumes(name))
+                    schedule.note_volumes(pipeline, name, attachments.for_step(name))
                     due.add(name)
             for name in due:
                 schedule.wake(pipeline, name, _HEAD_START if name in admitted else 0)
@@ -103,13 +115,15 @@ class Dispatcher:
         tokens, now = {name: secrets.token_hex(8) for name in entries}, shared_clock.now()
         with self._redis.pipeline(transaction=False) as pipeline:
             for name, token in tokens.items():
-                schedule.lease(pipeline, name, token, self._lease, self._cache.attachments.volumes(name))
+                schedule.lease(pipeline, name, token, self._lease, self._cache.attachments.for_step(name))
             pipeline.execute()
         for name, entry in entries.items():
             run = entry.run
             assert run is not None
             self._wakeups.step_sent(name, run)
-            message = StepMessage(run=run.id, token=tokens[name], node=entry.node)
+            message = StepMessage(
+                run=run.id, token=tokens[name], node=entry.node, boot=entry.boot.encode() if entry.boot else ""
+            )
             chain.send(message, run, overdue=progress.overdue(run, now))
 
 

@@ -48,7 +48,7 @@ class DryRunReconciler(Reconciler):
         if node:
             theirs = {key: value for key, value in node.annotations.items() if key not in (*_KEPT, keys.RUN)}
             node = replace(node, metadata=replace(node.metadata, annotations=theirs | dry_run.load(self.redis, name)))
-        item = self.decider.decide(name, node)
+        item = self._decided(name, node)
         for given in item.inputs.values():
             if isinstance(given, Command):
                 item.result.replies[given.id] = Reply(refusal=f"{name}: dry_run is on, so there is nothing to steer")

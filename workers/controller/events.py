@@ -22,6 +22,8 @@ from nodemend.workers.startup import Connections
 log = structlog.get_logger()
 
 _LONGEST_PAUSE = 300  # seconds between two tries at an Event that the API server refuses
+_QUEUED_AT_MOST = 20_000
+_PATIENCE = 0.5
 _CLOSING_SECONDS = 2  # for the Events that are still to be written when a term ends
 
 
@@ -37,30 +39,51 @@ class _PendingEvent:
 
 class EventRecorder:
     def __init__(self, connections: Connections, settings: Settings) -> None:
-        self._api, self._redis, self._pool = connections.cluster.api, connections.redis, ThreadPoolExecutor(2)
+        self._api, self._redis, self._pool = connections.cluster.api, connections.redis, ThreadPoolExecutor(4)
         self._lease, self._dry_run = settings.lease, settings.dry_run
         self._pending: dict[str, _PendingEvent] = {}
         self._unwritten: set[Future[None]] = set()
+        self._at_once = ThreadPoolExecutor(1)
+        self._awaited: Future[None] | None = None
 
     def close(self) -> None:
         wait(self._unwritten.copy(), _CLOSING_SECONDS)
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for pool in (self._pool, self._at_once):
+            pool.shutdown(wait=False, cancel_futures=True)
 
-    def record(self, node: str, uid: str, event: Event) -> Future[None]:
-        self._unwritten.add(writing := self._pool.submit(self.emit, node, uid, event))
+    def record(self, node: str, uid: str, event: Event) -> Future[None] | None:
+        if len(self._unwritten) >= _QUEUED_AT_MOST:
+            log.warning(
+                event.message, code=event.code or event.reason, run=event.run, event_not_written="too many wait"
+            )
+            return None
+        self._unwritten.add(writing := self._pool.submit(self._emit, node, uid, event))
         writing.add_done_callback(self._unwritten.discard)
         return writing
 
-    def emit(self, node: str, uid: str, event: Event) -> None:
-        if self._dry_run:
-            log.info(event.message, code=event.code or event.reason, run=event.run)
-        elif events.emit(self._api, node, uid, event):
-            with suppress(RedisError):
-                receipts.leave(self._redis, events.event_name(node, event))
+    def record_now(self, node: str, uid: str, event: Event) -> None:
+        """For an Event that no Node stores. It is awaited, unless Events are slow."""
+        self.ensure(node, uid, event)
+        if self._awaited and not self._awaited.done():
+            self.record(node, uid, event)
+            return
+        self._awaited = self._at_once.submit(self._emit, node, uid, event)
+        wait([self._awaited], _PATIENCE)
+
+    def _emit(self, node: str, uid: str, event: Event) -> None:
+        try:
+            if self._dry_run:
+                log.info(event.message, code=event.code or event.reason, run=event.run)
+            elif events.emit(self._api, node, uid, event):
+                with suppress(RedisError):
+                    receipts.leave(self._redis, events.event_name(node, event))
+        except Exception:  # nobody reads the future
+            log.exception("cannot write an Event", node=node, reason=event.reason)
 
     def ensure(self, node: str, uid: str, event: Event) -> None:
         """Make sure of this Event once its writer has had a lease's time."""
-        if not self._dry_run and shared_clock.now() - event.at < receipts.SECONDS:
+        recent = shared_clock.now() - event.at < receipts.SECONDS
+        if recent and not self._dry_run and len(self._pending) < _QUEUED_AT_MOST:
             self._pending.setdefault(
                 events.event_name(node, event), _PendingEvent(node, uid, event, event.at + self._lease)
             )

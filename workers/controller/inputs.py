@@ -2,35 +2,50 @@
 
 import threading
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 import structlog
 from redis import RedisError
 
-from nodemend._records.intake import FLEET, Command, HealthEvents, Input
+from nodemend._records.health_events import ALERTMANAGER
+from nodemend._records.intake import FLEET, PORTION, Command, HealthEvents, Input, Request, weight_of
 from nodemend._records.steps import StepReport
-from nodemend._store import intake, schedule
+from nodemend._records.times import in_future
+from nodemend._store import intake, schedule, shared_clock
 from nodemend._store.connection import Redis
-from nodemend._store.intake import EntryId
+from nodemend._store.intake import EntryId, Fields
 from nodemend._values.names import node_name
 
 log = structlog.get_logger()
 
 _DONE_KEPT = 10_000
 _PAGE = 500
-_EVENTS_A_TURN = 100  # of one node, so that its flood does not hold up the others
-Entries = list[tuple[EntryId, dict[str, str]]]
+_UNTAKEN_BYTES = 16 << 20  # that the reading thread may be ahead of the leader's loop
+_FEW_ENTRIES, _SMALL_BYTES = 4, 8192
+
+Entries = list[tuple[EntryId, Fields]]
+
+
+class _Encoded(NamedTuple):
+    """Health events, which take several times the memory once they are decoded. So that waits for their turn."""
+
+    fields: Fields
+    urgent: bool  # it is small, and reports a fault
 
 
 class Inputs:
     """An input stays in its stream until its effect is on the Node, so a new leader finds it again."""
 
     def __init__(self, redis: Redis) -> None:
-        self.pending: dict[str, dict[EntryId, Input]] = defaultdict(dict)  # node -> entry id -> input
+        self.pending: dict[str, dict[EntryId, Input | _Encoded]] = defaultdict(dict)  # node -> entry id -> input
         self._redis = redis
         self._rewind = threading.Event()
+        self._arrivals: dict[str, None] = {}
         self._done: OrderedDict[EntryId, None] = OrderedDict()
+        self._bytes_read = self._bytes_taken = 0  # each is written by one thread
 
     def start(
         self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[StepReport], None]
@@ -40,33 +55,85 @@ class Inputs:
     def rewind(self) -> None:
         self._rewind.set()
 
-    def take(self, entries: Entries) -> list[str]:
-        """Returns the nodes that have new inputs."""
-        nodes = []
+    def take(self, entries: Entries) -> None:
+        self._bytes_taken += _size(entries)
         for entry_id, fields in entries:
             if entry_id in self._done:  # read again by a rewind; a command that was refused must stay refused
                 intake.remove(self._redis, entry_id)
-                continue
-            try:
-                given = intake.decode(entry_id, fields)
-                if given.node != FLEET:
-                    nodes.append(node_name(given.node))
-            except (msgspec.DecodeError, ValueError, RecursionError) as error:
-                self._set_aside(entry_id, repr(fields), error)
-            else:
-                self.pending[given.node][entry_id] = given
-        return nodes
+            elif len(fields.get("input", "")) > _SMALL_BYTES and (node := intake.charged_to(fields)):
+                self._add(node, entry_id, _Encoded(fields, urgent=False))
+            elif isinstance(given := self._decode(entry_id, fields), HealthEvents) and given.node != FLEET:
+                self._add(given.node, entry_id, _Encoded(fields, any(not event.is_healthy for event in given.events)))
+            elif given:
+                self._add(given.node, entry_id, given)
+
+    def take_arrivals(self) -> list[str]:
+        """The nodes that have got inputs since the last call."""
+        arrivals, self._arrivals = self._arrivals, {}
+        return [name for name in arrivals if name != FLEET]
+
+    def has_requests(self, node: str) -> bool:
+        """Or commands, among its next inputs."""
+        return any(isinstance(given, Request | Command) for given in self._next(node))
+
+    def is_urgent(self, node: str) -> bool:
+        few = len(self.pending.get(node, ())) <= _FEW_ENTRIES
+        return any(not isinstance(given, _Encoded) or (few and given.urgent) for given in self._next(node))
+
+    def decoded(self, node: str) -> list[tuple[EntryId, Input]]:
+        """Its inputs other than health events."""
+        return [(id_, given) for id_, given in self.pending.get(node, {}).items() if not isinstance(given, _Encoded)]
 
     def next_for(self, node: str) -> dict[EntryId, Input]:
-        """A command waits until what came before it has been admitted, as it would have been without a backlog."""
+        """A portion, so that one node's flood does not hold up the others.
+
+        A command waits until what came before it has been admitted, as it would have been without a backlog.
+        """
         batch: dict[EntryId, Input] = {}
-        events = 0
-        for entry_id, given in self.pending.get(node, {}).items():
-            if batch and (isinstance(given, Command) or events >= _EVENTS_A_TURN):
+        weight, unusable = 0, []
+        for entry_id, stored in self.pending.get(node, {}).items():
+            if batch and (isinstance(stored, Command) or weight >= PORTION):
                 break
-            events += len(given.events) if isinstance(given, HealthEvents) else 1
+            given = self._decode(entry_id, stored.fields) if isinstance(stored, _Encoded) else stored
+            if given is None:
+                unusable.append(entry_id)
+                continue
+            weight += sum(map(weight_of, given.events)) if isinstance(given, HealthEvents) else weight_of(None)
             batch[entry_id] = given
+        self.done(node, unusable)
         return batch
+
+    def move_alerts(self, host: str, node: str) -> bool:
+        """Make the alerts for a host inputs of the node that it means. Returns whether there were any."""
+        moved = {}
+        for entry_id, stored in self.pending.get(host, {}).items():
+            given = self._decode(entry_id, stored.fields) if isinstance(stored, _Encoded) else None
+            if isinstance(given, HealthEvents) and all(event.agent == ALERTMANAGER for event in given.events):
+                moved[entry_id] = stored
+        if moved:
+            self.pending[node] = dict(sorted((self.pending[node] | moved).items(), key=lambda pair: pair[0].time))
+            self._forget(host, moved)
+        return bool(moved)
+
+    def _next(self, node: str) -> Iterable[Input | _Encoded]:
+        return islice(self.pending.get(node, {}).values(), PORTION)
+
+    def _add(self, node: str, entry_id: EntryId, given: Input | _Encoded) -> None:
+        self.pending[node][entry_id] = given
+        self._arrivals[node] = None
+
+    def _decode(self, entry_id: EntryId, fields: Fields) -> Input | None:
+        try:
+            given = intake.decode(entry_id, fields)
+            if given.node != FLEET:
+                node_name(given.node)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            self._set_aside(entry_id, repr(fields), error)
+            return None
+        # A stream's ids never go back, so after a clock that was fast they stay ahead of it for a while.
+        if not given.at >= 0 or in_future(given.at, shared_clock.now()):
+            given.at = shared_clock.now()
+        return given
 
     def set_aside(self, given: Input, entry_id: EntryId, error: Exception) -> None:
         self._set_aside(entry_id, repr(given), error)
@@ -77,14 +144,18 @@ class Inputs:
         intake.set_aside(self._redis, entry_id, content, repr(error))
         self._done[entry_id] = None
 
-    def done(self, node: str, entry_ids: Iterable[EntryId]) -> None:
-        for entry_id in entry_ids:
-            self._done[entry_id] = None
-            del self.pending[node][entry_id]
-        if not self.pending.get(node):
-            self.pending.pop(node, None)
+    def done(self, node: str, entry_ids: Collection[EntryId]) -> None:
+        self._forget(node, entry_ids)
+        self._done |= dict.fromkeys(entry_ids)
         while len(self._done) > _DONE_KEPT:
             self._done.popitem(last=False)
+
+    def _forget(self, node: str, entry_ids: Iterable[EntryId]) -> None:
+        pending = self.pending.get(node, {})
+        for entry_id in entry_ids:
+            pending.pop(entry_id, None)
+        if not pending:
+            self.pending.pop(node, None)
 
     def _read(
         self, stop: threading.Event, on_inputs: Callable[[Entries], None], on_report: Callable[[StepReport], None]
@@ -92,6 +163,9 @@ class Inputs:
         streams = intake.streams()
         self._rewind.set()
         while not stop.is_set():
+            if self._bytes_read - self._bytes_taken > _UNTAKEN_BYTES:
+                stop.wait(0.01)
+                continue
             try:
                 if self._rewind.is_set():
                     self._rewind.clear()
@@ -100,6 +174,7 @@ class Inputs:
                 reports = pages.pop(schedule.REPORTS, [])
                 if entries := intake.in_order(pages, _PAGE):
                     after |= {entry_id.stream: entry_id.id for entry_id, _ in entries}
+                    self._bytes_read += _size(entries)
                     on_inputs(entries)
                 if reports:
                     after[schedule.REPORTS] = reports[-1][0]
@@ -111,7 +186,11 @@ class Inputs:
                 stop.wait(0.2)
 
 
-def _report(fields: dict[str, str]) -> StepReport | None:
+def _size(entries: Entries) -> int:
+    return sum(len(fields.get("input", "")) for _, fields in entries)
+
+
+def _report(fields: Fields) -> StepReport | None:
     """Without its report, a run is only woken later, when it comes due."""
     try:
         return msgspec.json.decode(fields.get("report", ""), type=StepReport)

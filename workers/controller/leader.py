@@ -7,19 +7,23 @@ import structlog
 from kombu.exceptions import KombuError
 from redis import RedisError
 
+from nodemend._decisions.admission.limits import Admission
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import ATTACHMENTS, NODES
 from nodemend._kube.ledger import LedgerConfigMap
 from nodemend._records.steps import StepReport
-from nodemend._store import heartbeats, metrics, shared_clock
+from nodemend._store import capacity, heartbeats, metrics, shared_clock
+from nodemend._values.durations import format_duration
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
+from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.deleted_nodes import DeletedNodes
 from nodemend.workers.controller.dispatcher import Dispatcher
 from nodemend.workers.controller.dry_run import DryRunReconciler
 from nodemend.workers.controller.informers import Informers
 from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.controller.ledger_writer import LedgerWriter
 from nodemend.workers.controller.probes import Probes
 from nodemend.workers.controller.queries import Queries
 from nodemend.workers.controller.reconciler import Reconciler
@@ -31,6 +35,10 @@ log = structlog.get_logger()
 _IDLE_SECONDS = 0.25
 _HEARTBEAT_SECONDS = 0.5
 _RESYNC_SECONDS = 300
+_FAILURE_SECONDS = 0.1  # after a turn that failed, however many changes wait
+_FULL_SECONDS = 1
+_JUMP_SECONDS = 5
+_SKEW_SECONDS = 30
 # A turn costs nearly as much for one change as for ten, so with many runs the loop lets changes gather.
 _GATHER_SECONDS_A_RUN, _GATHER_SECONDS_AT_MOST = 0.0005, 0.1
 
@@ -43,62 +51,108 @@ class Leader:
         self._heartbeat_at = self._resynced_at = 0.0
 
         self._informers, self._inputs, self._cache = Informers(api, 2 * settings.lease), Inputs(redis), Cache(settings)
-        self._budget = BudgetLedger(LedgerConfigMap(api, namespace), self._cache, settings, name)
+        self._full_until = 0.0  # Redis is taken to be full until then
+        self._failed_on: dict[str, str] = {}  # by node: the error with which a part last met its change
+        wake = self._informers.wake
+        writer = LedgerWriter(LedgerConfigMap(api, namespace), wake, dry_run=settings.dry_run)
+        self._budget = BudgetLedger(writer, self._cache, settings, name)
         shared = (settings, connections, self._cache, self._inputs, self._budget)
         reconciler = DryRunReconciler if settings.dry_run else Reconciler
-        self._reconciler = reconciler(*shared)
-        self._queries = Queries(connections, self._cache, self._inputs, self._budget, self._reconciler, namespace)
+        self._reconciler = reconciler(*shared, wake)
+        self._queries = Queries(connections, self._cache, self._inputs, self._budget, self._reconciler, namespace, wake)
         self._dispatcher = Dispatcher(redis, self._cache, settings.lease)
-        self._reporter = StatusReporter(*shared)
-        self._deleted_nodes = DeletedNodes(connections.cluster, self._cache, self._budget, self._reporter)
+        self._reporter = StatusReporter(*shared, self._set_aside)
+        self._deleted_nodes = DeletedNodes(settings, connections, self._cache, self._budget, self._reporter)
 
     def lead(self, leading: Callable[[], bool]) -> None:
         informers, pause, said = self._informers, 0.0, ""
         self._listen()
         try:
+            self._probes.last_turn = time.monotonic()
             while leading():
-                self._probes.last_turn, self._probes.watching = time.monotonic(), not informers.unsynced
+                self._probes.watching = not informers.unsynced
                 gather = min(len(self._budget.ledger.places) * _GATHER_SECONDS_A_RUN, _GATHER_SECONDS_AT_MOST)
                 try:
                     informers.process(max(min(pause, _IDLE_SECONDS), 0), gather)
-                    if leading():
+                    if time.monotonic() < self._full_until and leading():
+                        pause = self._make_room()
+                    elif leading():
                         pause, said = self._turn(), ""
-                except (RedisError, KombuError, ApiError) as error:
-                    if str(error) != said:
-                        said = str(error)
-                        log.warning("interrupted; will resync", error=said)
-                    self._heartbeat, pause = None, _IDLE_SECONDS
+                    self._probes.last_turn = time.monotonic()
+                except Exception as error:
+                    said, pause = self._interrupted(error, said), _IDLE_SECONDS
         finally:
             informers.over.set()
             self._probes.last_turn = None
-            for part in (self._reconciler, self._reporter, self._queries):
+            for part in (self._reconciler, self._reporter, self._queries, self._budget.writer):
                 part.close()
+
+    def _interrupted(self, error: Exception, said: str) -> str:
+        """An error that nothing expects is no turn, so if it keeps coming the liveness probe fails."""
+        expected = isinstance(error, RedisError | KombuError | ApiError)
+        if str(error) != said:
+            log.warning("interrupted; will resync", error=str(error), exc_info=not expected)
+        if expected:
+            self._probes.last_turn = time.monotonic()
+        if capacity.is_full(error):
+            self._full_until = time.monotonic() + _FULL_SECONDS
+        else:
+            self._informers.over.wait(_FAILURE_SECONDS)
+        self._heartbeat = None
+        return str(error)
 
     def _listen(self) -> None:
         informers, cache = self._informers, self._cache
         informers.watch(NODES, cache.replace_all, cache.update)
         informers.watch(ATTACHMENTS, cache.attachments.replace_all, cache.attachments.update)
         self._dispatcher.listen(informers)
-        self._inputs.start(
-            informers.over, informers.later(self._reconciler.inputs_came), informers.later(self._step_requeued)
-        )
+        self._inputs.start(informers.over, informers.later(self._inputs.take), informers.later(self._step_requeued))
 
     def _turn(self) -> float:
         """Returns how long the loop may wait for a change."""
         self._send_heartbeat()
-        if self._informers.unsynced:
+        if self._informers.worth_awaiting:
             return _IDLE_SECONDS
         self._catch_up()
         self._queries.serve()
+        items, admission = self._reconcile()
+        self._dispatcher.follow_up(items, admission.admitted if admission else ())
+        self._reporter.turn(items, self._reconciler.failing)
+        if self._settings.dry_run or not self._budget.writer.known:
+            return self._reconciler.idle_seconds()
+        pause = self._dispatcher.turn(self._budget.ledger.places, self._reconciler.unjudged)
+        return min(pause, self._reconciler.idle_seconds())
+
+    def _make_room(self) -> float:
+        """A turn that only deletes from Redis, which is often full of our own backlog. Nothing else shrinks that."""
+        if self._informers.worth_awaiting:
+            return _IDLE_SECONDS
+        self._catch_up()
+        self._reporter.make_room(self._reconcile()[0])
+        return self._reconciler.idle_seconds()
+
+    def _reconcile(self) -> tuple[list[WorkItem], Admission | None]:
+        self._reconciler.blind = self._informers.blind
         items, admission = self._reconciler.turn()
         if admission:
             self._reporter.note_admission(admission)
         self._spread_changes()
-        self._dispatcher.follow_up(items, admission.admitted if admission else ())
-        self._reporter.turn(items, self._reconciler.failing)
-        if self._budget.problem or self._settings.dry_run:
-            return self._reconciler.idle_seconds()
-        return min(self._dispatcher.turn(self._budget.ledger.places), self._reconciler.idle_seconds())
+        return items, admission
+
+    def _set_aside(self) -> dict[str, str]:
+        found = {f"the watch of {path.rpartition('/')[2]}": why for path, why in self._informers.unsynced.items()}
+        if abs(skew := self._reconciler.decider.skew) > _SKEW_SECONDS:
+            found["Redis's clock"] = (
+                f"it is {format_duration(int(abs(skew)))} {'behind' if skew > 0 else 'ahead of'} the API server's"
+            )
+        for errors in (
+            self._cache.unreadable,
+            self._reconciler.workqueue.failing,
+            self._reconciler.decider.stuck,
+            self._failed_on,
+        ):
+            found |= {f"node {name}": str(error) for name, error in errors.items()}
+        return found
 
     def _send_heartbeat(self) -> None:
         now, redis = time.monotonic(), self._connections.redis
@@ -107,7 +161,8 @@ class Leader:
             if heartbeats.lead(redis, self._name, self._heartbeat, self._settings.lease) != last or last is None:
                 heartbeats.stamp(redis, self._connections.identity)
                 self._resynced_at = 0
-            shared_clock.follow(redis)
+            if abs(shared_clock.follow(redis)) > _JUMP_SECONDS:
+                self._resynced_at = 0
             self._reporter.tick()
             metrics.count_requests(redis, self._connections.cluster.api.take_counts())
 
@@ -117,15 +172,26 @@ class Leader:
         in_doubt = not self._resynced_at
         if resync := in_doubt or time.monotonic() - self._resynced_at > _RESYNC_SECONDS:
             for part in (self._reconciler, self._reporter, self._dispatcher):
-                part.resync(in_doubt=in_doubt)
+                with capacity.unless_full():
+                    part.resync(in_doubt=in_doubt)
             self._resynced_at = time.monotonic()
         self._spread_changes()
         self._deleted_nodes.find_missed(with_statuses=resync)
 
     def _spread_changes(self) -> None:
         for old, new in self._cache.take_changes():
-            for part in (self._reconciler, self._dispatcher, self._reporter, self._deleted_nodes):
-                part.node_changed(old, new)
+            entry = new or old
+            assert entry is not None
+            name = entry.node.name
+            said = self._failed_on.pop(name, None)
+            for part in (self._reconciler, self._budget, self._dispatcher, self._reporter, self._deleted_nodes):
+                try:
+                    part.node_changed(old, new)
+                except Exception as error:  # whatever one Node holds, the others' changes still count
+                    if repr(error) != said:
+                        log.exception("cannot follow a change to the node", node=name)
+                    if new:
+                        self._failed_on[name] = repr(error)
 
     def _step_requeued(self, report: StepReport) -> None:
         self._dispatcher.step_requeued(report)

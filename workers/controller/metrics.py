@@ -85,6 +85,8 @@ def _gauges(redis: Redis) -> Iterator[Metric]:
             ("nodes_unhealthy", "Nodes that count toward the breaker.", fleet.unhealthy),
             ("nodes_quarantined", "Faulty nodes that are cordoned while they queue.", fleet.quarantined),
             ("budget_used", "Places in use.", len(fleet.places)),
+            ("budget_lost", "Places of nodes that never returned to service.", [*fleet.places.values()].count("lost")),
+            ("set_aside", "Watches, nodes and inputs that the engine goes on without.", len(fleet.set_aside)),
             ("budget_limit", "Places that budget.max_concurrent allows.", fleet.max_concurrent),
             ("breaker_limit", "Unhealthy nodes that budget.max_unhealthy allows.", fleet.max_unhealthy),
             ("breaker_open", "Whether the breaker is open.", fleet.breaker_open),

@@ -18,6 +18,7 @@ from nodemend._records.intake import Request
 from nodemend._records.objects import Node
 from nodemend._records.reports import Preview
 from nodemend._records.run import Run
+from nodemend._records.steps import StepCache
 from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code
 from nodemend.tasks.remediate import labels_for
@@ -34,9 +35,12 @@ class Previewer:
             return begun
         node, run = patch.node, patch.run.next or patch.run
         try:
-            pods = drain.classify(self._cluster.pods(node.name, consistent=False), node, patch.run, {}, patch.now)
+            pods = drain.classify(
+                self._cluster.pods(node.name, consistent=False), node, patch.run, StepCache(), patch.now
+            )
             namespaces = {pod.metadata.namespace for pod in pods.remaining}
-            fates = preview.fates(pods, [budget for name in namespaces for budget in self._budgets(name)])
+            budgets = [budget for name in namespaces for budget in self._budgets(name)]
+            fates = preview.fates(pods, budgets, patch.run.policy.drain)
             keepers = detach_volumes.keepers(pods, patch.run) if attached else []
             kept = {volume for pod in keepers for volume in self._cluster.volumes(pod)}
         except ApiError as error:

@@ -1,7 +1,10 @@
 """Answers what is asked of the whole fleet: pause and resume, selectors, previews, permissions."""
 
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
@@ -9,6 +12,7 @@ from redis import RedisError
 
 from nodemend._decisions import reconcile
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._errors import RefusedError
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
 from nodemend._records.intake import FLEET, Command, Input, Query, Reply, Request
@@ -25,6 +29,9 @@ from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
 
+_SECONDS_A_TURN = 0.05
+_UNANSWERED_AT_MOST = 16
+
 
 class Queries:
     def __init__(
@@ -35,7 +42,10 @@ class Queries:
         budget: BudgetLedger,
         reconciler: Reconciler,
         namespace: str,
+        wake: Callable[[], None],
     ) -> None:
+        self._wake = wake
+        self._unanswered: set[Future[None]] = set()
         self._cluster, self._redis, self._namespace = connections.cluster, connections.redis, namespace
         self._cache, self._inputs, self._budget, self._reconciler = cache, inputs, budget, reconciler
         self._pool = ThreadPoolExecutor(2)  # for answers that take requests to the API server
@@ -44,12 +54,22 @@ class Queries:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def serve(self) -> None:
-        for entry_id, given in list(self._inputs.pending.get(FLEET, {}).items()):
+        """A flood of questions takes only its share of each turn."""
+        began = time.monotonic()
+        for entry_id, given in self._inputs.decoded(FLEET):
+            if isinstance(given, Query) and time.monotonic() - began > _SECONDS_A_TURN:
+                self._wake()
+                continue
             try:
                 if not self._serve(given):
                     continue
-            except ValueError as error:  # a client checks the selector, but anything can write to Redis
+            except (ValueError, RefusedError) as error:  # a client checks the selector, but anything can write to Redis
                 intake.answer(self._redis, given.id, Reply(refusal=str(error)))
+            except RedisError:
+                raise
+            except Exception as error:
+                intake.answer(self._redis, given.id, _failure(error))
+                self._inputs.set_aside(given, entry_id, error)
             intake.remove(self._redis, entry_id)
             self._inputs.done(FLEET, [entry_id])
 
@@ -68,9 +88,11 @@ class Queries:
                 ]
                 intake.answer(self._redis, given.id, Reply(names=sorted(names)))
             case Query(about="preview", request=Request() as request):
-                self._pool.submit(self._complete, given.id, self._preview(request, given.names))
+                self._require_room()
+                self._answer_later(given.id, partial(self._complete, self._preview(request, given.names)))
             case Query(about="permissions"):
-                self._pool.submit(self._permissions, given.id)
+                self._require_room()
+                self._answer_later(given.id, self._permissions)
             case _:
                 raise ValueError("this controller does not know that question; it may be older than the client")
         return True
@@ -95,20 +117,35 @@ class Queries:
             for name, result in results.items()
         ]
 
-    def _complete(self, reply_to: str, begun: list[tuple[Preview, NodePatch | None, list[str]]]) -> None:
+    def _complete(self, begun: list[tuple[Preview, NodePatch | None, list[str]]]) -> Reply:
         previewer = Previewer(self._cluster)
-        self._answer(reply_to, Reply(previews=[previewer.complete(*one) for one in begun]))
+        return Reply(previews=[previewer.complete(*one) for one in begun])
 
-    def _permissions(self, reply_to: str) -> None:
-        try:
-            reply = Reply(names=permissions.missing(self._cluster.api, "controller", self._namespace))
-        except ApiError as error:
-            reply = Reply(refusal=str(error))
-        self._answer(reply_to, reply)
+    def _permissions(self) -> Reply:
+        return Reply(names=permissions.missing(self._cluster.api, "controller", self._namespace))
 
-    def _answer(self, reply_to: str, reply: Reply) -> None:
-        with suppress(RedisError):
-            intake.answer(self._redis, reply_to, reply)
+    def _require_room(self) -> None:
+        if len(self._unanswered) >= _UNANSWERED_AT_MOST:
+            raise RefusedError(f"the controller is busy with {_UNANSWERED_AT_MOST} other questions; try again")
+
+    def _answer_later(self, reply_to: str, find: Callable[[], Reply]) -> None:
+        def answer() -> None:
+            try:
+                reply = find()
+            except ApiError as error:
+                reply = Reply(refusal=str(error))
+            except Exception as error:
+                reply = _failure(error)
+            with suppress(RedisError):
+                intake.answer(self._redis, reply_to, reply)
+
+        self._unanswered.add(future := self._pool.submit(answer))
+        future.add_done_callback(self._unanswered.discard)
+
+
+def _failure(error: Exception) -> Reply:
+    log.error("cannot answer a question", exc_info=error)
+    return Reply(refusal="the controller cannot answer this; its log says why")
 
 
 def _pause_text(command: Command) -> str | None:

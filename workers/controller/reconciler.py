@@ -1,54 +1,72 @@
 """Reconciles each node that needs it, admits what the limits allow, and writes the Nodes."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
 
 from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason, rank
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import transitions
 from nodemend._kube.api import ApiError
-from nodemend._records.intake import Command, HealthEvents, Reply
+from nodemend._records.intake import Command, Reply
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._store import shared_clock
 from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.admission_queue import AdmissionQueue
+from nodemend.workers.controller.background import AT_ONCE, Background
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import Decider, WorkItem
-from nodemend.workers.controller.inputs import Entries, Inputs
-from nodemend.workers.controller.workqueue import Workqueue
+from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.controller.routing import Router
+from nodemend.workers.controller.workqueue import BATCH, Priority, Workqueue
 from nodemend.workers.startup import Connections
 
-R = TypeVar("R")
+_PATIENCE = 0.1  # seconds for which a turn awaits its reads, and its writes
+_DECIDING_SECONDS = {Priority.URGENT: 0.2, Priority.NORMAL: 0.2, Priority.BULK: 0.025}  # into a turn
 
 
 class Reconciler:
     def __init__(
-        self, settings: Settings, connections: Connections, cache: Cache, inputs: Inputs, budget: BudgetLedger
+        self,
+        settings: Settings,
+        connections: Connections,
+        cache: Cache,
+        inputs: Inputs,
+        budget: BudgetLedger,
+        wake: Callable[[], None],
     ) -> None:
         self.cluster, self.redis = connections.cluster, connections.redis
         self.cache, self.inputs, self.budget = cache, inputs, budget
-        self.decider, self.workqueue = Decider(settings, self.redis, inputs), Workqueue()
-        self._queue, self._pool = AdmissionQueue(), ThreadPoolExecutor(8)
+        self.decider, self.workqueue = Decider(settings, self.redis, cache, inputs), Workqueue()
+        self.blind = False  # the cache may be far behind the Nodes
+        self.unjudged: set[str] = set()  # nodes with runs whose faults have not met this leader's rules yet
+        self._queue, self._router = AdmissionQueue(), Router(cache, inputs, self.workqueue)
+        self._reads: Background[Node | None] = Background(wake, _PATIENCE)
+        self._writes: Background[Node] = Background(wake, _PATIENCE)
+        self._writing: dict[str, WorkItem] = {}  # those whose writes are late
+        self._read: set[str] = set()  # nodes that were in doubt, and have just been read
 
     @property
     def failing(self) -> Mapping[str, ApiError]:
-        """By node: why its last write failed."""
-        return self.workqueue.failing
+        """By node: why its last write failed, unless the next is under way."""
+        return {name: error for name, error in self.workqueue.failing.items() if name not in self._writing}
 
     def close(self) -> None:
-        self._pool.shutdown()
+        self._writes.close()
+        self._reads.close()
 
     def load_ledger(self) -> None:
-        if self.budget.load():
+        if self.budget.writer.load():
             self.workqueue.mark([name for name, entry in self.cache.entries.items() if entry.run])
 
     def resync(self, *, in_doubt: bool) -> None:
-        self.decider.measure_skew(self.cluster)
+        with suppress(ApiError):  # the last measure stands
+            self.decider.measure_skew(self.cluster)
         if in_doubt:
             self.inputs.rewind()
             self.workqueue.mark(self.cache.entries)
@@ -56,25 +74,31 @@ class Reconciler:
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         self.workqueue.mark([entry.node.name for entry in (old, new) if entry])
 
-    def inputs_came(self, entries: Entries) -> None:
-        self.workqueue.mark(self.inputs.take(entries), urgent=True)
+        if new and not old and new.running and new.run and new.run.automatic and not new.run.signal:
+            self.unjudged.add(new.node.name)
+            self.workqueue.mark([new.node.name], Priority.URGENT)
 
     def idle_seconds(self) -> float:
         """The seconds until there is more to do."""
         now, rechecks = shared_clock.now(), self.decider.recheck_at
         self.workqueue.mark([name for name, at in rechecks.items() if at <= now])
-        if self.workqueue.batch():
+        if self._has_room() and self.workqueue.batch():
             return 0
         return min((at - now for at in rechecks.values() if at > now), default=math.inf)  # the others are backing off
 
     def turn(self) -> tuple[list[WorkItem], Admission | None]:
         """Returns the items that are on their Nodes, or needed no write, and the admission if there was one."""
-        batch = self._decide_batch()
+        late = self._late_writes()
+        items, admission = self._reconcile(self._decide_batch())
+        return late + items, admission
+
+    def _reconcile(self, batch: dict[str, WorkItem]) -> tuple[list[WorkItem], Admission | None]:
         drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}
         claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.workqueue.retrying(name)]
-        if not (claims or self.budget.needs_a_look(waited_for=bool(self._queue.held))):
+        if self.blind or not (claims or self.budget.needs_a_look(waited_for=bool(self._queue.held))):
             return self._write(list(batch.values())), None
-        front, fleet_state = self._queue.front(), self.cache.fleet_state(drafts)
+        unwritten = {name: item.result.patch for name, item in self._writing.items() if item.result.patch}
+        front, fleet_state = self._queue.front(), self.cache.fleet_state(unwritten | drafts)
         if front and claims and not self._enqueue(claims, drafts, fleet_state, behind=front[-1]):
             front = None
         admission = self.budget.admit(self.waiting(drafts, front), fleet_state)
@@ -126,7 +150,7 @@ class Reconciler:
             run = drafts[name].run if name in drafts else self.cache.run(name)
             if not (entry and run and self._claims(entry.node, run)):
                 self.workqueue.may_wait.discard(name)
-            elif name in drafts or not self.workqueue.retrying(name) or run.has_place:
+            elif name in drafts or run.has_place or (self.workqueue.ready(name) and not self.workqueue.retrying(name)):
                 found[name] = entry.node, run
         return found
 
@@ -136,69 +160,113 @@ class Reconciler:
             return False
         return run.state == "queued" or node.uid not in self.budget.ledger.places
 
+    def _has_room(self) -> bool:
+        requests = (self._reads, self._writes)
+        return all(len(some) <= AT_ONCE - 2 * BATCH and some.recent() < BATCH // 2 for some in requests)
+
     def _decide_batch(self) -> dict[str, WorkItem]:
-        names = self.workqueue.batch()
-        doubted = [name for name in names if self._in_doubt(name)]
-        for name, found in self._for_each(doubted, self.cluster.node).items():
+        self._router.route()
+        self._take_reads(self._reads.late())
+        names = self.workqueue.batch() if self._has_room() else {}
+        doubted = {name: partial(self.cluster.node, name) for name in names if self._in_doubt(name)}
+        self.workqueue.busy.update(doubted)
+        self._take_reads(self._reads.send(doubted).items())
+        batch, began, served = {}, time.monotonic(), set()
+        for name, priority in names.items():
+            in_time = priority not in served or time.monotonic() - began < _DECIDING_SECONDS[priority]
+            if in_time and self.workqueue.ready(name):
+                batch[name] = self._decide(name)
+                served.add(priority)
+        return batch
+
+    def _take_reads(self, answers: Iterable[tuple[str, Node | ApiError | None]]) -> None:
+        for name, found in answers:
+            self.workqueue.busy.discard(name)
             if isinstance(found, ApiError):
                 self.workqueue.back_off(name, found)
-            elif found:
-                self.cache.update(found)
-        return {name: self._decide(name) for name in names if self.workqueue.ready(name)}
+                continue
+            self._read.add(name)
+            if found:
+                self.cache.update(found, listed=self.blind)
 
     def _in_doubt(self, name: str) -> bool:
-        """The watch may lag, so a node is read before it is called unknown or unmanaged, and after a failed write."""
+        """The watch may lag. So a node is read after a failed write, before it is called unknown or unmanaged, and
+        before an event is taken for one from before its boot."""
+        if name in self._read:
+            return False
         if self.workqueue.retrying(name):
             return True
         if name not in self.inputs.pending:
             return False
-        entry = self.cache.entries.get(name)
-        asked = any(not isinstance(given, HealthEvents) for given in self.inputs.next_for(name).values())
-        return entry is None or (asked and not entry.managed)
+        if (entry := self.cache.entries.get(name)) is None:
+            return name in self._router.to_read or self.inputs.has_requests(name)
+        signal = entry.run.signal if entry.run and entry.running else None
+        if self.blind or (signal and not signal.outlived_by(entry.node)):
+            return True
+        return not entry.managed and self.inputs.has_requests(name)
 
     def _decide(self, name: str) -> WorkItem:
-        item = self.decider.decide(name, self.cache.node(name))
+        item = self._decided(name, self.cache.node(name))
         if self.cache.run(name):
             return item
-        for given in item.inputs.values():
-            is_release = isinstance(given, Command) and given.verb == "release"
-            if is_release and (run_id := self.budget.release_terminated(name)):
+        for given in _releases(item):
+            if run_id := self.budget.release_vacant(name):
                 item.result.replies[given.id] = Reply(run=run_id)
         return item
 
+    def _decided(self, name: str, node: Node | None) -> WorkItem:
+        item = self.decider.decide(name, node)
+        self._read.discard(name)
+        if item.result.health_events and node is None:
+            item.why_unknown = self._router.why_unknown(name)
+        return item
+
     def _write(self, batch: list[WorkItem]) -> list[WorkItem]:
-        patches = {item.name: patch for item in batch if (patch := item.result.patch)}
-        bodies = {name: body for name, patch in patches.items() if (body := patch.body())}
-        results = self._for_each(bodies, lambda name: self.cluster.patch_node(patches[name].node, bodies[name]))
-        items = []
+        requests = {}
         for item in batch:
-            result = results.get(item.name)
-            if isinstance(result, ApiError):
-                self.workqueue.back_off(item.name, result)
-                if result.definite:
-                    self.budget.refused(item.uid)
-                continue
-            if result:
-                item.wrote = True
-                self.cache.update(result)
-            items.append(self._finish(item))
+            if (patch := item.result.patch) and (body := patch.body()):
+                requests[item.name] = partial(self.cluster.patch_node, patch.node, body)
+        answers, items = self._writes.send(requests), []
+        for item in batch:
+            if item.name in self._writes:
+                self._writing[item.name] = item
+                self.workqueue.busy.add(item.name)
+            elif item.name not in answers or self._took_effect(item, answers[item.name]):
+                items.append(self._finish(item))
         return items
 
-    def _for_each(self, names: Collection[str], request: Callable[[str], R]) -> dict[str, R | ApiError]:
-        """Side by side; a single one without the wait for another thread."""
+    def _late_writes(self) -> list[WorkItem]:
+        items = []
+        for name, answer in self._writes.late():
+            self.workqueue.busy.discard(name)
+            if self._took_effect(item := self._writing.pop(name), answer):
+                items.append(self._finish(item))
+                self.workqueue.mark([name])  # it may have changed meanwhile
+        return items
 
-        def caught(name: str) -> R | ApiError:
-            try:
-                return request(name)
-            except ApiError as error:
-                return error
-
-        if len(names) <= 1:
-            return {name: caught(name) for name in names}
-        return dict(zip(names, self._pool.map(caught, names), strict=True))
+    def _took_effect(self, item: WorkItem, answer: Node | ApiError) -> bool:
+        if isinstance(answer, ApiError):
+            self.workqueue.back_off(item.name, answer)
+            self.budget.write_failed(item.uid, answer)
+            return False
+        item.wrote = True
+        if not item.inputs:
+            self.workqueue.writes.spend(item.name)
+        if (cached := self.cache.node(item.name)) and cached.uid == answer.uid:  # it may have gone meanwhile
+            self.cache.update(answer)
+        if any(not item.result.replies[given.id].refusal for given in _releases(item)):
+            self.budget.released(item.uid)
+        return True
 
     def _finish(self, item: WorkItem) -> WorkItem:
         self.workqueue.done(item.name)
+        self.unjudged.discard(item.name)
+        self._router.to_read.discard(item.name)
+        self._read.discard(item.name)
         if len(item.inputs) < len(self.inputs.pending.get(item.name, ())):
-            self.workqueue.mark([item.name])
+            self._router.mark(item.name)
         return item
+
+
+def _releases(item: WorkItem) -> list[Command]:
+    return [given for given in item.inputs.values() if isinstance(given, Command) and given.verb == "release"]

@@ -1,16 +1,19 @@
 """Tells clients what became of their inputs, and only then takes those off the stream."""
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
+from dataclasses import replace
 
-from nodemend._decisions.faults import health_events
+import structlog
+
+from nodemend._decisions.faults import recoveries
 from nodemend._decisions.result import Skip
 from nodemend._kube.api import ApiError
 from nodemend._records.explanations import explanation
 from nodemend._records.fault_keys import part, summary
 from nodemend._records.intake import Command, Input, Reply, Request
 from nodemend._records.status import HealthEventEntry, Status
-from nodemend._store import faults, intake, metrics, shared_clock, status_store
+from nodemend._store import faults, intake, metrics, set_aside, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._store.intake import EntryId
 from nodemend._values.codes import Code
@@ -18,20 +21,45 @@ from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.events import EventRecorder
 from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.run_status import RunStatus
+from nodemend.workers.controller.throttle import Throttle
+
+log = structlog.get_logger()
 
 _TOLD_KEPT = 50_000
+_OWED_KEPT = 20_000
+_SECONDS_A_NAME = 3
 
 
 class Replies:
     def __init__(self, redis: Redis, inputs: Inputs, runs: RunStatus, recorder: EventRecorder) -> None:
         self._redis, self._inputs, self._runs, self._recorder = redis, inputs, runs, recorder
+        self._owed: deque[WorkItem] = deque(maxlen=_OWED_KEPT)  # answers that a full Redis could not take
+        self._unknown_names = Throttle(set_aside.KEPT, _SECONDS_A_NAME)
         self._told: OrderedDict[str, str] = OrderedDict()  # standing skips: id -> what was said
 
     def forget(self) -> None:
         """Redis may have lost what was told."""
         self._told.clear()
 
+    def make_room(self, items: list[WorkItem]) -> None:
+        """While Redis is full, the inputs leave the stream first, and are answered once that is possible."""
+        with self._redis.pipeline(transaction=False) as pipeline:
+            for item in items:
+                for entry_id in item.inputs:
+                    intake.remove(pipeline, entry_id)
+            pipeline.execute()
+        for item in items:
+            self._inputs.done(item.name, item.inputs)
+            self._record_events(item)
+            asked: dict[EntryId, Input] = {
+                entry_id: given for entry_id, given in item.inputs.items() if isinstance(given, Request | Command)
+            }
+            if asked:
+                result = replace(item.result, patch=None, health_events=[], last_seen={})
+                self._owed.append(replace(item, inputs=asked, result=result))
+
     def answer(self, items: list[WorkItem]) -> None:
+        items = [*self._owed, *items]
         served = self._served(items)
         for item in items:
             self._tell(item, served)
@@ -39,10 +67,12 @@ class Replies:
         with self._redis.pipeline() as transaction:
             for item in items:
                 _remember_events(transaction, item)
+                self._name_unknown(transaction, item)
                 for entry_id, given in item.inputs.items():
                     _reply(transaction, item, given)
                     intake.remove(transaction, entry_id)
             transaction.execute()
+        self._owed.clear()
         for item in items:
             self._inputs.done(item.name, item.inputs)
 
@@ -50,7 +80,7 @@ class Replies:
         """Say why a node's inputs are not getting onto it. Requests wait; a `cancel` drops those that never did."""
         why = explanation(name, f"nodemend cannot update the Node: {error}")
         requests: dict[EntryId, Status] = {}
-        for entry_id, given in list(self._inputs.pending.get(name, {}).items()):
+        for entry_id, given in self._inputs.decoded(name):
             if isinstance(given, Request):
                 requests[entry_id] = Status(
                     **given.asked(), **why.fields(), node=name, state="queued", code=Code.NODE_UPDATE_FAILING
@@ -90,11 +120,25 @@ class Replies:
         found = zip(ids, status_store.find_all(self._redis, ids), strict=True)
         return {run_id for run_id, status in found if status and status.node_uid and status.state != "skipped"}
 
+    def _record_events(self, item: WorkItem) -> None:
+        for event in item.result.patch.events if item.result.patch else ():
+            self._recorder.record(item.name, item.uid, event)
+
+    def _name_unknown(self, redis: Redis, item: WorkItem) -> None:
+        """A fault that is reported under a name which fits no node, or several, would otherwise go unseen."""
+        if not item.why_unknown:
+            return
+        if not (faulty := [one.event for one in item.result.health_events if not one.event.is_healthy]):
+            return
+        metrics.NODELESS.add(redis, amount=len(faulty))
+        if self._unknown_names.allows(""):
+            self._unknown_names.spend("")
+            log.warning(f"{item.name}: {item.why_unknown}, so nothing is done about {summary(faulty[0])}")
+            set_aside.note(redis, f"events for {item.name}", item.why_unknown)
+
     def _tell(self, item: WorkItem, served: set[str]) -> None:
         result = item.result
-        if result.patch:
-            for event in result.patch.events:
-                self._recorder.record(item.name, item.uid, event)
+        self._record_events(item)
         for skip in filter(self._is_new, (skip for id_, skip in result.skips.items() if id_ not in served)):
             self._runs.conclude(item.name, item.uid, skip.outcome)
             if item.uid or not skip.standing:  # a publisher can make up names without end
@@ -129,4 +173,4 @@ def _remember_events(redis: Redis, item: WorkItem) -> None:
         entries = ((HealthEventEntry(item.uid, part(e.agent), summary(e), effect), at) for e, at, effect in effects)
         faults.remember(redis, item.name, entries)
     if effects and patch:
-        faults.keep_last_seen(redis, item.name, health_events.worth_keeping(patch, item.result.last_seen))
+        faults.keep_last_seen(redis, item.name, recoveries.worth_keeping(patch, item.result.last_seen))

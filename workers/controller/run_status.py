@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from nodemend._decisions import reconcile
 from nodemend._decisions.admission.limits import QueueReason
+from nodemend._decisions.runs.endings import release_obstacle
 from nodemend._records.base import UnreadableError
 from nodemend._records.explanations import Explanation, explanation
 from nodemend._records.memory import Outcome
@@ -108,7 +109,8 @@ class RunStatus:
 
     def conclude(self, name: str, uid: str, outcome: Outcome) -> None:
         fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "ended", *Explanation._fields)}
-        self._post(replace(_status(name, uid, outcome), **fields))
+        notes = self.live[outcome.id].notes if outcome.id in self.live else {}
+        self._post(replace(_status(name, uid, outcome), notes=notes, **fields))
 
     def flush(self, redis: Redis) -> None:
         if self._limits and self._limits != self._limits_sent:
@@ -130,6 +132,9 @@ class RunStatus:
         name = entry.node.name
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
+        status.notes = run.notes
+        if run.state not in UNDER_WAY:
+            status.release_needs_force = bool(release_obstacle(entry.node, run, entry.faults, shared_clock.now()))
         if run.batched:
             status.batches = list(filter(None, run.batched.asks))
         if (reason := self._queue_reasons.get(name)) and run.state in UNDER_WAY:
@@ -145,7 +150,10 @@ class RunStatus:
         previous = self.live.get(status.id)
         timeline = status.timeline = _extended(previous.timeline if previous else [], status)
         seen_live = previous is not None or (timeline and status.created > self._began)  # not read anew from its Node
-        if status.state not in UNDER_WAY and seen_live and (previous is None or previous.state != status.state):
+        counted = previous is not None and previous.state == status.state
+        if previous and previous.state == "parked" and status.state == "failed":  # it was when it failed
+            counted = True
+        if status.state not in UNDER_WAY and seen_live and not counted:
             action = status.action if status.action in ACTIONS else "other"
             self._outcomes[action, status.state] += 1
         if status != previous:

@@ -1,8 +1,9 @@
 """Keeps what clients read in Redis up to date, and answers an input only once its status is there."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC
+from itertools import islice
 
 import structlog
 
@@ -15,6 +16,7 @@ from nodemend._records.status import OpenFault
 from nodemend._records.steps import StepReport
 from nodemend._store import faults, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
+from nodemend._store.set_aside import recent
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import LOOK_SECONDS, BudgetLedger
 from nodemend.workers.controller.cache import Cache, CachedNode
@@ -29,17 +31,24 @@ log = structlog.get_logger()
 
 # A gate's hold is observed from its annotation, not at the write, so that a crash between the two loses nothing.
 _HOLD_OBSERVED_WITHIN = 3600
+_SET_ASIDE_SHOWN = 50
 
 
 class StatusReporter:
     def __init__(
-        self, settings: Settings, connections: Connections, cache: Cache, inputs: Inputs, budget: BudgetLedger
+        self,
+        settings: Settings,
+        connections: Connections,
+        cache: Cache,
+        inputs: Inputs,
+        budget: BudgetLedger,
+        set_aside: Callable[[], dict[str, str]],
     ) -> None:
         self._redis, self._cache = connections.redis, cache
         self.runs, self._faults = RunStatus(), FaultStatus(cache)
         self.recorder = EventRecorder(connections, settings)
         self._replies = Replies(self._redis, inputs, self.runs, self.recorder)
-        self._fleet = FleetStatus(self._redis, cache, budget)
+        self._fleet = FleetStatus(self._redis, cache, budget, set_aside)
         self._to_show: list[str] = []
 
     def close(self) -> None:
@@ -82,6 +91,10 @@ class StatusReporter:
         for name, error in failing.items():
             self._replies.report_failure(name, error, has_run=self._cache.run(name) is not None)
 
+    def make_room(self, items: list[WorkItem]) -> None:
+        """In place of `turn`, while Redis is full."""
+        self._replies.make_room(items)
+
     def _show(self, name: str) -> None:
         if entry := self._cache.entries.get(name):
             self.runs.show(entry)
@@ -90,7 +103,12 @@ class StatusReporter:
 class FleetStatus:
     """The state of the limits, for `status` and the metrics."""
 
-    def __init__(self, redis: Redis, cache: Cache, budget: BudgetLedger) -> None:
+    def __init__(
+        self, redis: Redis, cache: Cache, budget: BudgetLedger, set_aside: Callable[[], dict[str, str]]
+    ) -> None:
+        self._find_set_aside = set_aside
+        self._set_aside: dict[str, str] = {}
+        self._set_aside_at = 0.0
         self._posted: Fleet | None = None
         self._redis, self._cache, self._budget = redis, cache, budget
         self._breaker_open = False
@@ -104,6 +122,9 @@ class FleetStatus:
         if self._posted and self._saw == self._budget.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         self._saw, self._looked_at = self._budget.version, time.monotonic()
+        if self._looked_at - self._set_aside_at >= LOOK_SECONDS:
+            found = self._find_set_aside() | recent(self._redis)
+            self._set_aside, self._set_aside_at = dict(islice(found.items(), _SET_ASIDE_SHOWN)), self._looked_at
         fleet_state, ledger = self._cache.fleet_state({}), self._budget.ledger
         budget = fleet_state.settings.budget
         fleet = Fleet(
@@ -119,6 +140,7 @@ class FleetStatus:
             window_opens=fleet_state.window_opens and fleet_state.window_opens.astimezone(UTC),
             dry_run=fleet_state.settings.dry_run,
             problem=f"the budget's ledger is out of reach: {self._budget.problem}" if self._budget.problem else None,
+            set_aside=self._set_aside,
         )
         if fleet != self._posted:
             status_store.post_fleet(self._redis, fleet)

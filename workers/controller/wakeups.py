@@ -8,8 +8,10 @@ from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import Run
 from nodemend._records.steps import StepReport, WakeOn
 from nodemend.workers.controller.cache import CachedNode
+from nodemend.workers.controller.throttle import Throttle
 
 _GONE_KEPT = 2000
+_WAKEUPS_AT_ONCE, _SECONDS_A_WAKEUP = 12, 1
 
 
 @dataclass
@@ -17,29 +19,40 @@ class _Drain:
     """A step reports what to wake on after it has looked, so what happened since it was sent is kept to compare."""
 
     wake_on: WakeOn = field(default_factory=WakeOn)
+    reported: bool = False
     gone: set[str] = field(default_factory=set)
     changed: set[str] = field(default_factory=set)
-    opened: set[str] = field(default_factory=set)
+    opened: set[tuple[str, str]] = field(default_factory=set)  # budgets, by namespace and full name
 
     def satisfied(self) -> bool:
         wake_on = self.wake_on
         return (
             (bool(wake_on.all_gone) and self.gone.issuperset(wake_on.all_gone))
             or not self.changed.isdisjoint(wake_on.any_changed)
-            or not self.opened.isdisjoint(wake_on.budgets_in)
+            or any(self._awaits(*budget) for budget in self.opened)
         )
+
+    def _awaits(self, namespace: str, name: str) -> bool:
+        if self.wake_on.budgets is None:  # from a release that names only namespaces
+            return namespace in self.wake_on.budgets_in
+        return name in self.wake_on.budgets
 
 
 class Wakeups:
     def __init__(self) -> None:
         self._due: set[str] = set()
+        self._throttle = Throttle(_WAKEUPS_AT_ONCE, _SECONDS_A_WAKEUP)
         self._drains: dict[str, _Drain] = {}  # pods are followed on these nodes alone
 
     def wake(self, nodes: Iterable[str]) -> None:
         self._due.update(nodes)
 
     def take_due(self) -> set[str]:
-        due, self._due = self._due, set()
+        """A run whose surroundings keep changing stays due until it has its turn."""
+        due = set(filter(self._throttle.allows, self._due))
+        self._due -= due
+        for node in due:
+            self._throttle.spend(node)
         return due
 
     def follows(self, pod: Pod) -> bool:
@@ -61,20 +74,22 @@ class Wakeups:
 
     def step_requeued(self, report: StepReport) -> None:
         if drain := self._drains.get(report.node):
-            drain.wake_on = report.wake_on
+            drain.wake_on, drain.reported = report.wake_on, True
             self._check(report.node, drain)
 
     def pod_changed(self, pod: Pod, gone: bool) -> None:
         if drain := self._drains.get(pod.spec.node_name):
             drain.changed.add(pod.uid)
-            if gone or pod.finished:
+            if gone or (pod.finished and not pod.deleting):
                 drain.gone.add(pod.uid)
+            else:
+                drain.gone.discard(pod.uid)
             self._check(pod.spec.node_name, drain)
 
     def budget_changed(self, budget: DisruptionBudget, gone: bool) -> None:
         if gone or budget.status.disruptions_allowed:
             for node, drain in self._drains.items():
-                drain.opened.add(budget.metadata.namespace)
+                drain.opened.add((budget.metadata.namespace, budget.full_name))
                 self._check(node, drain)
 
     def missed_some(self, *_: object) -> None:
@@ -84,6 +99,9 @@ class Wakeups:
         if drain.satisfied():
             drain.wake_on = WakeOn()
             self._due.add(node)
+        if drain.reported:  # what did not wake it now never will
+            drain.changed.clear()
+            drain.opened.clear()
 
 
 def _matters(old: Node, new: Node, run: Run) -> bool:
@@ -96,6 +114,7 @@ def _matters(old: Node, new: Node, run: Run) -> bool:
     def read(node: Node) -> tuple[object, ...]:
         labels = {key: value for key, value in node.labels.items() if key not in ours}
         answers = [node.annotations.get(key) for key in (run.label.annotations.ack, run.label.annotations.error)]
-        return node.status, node.deleting, node.cordoned, labels, answers
+        status = node.status if run.gates and signal else node.status.without_heartbeats()
+        return status, node.deleting, node.cordoned, node.out_of_service, labels, answers
 
     return read(old) != read(new)

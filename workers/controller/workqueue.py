@@ -1,46 +1,65 @@
-"""The nodes that are to be reconciled, and when one whose write failed may be tried again."""
+"""The nodes that are to be reconciled, in which order, and when one that has had to wait may be tried again."""
 
 import time
 from collections.abc import Collection
+from enum import Enum
 from itertools import islice
 
 import structlog
 
 from nodemend._kube.api import ApiError, ConflictError
+from nodemend.workers.controller.throttle import Throttle
 
 log = structlog.get_logger()
 
-_BATCH = 64  # nodes a turn, so that a storm does not keep the first of its runs waiting for the last
+BATCH = 64  # nodes a turn, so that a storm does not keep the first of its runs waiting for the last
+_WRITES_AT_ONCE, _SECONDS_A_WRITE = 10, 2  # to one Node, unless an input asks for them
+
+
+class Priority(Enum):
+    URGENT = "requests, commands, and a few events that report a fault"
+    NORMAL = "changes to Nodes, and sweeps over the whole cluster"
+    BULK = "floods, recoveries, and events for names that no Node has"
 
 
 class Workqueue:
     def __init__(self) -> None:
         self.failing: dict[str, ApiError] = {}  # by node: why its last write failed
         self.may_wait: set[str] = set()  # admission must know of every claim, not just those in a batch
-        self._dirty: dict[str, None] = {}  # sets that keep their order
-        self._urgent: dict[str, None] = {}
+        self.busy: set[str] = set()  # a request about the Node is unanswered
+        self.writes = Throttle(_WRITES_AT_ONCE, _SECONDS_A_WRITE)
+        self._marked: dict[Priority, dict[str, None]] = {priority: {} for priority in Priority}  # ordered sets
         self._retry_at: dict[str, tuple[float, int]] = {}  # when, and the failures so far
 
-    def mark(self, names: Collection[str], *, urgent: bool = False) -> None:
-        """Urgent ones go ahead of a sweep over the whole cluster."""
-        self._dirty |= dict.fromkeys(names)
-        if urgent:
-            self._urgent |= dict.fromkeys(names)
-        self.may_wait.update(names)
+    def mark(self, names: Collection[str], priority: Priority = Priority.NORMAL) -> None:
+        self._marked[priority] |= dict.fromkeys(names)
+        if priority is not Priority.BULK:
+            self.may_wait.update(names)
 
-    def batch(self) -> list[str]:
-        urgent = islice(filter(self.ready, self._urgent), _BATCH // 2)
-        return list(dict.fromkeys([*urgent, *islice(filter(self.ready, self._dirty), _BATCH)]))[:_BATCH]
+    def batch(self) -> dict[str, Priority]:
+        """Each priority has a share, so that none is starved."""
+        found: dict[str, Priority] = {}
+        for priority, most in zip(Priority, (BATCH // 2, BATCH, 2 * BATCH), strict=True):
+            names = (name for name in self._marked[priority] if name not in found and self.ready(name))
+            found |= dict.fromkeys(islice(names, most - len(found)), priority)
+            if priority is Priority.NORMAL:
+                names = (name for name in self._marked[Priority.URGENT] if name not in found and self.ready(name))
+                found |= dict.fromkeys(islice(names, BATCH - len(found)), Priority.URGENT)
+        return found
 
     def retrying(self, name: str) -> bool:
         return name in self._retry_at
 
     def ready(self, name: str) -> bool:
-        return name not in self._retry_at or self._retry_at[name][0] <= time.monotonic()
+        if name in self.busy or (name in self._retry_at and self._retry_at[name][0] > time.monotonic()):
+            return False
+        return self.writes.allows(name) or name in self._marked[Priority.URGENT] or name in self._marked[Priority.BULK]
 
     def done(self, name: str) -> None:
-        for notes in (self._dirty, self._urgent, self._retry_at, self.failing):
-            notes.pop(name, None)
+        for marked in self._marked.values():
+            marked.pop(name, None)
+        self._retry_at.pop(name, None)
+        self.failing.pop(name, None)
 
     def back_off(self, name: str, error: ApiError) -> None:
         failures = self._retry_at.get(name, (0, 0))[1]
@@ -50,5 +69,6 @@ class Workqueue:
         self._retry_at[name] = time.monotonic() + pause, failures + 1
         self.mark([name])
         if not isinstance(error, ConflictError):
+            if str(error) != str(self.failing.get(name)):
+                log.warning("cannot update the Node; trying again", node=name, error=str(error))
             self.failing[name] = error
-            log.warning("cannot update the Node; trying again", node=name, error=str(error))

@@ -38,6 +38,7 @@ class FleetState:
     unhealthy: int = 0
     quarantined: int = 0
     leader: str = ""
+    ledger_problem: str = ""  # why no place can be reserved
     state_of: Callable[[str], str] = lambda _: "running"  # of the run on a node, by its name
 
     def allowed(self, limit: str) -> int:
@@ -56,7 +57,9 @@ class FleetState:
         return next_opening(self.settings.windows, self.now)
 
     def state_at(self, place: Place) -> str:
-        return "terminated" if place.terminated else self.state_of(place.node)
+        if place.terminated:
+            return "terminated"
+        return "lost" if place.lost else self.state_of(place.node)
 
 
 @dataclass
@@ -105,7 +108,7 @@ def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, fleet_state: Flee
         elif node.uid not in ledger.places and (group := occupancy.full(node)):
             full[node.name] = group
         else:
-            place = place_for(node, run, fleet_state.settings.budget.per_label, fleet_state.leader, fleet_state.now)
+            place = _place(node, run, ledger, fleet_state)
             result.admitted.append(node.name)
             result.places[node.uid] = place
             occupancy.take(node.uid, place)
@@ -118,8 +121,18 @@ def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, fleet_state: Flee
     return result
 
 
+def _place(node: Node, run: Run, ledger: Ledger, fleet_state: FleetState) -> Place:
+    """One that this leader has reserved for this very version of the Node needs no second write."""
+    old, leader = ledger.places.get(node.uid), fleet_state.leader
+    if old and (old.by, old.run, old.node_version, old.lost) == (leader, run.id, node.version, None):
+        return old
+    return place_for(node, run, fleet_state.settings.budget.per_label, leader, fleet_state.now)
+
+
 def _stops(ledger: Ledger, fleet_state: FleetState) -> dict[Code, QueueReason]:
     stops = []
+    if problem := fleet_state.ledger_problem:
+        stops.append(QueueReason(Code.LEDGER_UNAVAILABLE, "ledger", f"the budget's ledger is out of reach: {problem}"))
     if ledger.paused:
         stops.append(QueueReason(Code.PAUSED, "pause", f"{ledger.paused}; starts after `nodemend resume`"))
     if fleet_state.breaker_open:
@@ -135,8 +148,9 @@ def _stops(ledger: Ledger, fleet_state: FleetState) -> dict[Code, QueueReason]:
 
 def _stop_for(run: Run, stops: Mapping[Code, QueueReason]) -> QueueReason | None:
     if run.state != "queued" or not stops:
-        return None
+        return stops.get(Code.LEDGER_UNAVAILABLE)
     applies = {
+        Code.LEDGER_UNAVAILABLE: True,
         Code.PAUSED: True,
         Code.BREAKER_OPEN: run.automatic,
         Code.OUTSIDE_WINDOW: run.in_window and run.action != "cordon",
@@ -171,7 +185,7 @@ class _Occupancy:
         if not size:
             return QueueReason(group.code, group.name, f"{why}, so it admits nothing", size)
         names = some(map(self._describe, holders), 5)
-        stuck = all(self._fleet_state.state_at(place) in ("failed", "held") for place in holders)
+        stuck = all(self._fleet_state.state_at(place) in ("failed", "held", "lost") for place in holders)
         then = "starts after a `retry`, `park` or `release` there" if stuck else "starts when a place is free"
         return QueueReason(group.code, group.name, f"{why}, now {names}; {then}", size)
 
@@ -189,5 +203,6 @@ class _Occupancy:
         return self._per_label[group.key]
 
     def _describe(self, place: Place) -> str:
-        notes = {"terminated": " (terminated, not yet replaced)", "failed": " (failed)", "held": " (held)"}
+        notes = {"terminated": " (terminated, not yet replaced)"}
+        notes |= {state: f" ({state})" for state in ("failed", "held", "lost")}
         return place.node + notes.get(self._fleet_state.state_at(place), "")

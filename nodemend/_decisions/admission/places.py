@@ -1,45 +1,92 @@
-"""What a place in the budget records, and when that of a terminated node is given up."""
+"""What a place in the budget records, and when one that has outlived its run is given up.
 
-from collections.abc import Iterable
+A place is freed only when its node is back in service or replaced, or a person says so. The exceptions are a
+termination's `replacement_timeout`, a Node that someone deletes before any signal of ours, and parking.
+"""
+
+from collections.abc import Container, Iterable
+from typing import Literal
 
 from nodemend._records.ledger import Ledger, Place
+from nodemend._records.memory import Memory
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 
 _REPLACEMENTS_KEPT = 1000
 
+# Of a node whose Node has gone: as we asked; after a signal to reboot it; or by someone else's doing alone.
+Fate = Literal["terminated", "lost", "deleted"]
+
 
 def describe(node: Node, run: Run, keys: Iterable[str]) -> dict[str, object]:
     """The fields of a place that follow its run, so that they are known once the Node has gone."""
     return {
+        "run": run.id,
         "action": run.action,
         "labels": {key: node.labels[key] for key in keys if key in node.labels},
         "deleted": run.signal.while_deleting if run.signal else node.deleting,
+        "unverified": "unverified" in run.demands,
+        "lost": None,
     }
 
 
 def place_for(node: Node, run: Run, keys: Iterable[str], leader: str, now: float) -> Place:
-    held = {"node": node.name, "run": run.id, "control_plane": node.control_plane, "node_version": node.version}
+    held = {"node": node.name, "control_plane": node.control_plane, "node_version": node.version}
     return Place.model_validate(held | describe(node, run, keys) | {"by": leader, "since": now})
 
 
-def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float) -> Ledger:
-    """Free the places of terminated nodes: one for each new node among `ready`, and any whose time is up."""
+def fate(action: str, *, signalled: bool, unverified: bool) -> Fate:
+    """`signalled` is of the node's last run, and `unverified` of one before it."""
+    if signalled and action == "terminate":
+        return "terminated"
+    if unverified or (signalled and action == "reboot"):
+        return "lost"
+    return "deleted"
+
+
+def vacated(place: Place, how: Fate, at: float) -> Place | None:
+    """What becomes of the place of a Node that has gone."""
+    if how == "terminated" and not place.deleted:
+        return place.model_copy(update={"terminated": at, "lost": None})
+    if how == "lost" or place.unverified or place.lost is not None:
+        return place.model_copy(update={"lost": place.lost or at})
+    return None
+
+
+def still_out(place: Place, node: Node, memory: Memory | None) -> bool:
+    """For a node that has no run with a place: whether the one that it had has vanished and left it out of service."""
+    if node.ready == "True" and not node.cordoned:
+        return False
+    if memory is None:
+        return True
+    never_started = memory.write_barrier == place.node_version
+    return not (never_started or any(outcome.id == place.run for outcome in memory.outcomes))
+
+
+def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float, present: Container[str] = ()) -> Ledger:
+    """Free places whose Nodes have gone: one for each new node among `ready`, and the terminated whose time is up.
+
+    `present` has the UIDs of the Nodes that are still there.
+    """
     places, used = dict(ledger.places), list(ledger.replacements)
-    vacant = sorted((place.terminated, uid) for uid, place in places.items() if place.terminated is not None)
-    if not any(place.action == "terminate" for place in places.values()):
+    gone = ((place.vacant_since, uid) for uid, place in places.items() if uid not in present)
+    vacant = sorted((since, uid) for since, uid in gone if since is not None)
+    if not any(place.action == "terminate" or place.lost for place in places.values()):
         used = []
     new = []
     if vacant:
-        earliest, names = min(places[uid].since for _, uid in vacant), {places[uid].node for _, uid in vacant}
+        earliest = min(places[uid].since for _, uid in vacant)
+        names = {places[uid].node for _, uid in vacant}
         new = [node for node in ready if (node.created >= earliest or node.name in names) and node.uid not in used]
-    for since, uid in vacant:
+    returned = {node.name for node in new}
+    for since, uid in sorted(vacant, key=lambda pair: places[pair[1]].node not in returned):
         place = places[uid]
-        heir = next((node for node in new if _replaces(node, place)), None)
+        heirs = (node for node in new if _replaces(node, place))
+        heir = min(heirs, key=lambda node: node.name != place.node, default=None)
         if heir:
             new.remove(heir)
             used.append(heir.uid)
-        if heir or now >= since + timeout:
+        if heir or (place.terminated is not None and now >= since + timeout):
             del places[uid]
     return ledger.model_copy(update={"places": places, "replacements": used[-_REPLACEMENTS_KEPT:]})
 

@@ -1,10 +1,12 @@
 """Faults that a node's conditions show."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nodemend._decisions.conditions import stands
+from nodemend._decisions.faults.rulings import Rulings
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.result import Context
 from nodemend._decisions.stages import table
 from nodemend._records.faults import Fault
 from nodemend._records.objects import Condition, Node
@@ -24,15 +26,15 @@ class ConditionScan:
     recheck: float | None = None  # when a rule's `for` will have passed
 
 
-def scan_node(node: Node, settings: Settings, matching_since: Mapping[str, float], now: float) -> ConditionScan:
+def scan_node(node: Node, context: Context) -> ConditionScan:
     """For each condition, the first rule that has matched it for long enough gives the action.
 
     `matching_since` is from the last scan. It covers a condition without a transition time, and one that moves
     between two matching statuses, which resets that time.
     """
-    scan, decided = ConditionScan(), set()
-    for rule, lasting, condition in _matching(node, settings):
-        changed = condition.last_transition_time.timestamp() if condition.last_transition_time else now
+    scan, decided, now, matching_since = ConditionScan(), set(), context.now, context.matching_since
+    for rule, lasting, condition in _matching(node, context.settings):
+        changed = now if condition.changed is None else min(condition.changed, now)
         since = scan.matching_since[rule.name] = max(min(matching_since.get(rule.name, now), changed), node.created)
         if condition.type in decided:
             continue
@@ -41,7 +43,7 @@ def scan_node(node: Node, settings: Settings, matching_since: Mapping[str, float
             continue
         decided.add(condition.type)
         if rule.action != "ignore":
-            scan.faults.append(_fault(rule, condition, since))
+            scan.faults.append(_fault(rule, condition, since, context.rulings))
     return scan
 
 
@@ -55,8 +57,15 @@ def open_faults(patch: NodePatch, found: list[Fault]) -> None:
         if rebooting and fault.key == key_for("Ready"):  # our own doing; a deadline or a person has it in hand
             continue
         known = patch.faults.get(fault.key)
-        if known is None or (not known.dismissed and strength(fault.action) > strength(known.action)):
+        if known is None or _is_news(fault, known):
             patch.faults[fault.key] = fault
+
+
+def _is_news(fault: Fault, known: Fault) -> bool:
+    """A person dismissed what one rule had found, and not what the condition has turned into since."""
+    if known.dismissed:
+        return known.condition is not None and fault.status not in known.condition.status
+    return strength(fault.action) > strength(known.action)
 
 
 def _signalled_and_unverified(run: Run) -> bool:
@@ -78,17 +87,15 @@ def _matching(node: Node, settings: Settings) -> Iterator[tuple[Rule, float, Con
             yield rule, rule.condition.lasting, found
 
 
-def _fault(rule: Rule, condition: Condition, since: float) -> Fault:
+def _fault(rule: Rule, condition: Condition, since: float, rulings: Rulings) -> Fault:
     assert rule.condition is not None
     assert rule.action != "ignore"
     because = f" ({shorten(printable(condition.reason), 100)})" if condition.reason else ""
     return Fault(
         key=key_for(condition.type),
         what=f"{condition.type}={condition.status}{because}",
-        action=rule.action,
-        rule=rule.name,
         since=since,
         condition=ConditionMatch(type=condition.type, status=rule.condition.status),
-        binding=rule.cancel_on_recovery is False,
-        planned=rule.planned,
+        status=condition.status,
+        **rulings.fields(rule.action, rule),
     )

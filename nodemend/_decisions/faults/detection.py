@@ -1,6 +1,6 @@
 """Takes a node's events and conditions into its open faults, or says why they start nothing."""
 
-from nodemend._decisions.faults import condition_rules, health_events
+from nodemend._decisions.faults import condition_rules, event_rules, health_events
 from nodemend._decisions.result import Context, EventEffect, ReconcileResult
 from nodemend._decisions.scope import Exclusion
 from nodemend._records.fault_keys import digest, summary
@@ -16,9 +16,9 @@ def take_events(
 ) -> None:
     """A recovery counts on any node: a run may have started before the node stopped being managed."""
     for event in given.events:
-        at = health_events.time_of(event, given.at)
+        at = health_events.time_of(event, min(given.at, context.now))
         if result.patch and (event.is_healthy or not excluded):
-            effect = health_events.apply(result.patch, event, at, result.last_seen, context.settings)
+            effect = health_events.apply(result.patch, event, at, result.last_seen, context)
         else:
             assert excluded is not None
             effect = _skip_event(result, node, event, at, excluded, context)
@@ -30,7 +30,7 @@ def take_events(
 def _skip_event(
     result: ReconcileResult, node: Node | None, event: HealthEvent, at: float, excluded: Exclusion, context: Context
 ) -> str:
-    action, rule = health_events.judge(event, node.labels if node else {}, context.settings)
+    action, rule = event_rules.judge(event, node.labels if node else {}, context.settings)
     if action is None:
         return "noted"
     by = event.agent or "a health event"
@@ -49,7 +49,7 @@ def _skip_id(result: ReconcileResult, node: Node | None, event: HealthEvent) -> 
 def take_conditions(result: ReconcileResult, node: Node, excluded: Exclusion | None, context: Context) -> None:
     if excluded and excluded.code == Code.NOT_MANAGED:  # none of our business
         return
-    scan = condition_rules.scan_node(node, context.settings, context.matching_since, context.now)
+    scan = condition_rules.scan_node(node, context)
     result.matching_since, result.recheck = scan.matching_since, scan.recheck
     cleared = {condition_rules.key_for(rule.condition.type) for rule in context.settings.rules if rule.condition}
     if excluded:

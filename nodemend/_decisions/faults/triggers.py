@@ -1,41 +1,47 @@
 """Runs that open faults ask for."""
 
+from nodemend._decisions import resources
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import requests, transitions
+from nodemend._decisions.result import Context
+from nodemend._decisions.runs import policies, requests, transitions
+from nodemend._decisions.runs.endings import final_state
 from nodemend._decisions.stages import table
 from nodemend._records.fault_keys import digest
 from nodemend._records.faults import Fault
 from nodemend._records.run import RunRequest, RunSpec
+from nodemend._records.times import past
 from nodemend._values.actions import UNDER_WAY, strength
 from nodemend._values.codes import Code, EventReason
 from nodemend._values.durations import format_duration
-from nodemend.config.settings import Settings
 
 
-def trigger(patch: NodePatch, settings: Settings) -> None:
+def trigger(patch: NodePatch, context: Context) -> None:
     """Ask for a run for each fault that has not had one, the strongest first."""
-    patch.memory.reboots = [at for at in patch.memory.reboots if patch.now - at < settings.repeats.within]
-    if patch.node.deleting or (patch.run and patch.run.state in ("failed", "parked")):
+    run, within = patch.run, context.settings.repeats.within
+    patch.memory.reboots = [at for at in patch.memory.reboots if patch.now - at < within]
+    if patch.node.deleting or (run and run.state in ("failed", "parked")):
         return  # only a person restarts these
+    if run and run.state == "running" and run.stage == "remediate" and run.signal and run.signal.boot:
+        return  # a fault from after the boot is not served by this reboot, whose platform is still at work
     fresh = [fault for fault in patch.faults.values() if not fault.handled and not fault.dismissed]
     for fault in sorted(fresh, key=lambda fault: -strength(fault.action)):
         fault.handled = True
-        _ask(patch, fault, settings)
+        _ask(patch, fault, context)
 
 
-def _ask(patch: NodePatch, fault: Fault, settings: Settings) -> None:
-    run, repeats = patch.run, settings.repeats
+def _ask(patch: NodePatch, fault: Fault, context: Context) -> None:
+    run, settings, repeats = patch.run, context.settings, context.settings.repeats
     verifying = run is not None and run.state == "running" and table.is_after(table.current(run).name, "remediate")
-    returned = verifying and fault.since >= int(patch.memory.repaired)  # conditions count in whole seconds
+    returned = verifying and fault.since >= int(past(patch.memory.repaired, patch.now))  # conditions have whole seconds
     covered = run is not None and run.state in UNDER_WAY and run.action == "reboot" and not returned
     note = ""
     if fault.action == "reboot" and not covered and len(patch.memory.reboots) >= repeats.limit:
         fault.escalated = repeats.then
         note = f"after {len(patch.memory.reboots)} automatic reboots within {format_duration(repeats.within)}"
-    spec = _spec(patch, fault, note, settings)
+    spec = _spec(patch, fault, note, context)
     if returned or (note and run and run.signal and run.state == "held"):
         assert run is not None
-        state = "failed" if returned else requests.final_state(run)
+        state = "failed" if returned else final_state(run)
         transitions.replace(patch, spec, state, Code.FAULT_AFTER_REBOOT, f"rebooted, but then came {fault.what}")
     else:
         requests.submit(patch, spec, settings.overrides_of(fault.rule))
@@ -44,8 +50,9 @@ def _ask(patch: NodePatch, fault: Fault, settings: Settings) -> None:
         patch.record_event(EventReason.REPEAT_LIMIT_REACHED, text, warning=True, durable=True)
 
 
-def _spec(patch: NodePatch, fault: Fault, note: str, settings: Settings) -> RunSpec:
-    node, rule = patch.node, settings.rule(fault.rule)
+def _spec(patch: NodePatch, fault: Fault, note: str, context: Context) -> RunSpec:
+    node, settings = patch.node, context.settings
+    rule = settings.rule(fault.rule)
     request = RunRequest(
         id=digest(node.uid, node.version, fault.key),
         action=fault.wants,
@@ -54,8 +61,10 @@ def _spec(patch: NodePatch, fault: Fault, note: str, settings: Settings) -> RunS
         created=patch.now,
     )
     spec = requests.spec_for(node, request, settings.overridden(settings.overrides_of(fault.rule)), settings)
-    spec.planned = fault.planned
+    spec.planned, spec.urgent = fault.planned, policies.is_urgent(fault)
+    if not fault.planned:
+        spec.resources = resources.expected(node, context.peak, patch.now)
     if fault.binding:
-        spec.demands = {"binding": requests.demand(request)}
+        spec.demands = {"binding": requests.demand(request).model_copy(update={"rule_digest": fault.rule_digest})}
     spec.in_window = not (rule and rule.ignore_windows)
     return spec

@@ -1,23 +1,34 @@
-"""`cancel`, `retry`, `park` and `release`."""
+"""`cancel`, `retry`, `extend`, `park` and `release`."""
+
+from collections.abc import Callable
+from functools import partial
 
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import batches, downgrades, transitions
-from nodemend._decisions.runs.requests import demand, final_state
+from nodemend._decisions.result import Context
+from nodemend._decisions.runs import batches, downgrades, policies, transitions
+from nodemend._decisions.runs.endings import final_state, release_obstacle
+from nodemend._decisions.runs.requests import demand
 from nodemend._decisions.scope import Exclusion
-from nodemend._decisions.stages import calls
+from nodemend._decisions.stages import table, verify
 from nodemend._errors import RefusedError
+from nodemend._records.explanations import explanation
 from nodemend._records.intake import Command
 from nodemend._records.run import Run, RunSpec
-from nodemend._text import some
+from nodemend._records.signal import signal_annotation
+from nodemend._records.snapshots import Policy
+from nodemend._text import clock
 from nodemend._values.actions import UNDER_WAY
-from nodemend._values.codes import Code
-from nodemend.config.settings import Settings
+from nodemend._values.codes import Code, EventReason
+from nodemend._values.durations import format_duration, parse_duration
+
+_Verb = Callable[[NodePatch, Run, Command], None]
 
 
-def apply(patch: NodePatch, command: Command, settings: Settings) -> str:
+def apply(patch: NodePatch, command: Command, context: Context) -> str:
     """Returns the id of the run to show for it. Raises RefusedError, with the draft untouched."""
     run, name = patch.run, patch.node.name
-    verbs = {"cancel": _cancel, "retry": _retry, "park": _park, "release": _release}
+    retry = partial(_retry, context=context)
+    verbs: dict[str, _Verb] = {"cancel": _cancel, "retry": retry, "extend": _extend, "park": _park, "release": _release}
     if command.verb not in verbs:
         raise RefusedError(f"{name}: this controller does not know the command {command.verb!r}")
     if run is None:
@@ -25,7 +36,7 @@ def apply(patch: NodePatch, command: Command, settings: Settings) -> str:
     if command.verb == "cancel" and command.batch:
         why = f"{command.by} cancelled batch {command.batch}{_because(command)}"
         batches.withdraw(patch, command.batch, why)
-        downgrades.downgrade(patch, settings, Exclusion(Code.CANCELLED, why))
+        downgrades.downgrade(patch, context.settings, Exclusion(Code.CANCELLED, why))
     else:
         verbs[command.verb](patch, run, command)
     return patch.run.id if patch.run else run.id
@@ -49,9 +60,12 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
         transitions.finish(patch, "cancelled", Code.CANCELLED, f"cancelled by {command.by}{_because(command)}")
 
 
-def _retry(patch: NodePatch, run: Run, command: Command) -> None:
+def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> None:
     _require_rest(patch, run)
-    anew = {"id": command.id, "by": command.by, "created": command.at, "requests": []}
+    policy = policies.checked(policies.as_settings(run.policy), command.policy, context.providers)
+    if isinstance(policy, Exclusion):
+        raise RefusedError(f"{patch.node.name}: {policy.why}")
+    anew = {"id": command.id, "by": command.by, "created": command.at, "requests": [], "policy": Policy.of(policy)}
     spec = RunSpec(**RunSpec.fields_of(run) | anew)
     spec.in_window, spec.demands = False, spec.demands | {"person": demand(spec)}
     if run.state == "failed":  # it keeps the cause
@@ -59,6 +73,26 @@ def _retry(patch: NodePatch, run: Run, command: Command) -> None:
         transitions.queue(patch, spec)
     else:
         transitions.replace(patch, spec, final_state(run), Code.RETRIED, f"retried by {command.by} as run {spec.id}")
+
+
+def _extend(patch: NodePatch, run: Run, command: Command) -> None:
+    name = patch.node.name
+    if run.state != "running":
+        instead = "`cancel` it and ask again with `--policy`" if run.state == "queued" else "`retry` takes `--policy`"
+        raise RefusedError(f"{name}: its run is {run.state}, so no deadline is running; {instead}")
+    try:
+        seconds = parse_duration(command.duration)
+    except ValueError as error:
+        raise RefusedError(f"{name}: {error}") from None
+    run.deadline = max(run.deadline, patch.now) + seconds
+    if run.stage == "drain":
+        run.drain_deadline = run.deadline
+    if run.signal and run.signal.standing:  # a platform does not begin past the deadline that it reads there
+        patch.annotations[run.label.annotations.signal] = signal_annotation(run, run.signal.boot_id)
+    until = clock(run.deadline, patch.now)
+    text = f"{table.current(run).name} extended by {format_duration(seconds)}, to {until}, by {command.by}"
+    transitions.say(patch, table.current(run).code, text)
+    patch.record_event(EventReason.DEADLINE_EXTENDED, run.message, cause=command.id)
 
 
 def _park(patch: NodePatch, run: Run, command: Command) -> None:
@@ -69,21 +103,10 @@ def _park(patch: NodePatch, run: Run, command: Command) -> None:
 
 def _release(patch: NodePatch, run: Run, command: Command) -> None:
     _require_rest(patch, run)
-    if calls.may_be_under_way(run, patch.now) and not command.force:
-        raise RefusedError(
-            f"{patch.node.name}: a call to its provider may be under way, so new pods could be lost; "
-            f"wait up to {calls.INTENT_SECONDS}s, or release it anyway with --force"
-        )
-    if _platform_busy(patch, run) and not command.force:
-        raise RefusedError(
-            f"{patch.node.name}: the platform acknowledged the {run.action} and has not finished it, "
-            "so new pods could be lost; release it anyway with --force"
-        )
-    if (standing := [fault.what for fault in patch.faults.values() if not fault.dismissed]) and not command.force:
-        raise RefusedError(
-            f"{patch.node.name}: it has the open fault {some(standing, 1)}; release it anyway with --force"
-        )
+    if not command.force and (obstacle := release_obstacle(patch.node, run, patch.faults.values(), patch.now)):
+        raise RefusedError(f"{patch.node.name}: {obstacle}; release it anyway with --force")
     release(patch, f"released by {command.by}")
+    dismiss_faults(patch)
 
 
 def dismiss_faults(patch: NodePatch) -> None:
@@ -92,19 +115,14 @@ def dismiss_faults(patch: NodePatch) -> None:
 
 
 def release(patch: NodePatch, text: str) -> None:
-    dismiss_faults(patch)
-    run = patch.live
-    if run.state == "failed":
-        text += f" after {run.code}"
-    transitions.finish(patch, final_state(run), Code.RELEASED, text)
-
-
-def _platform_busy(patch: NodePatch, run: Run) -> bool:
-    node, signal = patch.node, run.signal
-    if signal is None or signal.outlived_by(node) or signal.given_up:
-        return False
-    called = signal.sent and not signal.labels
-    return called or signal.acknowledged or run.acknowledged_on(node)
+    """The details of the run's last message are what verify would find wrong with the node."""
+    run, node, lacking = patch.live, patch.node, []
+    if not node.deleting:
+        lacking = verify.shortcomings(node, run, patch.faults.values(), patch.now)
+    if lacking:
+        warning = explanation(node.name, f"{text}, although it fails these checks", lacking)
+        patch.record_event(EventReason.RELEASED_UNFIT, warning.message, warning=True, durable=True)
+    transitions.finish(patch, final_state(run), Code.RELEASED, text, lacking)
 
 
 def _require_rest(patch: NodePatch, run: Run) -> None:

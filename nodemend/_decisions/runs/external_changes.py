@@ -1,7 +1,9 @@
 """How a run answers what others do to its Node."""
 
+from nodemend._decisions.admission.places import Fate
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import commands, transitions
+from nodemend._decisions.runs.endings import epilogue
 from nodemend._records import keys
 from nodemend._records.explanations import explanation
 from nodemend._records.memory import Outcome
@@ -14,7 +16,7 @@ from nodemend.config.contract import Contract
 def react(patch: NodePatch, contract: Contract) -> None:
     run = patch.run
     if run is None:
-        _remove_stray_signal(patch, contract)
+        _record_removed(patch, contract)
     elif run.cordon and not patch.cordoned and not _rebooted_late(patch, run):
         _uncordoned(patch, run)
     elif _rebooted_late(patch, run):
@@ -23,15 +25,30 @@ def react(patch: NodePatch, contract: Contract) -> None:
 
 
 def _uncordoned(patch: NodePatch, run: Run) -> None:
-    if patch.deletion_held or (run.signal and run.state in UNDER_WAY):  # GPU driver managers do this at boot
+    """Upgrade jobs and GPU driver managers uncordon whatever they are done with, so this overrules no fault."""
+    name, faulty = patch.node.name, any(not fault.dismissed for fault in patch.faults.values())
+    not_back = run.signalled and run.has_place and patch.node.ready != "True"
+    if patch.deletion_held or not_back or (run.signal and run.state in UNDER_WAY):
         transitions.cordon(patch)
-        text = f"{patch.node.name}: someone uncordoned it in the middle of its {run.action}; cordoned again"
+        text = f"{name}: someone uncordoned it in the middle of its {run.action}; cordoned again"
         patch.record_event(EventReason.CORDON_RESTORED, text, warning=True)
-    elif run.state in UNDER_WAY:
-        commands.dismiss_faults(patch)
+        return
+    if faulty or run.state in UNDER_WAY:
+        text = f"{name}: someone uncordoned it, which ended its {run.action}"
+        if faulty:
+            text += (
+                "; its faults stay open and will take it again, unless `nodemend cancel` or `release` dismisses them"
+            )
+        patch.record_event(Code.UNCORDONED, text, warning=True, durable=True)
+    if run.state in UNDER_WAY:
         transitions.finish(patch, "cancelled", Code.UNCORDONED, "cancelled, since someone uncordoned it")
     else:
-        commands.release(patch, "released, since someone uncordoned it")
+        commands.release(patch, "released by someone's uncordon")
+    for fault in patch.faults.values():
+        if fault.condition:  # it is being reported all the time
+            fault.handled, fault.rebooted, fault.escalated = False, False, None
+        else:
+            fault.lapsed = True
 
 
 def _rebooted_late(patch: NodePatch, run: Run) -> bool:
@@ -40,18 +57,30 @@ def _rebooted_late(patch: NodePatch, run: Run) -> bool:
     return run.signal.outlived_by(patch.node)
 
 
-def _remove_stray_signal(patch: NodePatch, contract: Contract) -> None:
+def _record_removed(patch: NodePatch, contract: Contract) -> None:
     """A signal must not outlive a record that was deleted, or that came from another Node."""
     node = patch.node
-    if keys.STATE_LABEL in node.labels and contract.annotations.signal in node.annotations:
+    if keys.STATE_LABEL not in node.labels:
+        return
+    for fault in patch.faults.values():
+        fault.lapsed = fault.condition is None
+    if contract.annotations.signal in node.annotations:
         patch.annotations[contract.annotations.signal] = None
         patch.labels |= {contract.reboot.key: None, contract.terminate.key: None}
 
 
-def node_gone(name: str, request: RunRequest, *, terminated: bool, now: float) -> Outcome:
-    """How a run ends when its Node no longer exists."""
-    if terminated:
+def node_gone(name: str, request: RunRequest, fate: Fate, *, failed: bool, now: float) -> Outcome:
+    """How a run ends when its Node no longer exists. `failed` is whether it had failed before."""
+    if fate == "terminated":
         state, code, summary = "succeeded", Code.REMEDIATION_SUCCEEDED, "terminated"
+    elif fate == "lost":
+        state, code, summary = (
+            "failed",
+            Code.NODE_DELETED,
+            "the Node was deleted before its machine was back in service",
+        )
     else:
-        state, code, summary = "cancelled", Code.NODE_DELETED, "someone else deleted the Node"
+        state, code, summary = "failed" if failed else "cancelled", Code.NODE_DELETED, "someone else deleted the Node"
+    if isinstance(request, Run):
+        summary += epilogue(request)
     return transitions.outcome_of(request, state, code, explanation(name, summary), now)

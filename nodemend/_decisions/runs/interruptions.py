@@ -7,7 +7,7 @@ from nodemend._decisions.runs import downgrades
 def interruption(patch: NodePatch) -> str | None:
     """Why the run must take no further step as it stands."""
     run, node = patch.live, patch.node
-    if not node.cordoned:
+    if not node.cordoned and not (run.signal and run.signal.sent):  # later, whoever keeps at it would hold up the run
         return "someone uncordoned it"
     if patch.deletion_held and run.action != "terminate":
         return "someone deleted the Node"

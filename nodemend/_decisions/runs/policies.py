@@ -1,15 +1,46 @@
-"""The policy of a run that another request has joined."""
+"""The policy that a run gets from its request, and from those that join it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
 
+from nodemend._decisions.scope import Exclusion
 from nodemend._decisions.stages import table
+from nodemend._errors import InvalidInputError
+from nodemend._records.faults import Fault
 from nodemend._records.run import RunSpec
 from nodemend._records.snapshots import Policy
+from nodemend._text import suggestion
+from nodemend._values.codes import Code
+from nodemend._values.problems import explain
 from nodemend.config import policy as config
+
+_EMPTYING = ("drain", "volumes")  # the sections that say how long a faulty node keeps its work
+
+
+def checked(base: config.Policy, overrides: object, providers: Collection[str]) -> config.Policy | Exclusion:
+    """A client checks the overrides too, but anything can write to Redis."""
+    try:
+        policy = base.overridden(config.parse_overrides(overrides)) if overrides else base
+    except InvalidInputError as error:
+        return Exclusion(Code.INVALID_REQUEST, str(error))
+    except ValidationError as error:
+        return Exclusion(Code.INVALID_REQUEST, explain(error))
+    if (name := policy.remediate.provider) not in providers:
+        return Exclusion(Code.UNKNOWN_PROVIDER, f"no provider is named {name}; {suggestion(name, providers)}")
+    if problem := policy.contradiction():
+        return Exclusion(Code.INVALID_REQUEST, problem)
+    return policy
+
+
+def as_settings(policy: Policy) -> config.Policy:
+    return config.Policy.model_validate(policy.model_dump(mode="json"))
+
+
+def is_urgent(fault: Fault) -> bool:
+    return not fault.planned and bool(table.for_action(fault.wants))
 
 
 def joined(run: RunSpec, spec: RunSpec, base: Policy, overrides: Mapping[str, Any]) -> Policy:
@@ -22,10 +53,33 @@ def joined(run: RunSpec, spec: RunSpec, base: Policy, overrides: Mapping[str, An
     return policy
 
 
+def draining_as(policy: Policy, faults_policy: Policy) -> Policy:
+    return policy.model_copy(update={section: getattr(faults_policy, section) for section in _EMPTYING})
+
+
+def hastened(faults_policy: Policy, earlier: Policy) -> Policy:
+    """A person who asked to get past the pods sooner than the fault would is not slowed down by it."""
+    if earlier.drain.on_timeout == "fail" or earlier.drain.timeout >= faults_policy.drain.timeout:
+        return faults_policy
+    return _amended(faults_policy, {"drain": earlier.drain.model_dump(mode="json", include={"timeout", "on_timeout"})})
+
+
+def not_taken(overrides: Mapping[str, Any], policy: Policy) -> list[str]:
+    """The keys that a request set, and that have another value in the policy of its run."""
+
+    def differing() -> Iterator[str]:
+        wanted = _amended(policy, overrides)
+        for section, keys in overrides.items():
+            ours, theirs = getattr(policy, section), getattr(wanted, section)
+            yield from (f"{section}.{key}" for key in keys if getattr(ours, key) != getattr(theirs, key))
+
+    return sorted(differing()) if overrides else []
+
+
 def _amended(policy: Policy, overrides: Mapping[str, Any]) -> Policy:
     """Unchanged if two policies that each make sense would together be too large, or could never succeed."""
     with suppress(ValidationError):
-        amended = config.Policy.model_validate(policy.model_dump(mode="json")).overridden(overrides)
+        amended = as_settings(policy).overridden(overrides)
         if not amended.contradiction():
             return Policy.of(amended)
     return policy

@@ -53,7 +53,7 @@ def _done(patch: NodePatch, verdict: Done) -> None:
     if isinstance(verdict, Rebooted):
         transitions.rebooted(patch)
     else:
-        transitions.advance(patch)
+        transitions.advance(patch, [exemption.message for exemption in verdict.exemptions])
 
 
 def _signal(patch: NodePatch, verdict: SendSignal) -> None:

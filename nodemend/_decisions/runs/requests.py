@@ -3,19 +3,23 @@
 from collections.abc import Mapping
 from typing import Any
 
+from nodemend._decisions import resources
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import batches, policies, transitions
+from nodemend._decisions.runs.endings import final_state
 from nodemend._decisions.stages import table
 from nodemend._records.objects import Node
 from nodemend._records.run import Demand, Run, RunRequest, RunSpec
 from nodemend._records.snapshots import Contract, GateCondition, Policy
+from nodemend._text import some
 from nodemend._values.actions import UNDER_WAY, strength
-from nodemend._values.codes import CALLED_OFF, Code
+from nodemend._values.codes import Code, EventReason
 from nodemend._values.selectors import matches
 from nodemend.config import policy as config
 from nodemend.config.settings import Settings
 
 _JOINS_KEPT = 32
+_NOTES_KEPT = 3
 
 
 def spec_for(node: Node, request: RunRequest, policy: config.Policy, settings: Settings) -> RunSpec:
@@ -27,6 +31,7 @@ def spec_for(node: Node, request: RunRequest, policy: config.Policy, settings: S
         label=Contract.of(settings.label),
         gates={gate.name: list(map(GateCondition.of, gate.conditions)) for gate in gates},
         ignore_labels=settings.ignore_labels,
+        resources=resources.offered(node),
     )
 
 
@@ -49,11 +54,29 @@ def submit(patch: NodePatch, spec: RunSpec, overrides: Mapping[str, Any]) -> str
         _before_signal(patch, run, spec, overrides)
         run_id = run.id
     batches.note(patch, before, spec)
+    if run_id != spec.id and "person" in spec.demands:
+        _note_what_was_not_taken(patch, spec.id, run_id, overrides)
     return run_id
 
 
+def _note_what_was_not_taken(patch: NodePatch, request_id: str, run_id: str, overrides: Mapping[str, Any]) -> None:
+    run = patch.live
+    joined = run.next if run.next and run.next.id == run_id else run
+    if not (keys := policies.not_taken(overrides, joined.policy)):
+        return
+    note = f"the request joined run {run_id}, which keeps its own {some(keys, 4)}"
+    if run.state == "running" and any(key.endswith(".timeout") for key in keys):
+        note += f"; `nodemend extend {patch.node.name} DURATION` moves the deadline of its current stage"
+    elif run.state not in UNDER_WAY:
+        note += "; `nodemend retry` takes `--policy`"
+    else:
+        note += "; to change that, `cancel` it and ask again"
+    run.notes = dict([*run.notes.items(), (request_id, note)][-_NOTES_KEPT:])
+    patch.record_event(EventReason.POLICY_NOT_APPLIED, f"{patch.node.name}: {note}", warning=True, cause=note)
+
+
 def _before_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> None:
-    stronger = strength(spec.action) > strength(run.action)
+    stronger, before, was_urgent = strength(spec.action) > strength(run.action), run.policy, run.urgent
     _join(run, spec, overrides, at_rest=run.state not in UNDER_WAY)
     if stronger:
         run.version = max(run.version, table.version_for(run.action))
@@ -61,8 +84,12 @@ def _before_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping
     if stronger and (run.state not in UNDER_WAY or run.left_behind or run.forced):
         transitions.queue(patch, run)
     elif run.state == "running" and table.for_action(spec.action):
-        run.drain_deadline = min(run.drain_deadline, patch.now + run.policy.drain.timeout)
-        run.deadline = min(run.deadline, patch.now + table.current(run).timeout(run.policy))
+        # Otherwise a deadline that a person has extended stands.
+        hurried, stage = run.urgent and not was_urgent, table.current(run)
+        if hurried or run.policy.drain.timeout < before.drain.timeout:
+            run.drain_deadline = min(run.drain_deadline, patch.now + run.policy.drain.timeout)
+        if hurried or stage.timeout(run.policy) < stage.timeout(before):
+            run.deadline = min(run.deadline, patch.now + stage.timeout(run.policy))
 
 
 def _after_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> str:
@@ -83,15 +110,6 @@ def _after_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[
     return spec.id
 
 
-def final_state(run: Run) -> str:
-    """How a run that someone ends or replaces goes into the history."""
-    if run.state == "failed":
-        return "failed"
-    if run.state == "held" and run.code not in CALLED_OFF:
-        return "succeeded"
-    return "cancelled"
-
-
 def _add(run: RunSpec, spec: RunSpec) -> None:
     """Add who asks for what. A demand keeps its own policy if the run has another's."""
     if "person" in spec.demands:
@@ -101,6 +119,7 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
         if kind not in run.demands or strength(new.wants) > strength(run.demands[kind].wants):
             run.demands[kind] = new.model_copy(update={"policy": spec.policy if weaker else None})
     run.planned &= spec.planned
+    run.resources = resources.most(run.resources, spec.resources)
     run.deletion |= spec.deletion
     if strength(spec.action) > strength(run.action):
         for old in run.demands.values():
@@ -115,7 +134,9 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
 
 def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest: bool = False) -> None:
     """A stronger request brings its whole policy, and an equal one the keys that it sets. A run at rest has no
-    deadline left to keep; otherwise the shorter of two timeouts wins."""
+    deadline left to keep; otherwise the shorter of two timeouts wins. But between a fault and planned work, whichever
+    came first, the node is drained by the fault's policy."""
+    before = run.policy
     _add(run, spec)
     stronger, equal = strength(spec.action) > strength(run.action), spec.action == run.action
     if at_rest:
@@ -125,5 +146,11 @@ def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest:
         run.policy = policies.joined(run, spec, spec.policy, {})
     else:
         run.policy = policies.joined(run, spec, run.policy, overrides if equal else {})
+    if spec.urgent and not run.urgent:
+        for earlier in run.demands.values():
+            earlier.policy = earlier.policy or before
+        run.policy, run.urgent = policies.draining_as(run.policy, policies.hastened(spec.policy, before)), True
+    elif run.urgent and spec.planned and (spec.batch or "person" not in spec.demands):
+        run.policy = policies.draining_as(run.policy, before)
     if stronger:
         run.action, run.reason, run.by = spec.action, spec.reason or run.reason, spec.by

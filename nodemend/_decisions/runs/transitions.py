@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 
+from nodemend._decisions import resources
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.runs import boots
+from nodemend._decisions.runs.endings import epilogue, failure_of, final_state, release_obstacle
 from nodemend._decisions.stages import calls, table
 from nodemend._decisions.stages.table import Stage
 from nodemend._records.explanations import Explanation, explanation
-from nodemend._records.faults import Fault
 from nodemend._records.keys import HOLD
 from nodemend._records.memory import Outcome
-from nodemend._records.run import Demand, Intent, Run, RunRequest, RunSpec, Signal
+from nodemend._records.run import Demand, Intent, Parking, Run, RunRequest, RunSpec, Signal
 from nodemend._records.signal import signal_annotation
 from nodemend._text import clock, colon
 from nodemend._values.codes import Code, EventReason
@@ -33,13 +35,16 @@ def queue(patch: NodePatch, spec: RunSpec) -> None:
     patch.run = Run(**RunSpec.fields_of(spec), version=version, node_uid=patch.node.uid, since=patch.now)
     if old:
         _inherit(patch.run, old)
+        patch.cordoned |= old.signal is not None
     say(patch, Code.QUEUED, f"{spec.action} waits to be admitted")
 
 
 def _inherit(run: Run, old: Run) -> None:
     run.cordon, run.has_place, run.intent = old.cordon, old.has_place, calls.intent_of(old)
     if old.id == run.id:
-        run.batched = old.batched
+        run.batched, run.notes = old.batched, old.notes
+    if old.cordon and (old.signalled or not old.planned):
+        run.resources = resources.most(run.resources, old.resources)
     if old.signal:  # whatever calls the new run off must not return the node to service
         reason = f"run {old.id} signalled, and did not release it"
         run.demands.setdefault("unverified", Demand(wants="cordon", reason=reason, by=old.by))
@@ -81,6 +86,8 @@ def give_place(patch: NodePatch) -> None:
 
 def start(patch: NodePatch) -> None:
     run = patch.live
+    if run.planned and not run.signalled and run.code != Code.QUEUED and patch.node.ready == "True":  # it had to wait
+        run.resources = resources.offered(patch.node)
     run.has_place, run.batched = True, None
     cordon(patch)
     text = colon(patch.node.name, f"{run.action} asked by {run.by}", run.reason)
@@ -104,15 +111,15 @@ def enter(patch: NodePatch, stage: Stage) -> None:
     say(patch, stage.code, stage.doing)
 
 
-def advance(patch: NodePatch) -> None:
-    """The current stage is over."""
+def advance(patch: NodePatch, left: Iterable[str] = ()) -> None:
+    """The current stage is over. `left` says what it went on without."""
     if ahead := table.ahead(patch.live):
         enter(patch, ahead[0])
     else:
-        _complete(patch)
+        _complete(patch, left)
 
 
-def _complete(patch: NodePatch) -> None:
+def _complete(patch: NodePatch, left: Iterable[str] = ()) -> None:
     """No stage is left. A termination never comes here: it ends when its Node goes."""
     run = patch.live
     if run.action == "cordon":
@@ -120,7 +127,7 @@ def _complete(patch: NodePatch) -> None:
     elif run.action == "drain" and run.left_behind:
         hold(patch, Code.PARTLY_DRAINED, "the drain timed out and left pods or volumes in place")
     elif run.action == "drain":
-        hold(patch, Code.DRAINED, "drained")
+        hold(patch, Code.DRAINED, "drained", left)
     else:
         _return_to_service(patch)
 
@@ -136,6 +143,7 @@ def _return_to_service(patch: NodePatch) -> None:
     elif run.cordon == "ours":
         finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, "rebooted, verified and back in service")
     else:
+        cordon(patch)
         text = "rebooted and verified; still cordoned, as it was before the run"
         finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, text)
 
@@ -145,7 +153,7 @@ def signal(patch: NodePatch, labels: dict[str, str]) -> None:
     run.signal = Signal(
         at=patch.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
     )
-    run.intent = None
+    run.intent, run.resources = None, run.resources or resources.offered(node)
     run.since, run.deadline = patch.now, patch.now + run.policy.remediate.timeout
     if run.automatic and run.action == "reboot":
         patch.memory.reboots = [*patch.memory.reboots, patch.now]
@@ -175,37 +183,32 @@ def withdraw(patch: NodePatch) -> None:
 
 
 def rebooted(patch: NodePatch) -> None:
+    boots.note(patch)
     withdraw(patch)
     run = patch.live
     assert run.signal is not None
     run.signal.rebooted = True
-    patch.memory.repaired, patch.memory.recovered = patch.now, {}
-    patch.faults = {key: fault for key, fault in patch.faults.items() if _outlasts_a_reboot(fault)}
-    for fault in patch.faults.values():
-        fault.rebooted = fault.wants == "reboot"
     if run.next:
         replace(patch, run.next, "succeeded", Code.REBOOTED, f"rebooted; a {run.next.action} follows")
     else:
         advance(patch)
 
 
-def _outlasts_a_reboot(fault: Fault) -> bool:
-    if fault.condition is not None or fault.awaits_recovery:
-        return True
-    return fault.wants == "terminate" and not fault.dismissed
-
-
 def _rest(patch: NodePatch) -> Run:
+    boots.note(patch)
     withdraw(patch)
     run = patch.live
+    patch.cordoned |= run.signal is not None
     run.finalizers, run.deadline, run.since = [], 0, patch.now
     run.batched = None
     return run
 
 
-def hold(patch: NodePatch, code: Code, text: str) -> None:
-    _rest(patch).state = "held"
-    say(patch, code, f"{text}; stays cordoned until `nodemend release {patch.node.name}`")
+def hold(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -> None:
+    run = _rest(patch)
+    run.state = "held"
+    force = "--force " if release_obstacle(patch.node, run, patch.faults.values(), patch.now) else ""
+    say(patch, code, f"{text}; stays cordoned until `nodemend release {force}{patch.node.name}`", details)
     patch.record_event(EventReason.REMEDIATION_HELD, patch.live.message, cause=code, durable=True)
 
 
@@ -222,15 +225,16 @@ def fail(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -
 
 def park(patch: NodePatch, reason: str) -> None:
     run = _rest(patch)
+    run.parking = Parking(ends_as=final_state(run), failure=failure_of(run), note=f"parked{reason}")
     run.state, run.has_place = "parked", False
     cordon(patch)
     say(patch, Code.PARKED, f"parked{reason}; stays cordoned until `nodemend retry` or `release`")
     patch.record_event(EventReason.REMEDIATION_PARKED, run.message, cause=reason, durable=True)
 
 
-def finish(patch: NodePatch, state: str, code: Code, text: str) -> None:
+def finish(patch: NodePatch, state: str, code: Code, text: str, details: Iterable[str] = ()) -> None:
     """End the run and undo its changes."""
-    say(patch, code, text)
+    say(patch, code, text + epilogue(patch.live), details)
     close(patch, state)
     drop_next(patch)
     if patch.live.cordon == "ours":
@@ -241,7 +245,7 @@ def finish(patch: NodePatch, state: str, code: Code, text: str) -> None:
 
 
 def replace(patch: NodePatch, spec: RunSpec, state: str, code: Code, text: str) -> None:
-    say(patch, code, text)
+    say(patch, code, text + epilogue(patch.live))
     close(patch, state)
     queue(patch, spec)
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from nodemend._decisions.stages.drain import Pods
-from nodemend._decisions.stages.verdicts import Done, GoBack, Wait
+from nodemend._decisions.stages.verdicts import Done, Exemption, GoBack, Wait
 from nodemend._records.objects import Node, Pod
 from nodemend._records.run import Run
 from nodemend._text import some
@@ -22,7 +22,7 @@ class Volumes:
 
 def keepers(pods: Pods, run: Run) -> list[Pod]:
     """The pods whose volumes stay attached. Kubernetes detaches those of a finished pod."""
-    staying = [*pods.staying, *pods.stuck]
+    staying = [*pods.staying, *pods.stuck, *pods.given_up]
     if "drain" in run.left_behind:
         staying += pods.remaining
     return [pod for pod in staying if not pod.finished]
@@ -38,13 +38,15 @@ def decide(node: Node, run: Run, seen: Volumes, now: float) -> Done | Wait | GoB
     if pods.remaining and "drain" not in run.left_behind:
         return GoBack("drain", f"{some(pod.full_name for pod in pods.remaining)} turned up after the drain")
     pending = set(seen.attached) - set(seen.kept)
-    if pending and node.ready == "Unknown":
-        text = f"not waiting for {some(pending)}, since the kubelet is unreachable"
-        return Done(text, pods.exemptions, EventReason.VOLUMES_DETACHED)
-    if pending and "detach_volumes" not in run.left_behind:
+    if pending and node.ready != "Unknown" and "detach_volumes" not in run.left_behind:
         details = (f"{some(pending, 5)}: still attached",)
         return Wait(Code.VOLUMES_ATTACHED, "waiting on volumes", details, recheck=_RECHECK)
-    return Done("no volume is left to detach", pods.exemptions, EventReason.VOLUMES_DETACHED)
+    if not seen.attached:
+        return Done("no volume is left to detach", pods.exemptions, EventReason.VOLUMES_DETACHED)
+    text = f"going on with {some(seen.attached)} still attached"
+    if pending or any(pod.claims for pod in pods.stuck):
+        return Done(text, (*pods.exemptions, Exemption(EventReason.VOLUMES_LEFT_ATTACHED, text)))
+    return Done(f"{text}, to pods that stay", pods.exemptions, EventReason.VOLUMES_DETACHED)
 
 
 def on_timeout(run: Run) -> str:

@@ -1,24 +1,24 @@
 """Draining in three steps: classify the pods, (the task) act on them, decide."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from itertools import zip_longest
 
+from nodemend._decisions.pod_rules import owner, protected_until, stuck_at, turn, why_it_stays, why_waited_for
 from nodemend._decisions.stages.verdicts import Done, Exemption, Wait
 from nodemend._records.objects import DisruptionBudget, Node, Pod
 from nodemend._records.run import Run
 from nodemend._records.snapshots import Drain
 from nodemend._records.steps import StepCache, WakeOn
+from nodemend._records.times import past
 from nodemend._text import count, some
 from nodemend._values.codes import Code, EventReason
 from nodemend._values.durations import format_duration
-from nodemend._values.selectors import matches
 
 DEADLINE_ANNOTATION = "nodemend.io/drain-deadline"
-_MARKS = ("nodemend.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
-_SYSTEM_CRITICAL = 2_000_000_000
+_REFUSAL_SECONDS = 5.0  # after which a pod that refuses eviction no longer holds back those whose turn is later
 _RETURNS_ALLOWED = 2
 _CAUSES_SHOWN = 6
 _WAVE = 10
@@ -38,6 +38,7 @@ class Pods:
     returning: list[Pod] = field(default_factory=list)
     stuck: list[Pod] = field(default_factory=list)
     staying: list[Pod] = field(default_factory=list)
+    given_up: list[Pod] = field(default_factory=list)  # under `force`, those that would only come back again
     exemptions: tuple[Exemption, ...] = ()
 
     @property
@@ -49,44 +50,61 @@ class Pods:
 class Evictions:
     pods: Pods
     refusals: Mapping[str, str]  # the cause, by UID, for each pod in `pods.evict` that is not on its way out
+    budgets: Sequence[str] = ()  # those that select the refused pods
+    refused_since: Mapping[str, float] = field(default_factory=dict)  # by UID
 
 
-def classify(pods: Iterable[Pod], node: Node, run: Run, returns: Mapping[str, int], now: float) -> Pods:
+def classify(pods: Iterable[Pod], node: Node, run: Run, cache: StepCache, now: float) -> Pods:
     policy, found = run.policy.drain, Pods()
     for pod in pods:
-        if why_it_stays(pod):
+        if why_it_stays(pod, policy):
             found.staying.append(pod)
-        elif pod.deleting and now >= _stuck_at(pod, policy):
+        elif pod.deleting and now >= stuck_at(pod, node, policy):
             found.stuck.append(pod)
         elif pod.deleting:
             found.stopping.append(pod)
-        elif returns.get(_owner(pod), 0) > _RETURNS_ALLOWED:
-            found.returning.append(pod)
-        elif (why := _why_waited_for(pod, policy)) and node.ready != "Unknown" and not run.forced:
+        elif cache.returns.get(owner(pod), 0) > _RETURNS_ALLOWED:
+            (found.given_up if run.forced else found.returning).append(pod)
+        elif (why := why_waited_for(pod, policy, now)) and node.ready != "Unknown" and not run.forced:
             found.waited_for.append((pod, why))
         else:
             found.evict.append(pod)
-    first = min(map(_turn, found.remaining), default=0)
-    found.later = [pod for pod in found.evict if _turn(pod) > first]
-    found.evict = [pod for pod in found.evict if _turn(pod) == first]
+    # A budget may open only once a later pod has gone, as Longhorn's does when its volumes' users have left.
+    refusing = {uid for uid, since in cache.refused_since.items() if now >= _passed_over_at(since, run, now)}
+    leaving = [pod for pod in found.evict if pod.uid not in refusing]
+    first = min(map(turn, [*leaving, *found.stopping, *(pod for pod, _ in found.waited_for)]), default=math.inf)
+    found.later = [pod for pod in found.evict if turn(pod) > first]
+    found.evict = [pod for pod in found.evict if turn(pod) <= first]
     found.exemptions = _exemptions(found, node, policy)
     return found
 
 
-def note_arrivals(cache: StepCache, pods: Sequence[Pod]) -> tuple[set[str], dict[str, int]]:
+def to_delete(pods: Pods, refused: Collection[str], run: Run) -> list[Pod]:
+    """Under `force`, the refused pods to delete now. Any may serve another's volume, so those with one go first."""
+    if not run.forced or pods.later:
+        return []
+    waiting = [pod for pod in pods.evict if pod.uid in refused]
+    users = [pod for pod in (*pods.evict, *pods.stopping) if pod.claims]
+    if users:
+        waiting = [pod for pod in waiting if pod.claims]
+    first = min(map(turn, waiting), default=0)
+    return [pod for pod in waiting if turn(pod) == first]
+
+
+def note_arrivals(cache: StepCache, pods: Sequence[Pod], policy: Drain) -> tuple[set[str], dict[str, int]]:
     """The pods now present, and how often each owner has put new ones here since the drain began."""
     present = {pod.uid for pod in pods}
     if cache.pods_seen is None:
         return present, {}
-    owners = {_owner(pod) for pod in pods if pod.uid not in cache.pods_seen and not why_it_stays(pod)}
-    return present, cache.returns | {owner: cache.returns.get(owner, 0) + 1 for owner in owners}
+    owners = {owner(pod) for pod in pods if pod.uid not in cache.pods_seen and not why_it_stays(pod, policy)}
+    return present, cache.returns | {name: cache.returns.get(name, 0) + 1 for name in owners}
 
 
 def waves(pods: Iterable[Pod]) -> Iterator[list[Pod]]:
     """Pods to evict at once. One owner's go one by one, since evictions that race for a budget are retried slowly."""
     by_owner = defaultdict(list)
     for pod in pods:
-        by_owner[_owner(pod) if pod.controller else pod.uid].append(pod)
+        by_owner[owner(pod) if pod.controller else pod.uid].append(pod)
     for row in zip_longest(*by_owner.values()):
         others = [pod for pod in row if pod]
         yield from (others[start : start + _WAVE] for start in range(0, len(others), _WAVE))
@@ -121,9 +139,14 @@ def decide(node: Node, run: Run, seen: Evictions, now: float) -> Done | Wait:
         all_gone=[pod.uid for pod in stopping],
         any_changed=[pod.uid for pod, _ in blocked],
         budgets_in=sorted({pod.metadata.namespace for pod, _ in refused}),
+        budgets=sorted(seen.budgets),
     )
-    recheck = _RECHECK_REFUSED if refused else _RECHECK
-    recheck = min([recheck, *(_seconds_until_stuck(pod, run.policy.drain, now) for pod in stopping)])
+    policy, times = run.policy.drain, [now + (_RECHECK_REFUSED if refused else _RECHECK)]
+    times += [_look_again_at(pod, node, policy, now) for pod in stopping]
+    times += [protected_until(pod, policy) for pod, _ in pods.waited_for]
+    if pods.later:
+        times += [_passed_over_at(since, run, now) for since in seen.refused_since.values()]
+    recheck = min(time for time in times if time > now) - now
     details = _by_cause(blocked) + _by_cause((pod, "stopping") for pod in stopping)
     if not blocked:
         return Wait(Code.PODS_STOPPING, "draining", details, recheck=recheck, wake_on=wake_on)
@@ -136,64 +159,31 @@ def on_timeout(run: Run) -> str:
     return "fail" if run.forced else run.policy.drain.on_timeout
 
 
-def why_it_stays(pod: Pod) -> str | None:
-    if pod.controller is not None and pod.controller.kind == "DaemonSet":
-        return "DaemonSet"
-    if pod.finished:
-        return "finished"
-    if "kubernetes.io/config.mirror" in pod.annotations:
-        return "mirror pod"
-    return None
+def _passed_over_at(refused_since: float, run: Run, now: float) -> float:
+    return past(refused_since, now) + min(_REFUSAL_SECONDS, run.policy.drain.timeout / 4)
 
 
-def _turn(pod: Pod) -> int:
-    if pod.labels.get("app.kubernetes.io/name") == "nodemend":
-        return 2
-    if pod.spec.priority >= _SYSTEM_CRITICAL:
-        return 1
-    return 0
-
-
-def _seconds_until_stuck(pod: Pod, policy: Drain, now: float) -> float:
+def _look_again_at(pod: Pod, node: Node, policy: Drain, now: float) -> float:
     if pod.deleting:
-        return _stuck_at(pod, policy) - now
-    return max(policy.stuck_after, 1)  # it was evicted just now, and shows its grace period at the next look
-
-
-def _stuck_at(pod: Pod, policy: Drain) -> float:
-    assert pod.metadata.deletion_timestamp is not None
-    return pod.metadata.deletion_timestamp.timestamp() + policy.stuck_after  # the timestamp ends the grace period
-
-
-def _why_waited_for(pod: Pod, policy: Drain) -> str | None:
-    marks = [place[key] for place in (pod.annotations, pod.labels) for key in _MARKS if key in place]
-    if policy.respect_do_not_disrupt and any(mark.lower() != "false" for mark in marks):
-        return "marked do-not-disrupt"
-    if any(
-        fnmatchcase(pod.metadata.namespace, m.namespace) and matches(m.selector, pod.labels) for m in policy.wait_for
-    ):
-        return "matched by drain.wait_for"
-    return None
-
-
-def _owner(pod: Pod) -> str:
-    """Pods without a controller count by namespace, since whatever makes them may vary their names."""
-    owner = pod.controller
-    return f"{owner.kind} {pod.metadata.namespace}/{owner.name}" if owner else f"something in {pod.metadata.namespace}"
+        return stuck_at(pod, node, policy)
+    return now + max(policy.stuck_after, 1)  # it was evicted just now, and shows its grace period at the next look
 
 
 def _keeps_returning(pod: Pod) -> str:
-    return f"{_owner(pod)} keeps putting pods on the cordoned node, so they are no longer evicted"
+    return f"{owner(pod)} keeps putting pods on the cordoned node; `drain.skip` would leave them in place"
 
 
 def _exemptions(pods: Pods, node: Node, policy: Drain) -> tuple[Exemption, ...]:
     found = []
     if pods.stuck:
         names, late = some(pod.full_name for pod in pods.stuck), format_duration(policy.stuck_after)
-        text = f"going on without {names}: still terminating {late} past the grace period"
-        found.append(Exemption(EventReason.POD_STUCK, text))
+        since = "after its deletion began" if node.ready == "Unknown" else "past the grace period"
+        found.append(Exemption(EventReason.POD_STUCK, f"going on without {names}: still terminating {late} {since}"))
+    if pods.given_up:
+        text = f"going on with the pods of {some(set(map(owner, pods.given_up)))} in place: they keep coming back"
+        found.append(Exemption(EventReason.PODS_LEFT, text))
     if node.ready == "Unknown":
-        text = "Ready is Unknown, so neither marked pods nor volumes are waited for"
+        text = "Ready is Unknown, so neither marked pods, grace periods nor volumes are waited for"
         found.append(Exemption(EventReason.KUBELET_UNREACHABLE, text))
     return tuple(found)
 

@@ -1,18 +1,19 @@
 """Whether a rebooted node is fit for work."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from nodemend._decisions.conditions import stands, unmet
+from nodemend._decisions.resources import amount
 from nodemend._decisions.stages.verdicts import Done, Wait
 from nodemend._records.faults import Fault
-from nodemend._records.objects import Node
-from nodemend._records.run import Run
+from nodemend._records.objects import OUT_OF_SERVICE, Condition, Node
+from nodemend._records.run import Boot, Run
 from nodemend._records.steps import StepCache
+from nodemend._records.times import in_future, past
 from nodemend._text import printable, some
 from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
-from nodemend._values.quantities import parse_quantity
 
 
 @dataclass(frozen=True)
@@ -21,32 +22,31 @@ class Health:
     since: float | None  # how long it has lacked nothing
 
 
-def shortcomings(node: Node, run: Run, faults: Iterable[Fault]) -> list[str]:
+def shortcomings(node: Node, run: Run, faults: Iterable[Fault], now: float) -> list[str]:
     found = []
     if node.ready != "True":
         found.append(f"Ready is {printable(node.ready or 'not reported')}")
-    for resource, needed in sorted(run.policy.verify.allocatable.items()):
-        offered = node.status.allocatable.get(resource, "0")
-        if parse_quantity(offered) < parse_quantity(needed):
-            found.append(f"allocatable {resource} is {offered} and must be {needed}")
+    if node.out_of_service:
+        found.append(f"someone's taint {OUT_OF_SERVICE} is on it, so no pod can run there")
+    found += _missing_resources(node, run)
     for key, value in sorted(run.policy.verify.labels.items()):
         if node.labels.get(key) != value:
             found.append(f"label {key} is {node.labels.get(key, 'missing')} and must be {value}")
-    for gate, conditions in sorted(run.gates.items()):
-        found += [f"gate {gate}: {line}" for line in unmet(node, conditions)]
+    found += _unmet_gates(node, run, now)
     if standing := [fault.what for fault in faults if not fault.dismissed and stands(fault, node)]:
         found.append(f"not yet cleared: {some(standing)}")
     return found
 
 
 def streak(node: Node, lacking: list[str], cache: StepCache, now: float) -> tuple[float | None, str]:
-    """Since when the node has been healthy, by our clock. A new transition time shows a flap between two looks."""
+    """Since when the node has been healthy, by our clock. A new transition time or boot ID shows a break."""
     ready = node.condition("Ready")
     if lacking or ready is None:
         return None, ""
-    transition = str(ready.last_transition_time)
-    if cache.healthy_since is not None and transition == cache.ready_transition:
-        return cache.healthy_since, transition
+    transition = f"{ready.last_transition_time} {node.boot_id}"
+    since = cache.healthy_since
+    if since is not None and transition == cache.ready_transition and not in_future(since, now):
+        return since, transition
     return now, transition
 
 
@@ -58,3 +58,32 @@ def decide(node: Node, run: Run, seen: Health, now: float) -> Done | Wait:
         detail = f"healthy, and must stay so for {format_duration(stable_for)}"
         return Wait(Code.STABILIZING, "verifying", (detail,), recheck=left)
     return Done("healthy")
+
+
+def _missing_resources(node: Node, run: Run) -> Iterator[str]:
+    policy = run.policy.verify
+    wanted, why = policy.allocatable, ""
+    if policy.same_resources and not wanted:
+        wanted, why = run.resources, ", as when it was last healthy"
+    for resource, needed in sorted(wanted.items()):
+        offered = node.status.allocatable.get(resource, "0")
+        if amount(offered) < amount(needed):
+            yield f"allocatable {resource} is {offered} and must be {needed}{why}"
+
+
+def _unmet_gates(node: Node, run: Run, now: float) -> Iterator[str]:
+    boot = run.signal.boot if run.signal else None
+    for gate, conditions in sorted(run.gates.items()):
+        for wanted in conditions:
+            found = node.condition(wanted.type)
+            if lines := unmet(node, [wanted]):
+                yield f"gate {gate}: {lines[0]}"
+            elif found and boot and wanted.fresh and not _reported_since(found, boot, now):
+                yield f"gate {gate}: {found.type} is {found.status}, but has not been reported since the boot"
+
+
+def _reported_since(condition: Condition, boot: Boot, now: float) -> bool:
+    stamps = [stamp for stamp in (condition.heartbeat, condition.changed) if stamp is not None]
+    if stamps and max(stamps) < int(past(boot.at, now)):
+        return False
+    return boot.before.get(condition.type) != condition.report

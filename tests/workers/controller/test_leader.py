@@ -22,6 +22,7 @@ from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.events import EventRecorder
 from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.controller.ledger_writer import LedgerWriter
 from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.signals import stop_if_a_thread_crashes
 from nodemend.workers.startup import Connections
@@ -30,11 +31,16 @@ from tests.harness.engine import xid
 from tests.harness.waiting import until
 
 
+def a_reconciler(settings, connections, cache):
+    writer = LedgerWriter(LedgerConfigMap(connections.cluster.api, "default"), lambda: None, dry_run=False)
+    budget = BudgetLedger(writer, cache, settings, "leader")
+    return Reconciler(settings, connections, cache, Inputs(connections.redis), budget, lambda: None)
+
+
 def test_a_recheck_that_is_overdue_does_not_spin_the_loop_while_its_node_backs_off(stopped, cluster):
     settings = Settings()
     cache, connections = Cache(settings), Connections(Cluster(cluster.api), "", stopped.redis)
-    places = BudgetLedger(LedgerConfigMap(cluster.api, "default"), cache, settings, "leader")
-    reconciler = Reconciler(settings, connections, cache, Inputs(stopped.redis), places)
+    reconciler = a_reconciler(settings, connections, cache)
     reconciler.decider.recheck_at["gpu-7"] = 1
     assert reconciler.idle_seconds() == 0
 
@@ -55,12 +61,11 @@ def test_a_newcomer_joins_the_back_of_a_long_line_only_if_it_belongs_there(
     stopped.clear()
     settings = Settings(budget={"per_label": {"zone": 1}})
     cache, connections = Cache(settings), Connections(Cluster(cluster.api), "", stopped.redis)
-    places, inputs = (
-        BudgetLedger(LedgerConfigMap(cluster.api, "default"), cache, settings, "leader"),
-        Inputs(stopped.redis),
-    )
-    reconciler = Reconciler(settings, connections, cache, inputs, places)
-    places.load()
+    monkeypatch.setattr("nodemend.workers.controller.reconciler._PATIENCE", 45)
+    monkeypatch.setattr("nodemend.workers.controller.ledger_writer._PATIENCE", 45)
+    reconciler = a_reconciler(settings, connections, cache)
+    inputs = reconciler.inputs
+    reconciler.load_ledger()
 
     def arrive(name, kind=Request, **fields):
         until(lambda: not connections.cluster.node(name).spec.taints)  # or the control plane's write would conflict
@@ -88,7 +93,7 @@ def test_many_places_whose_nodes_went_unseen_are_freed_for_a_run_that_waits(stop
     stopped.restart({"budget": {"max_concurrent": 200}})
     run = stopped.submit(node := cluster.node())
     stopped.reaches(node, code="LedgerUnavailable")
-    gone = {f"uid-{n}": Place(node=f"gone-{n}", run=f"run-{n}", action="reboot") for n in range(200)}
+    gone = {f"uid-{n}": Place(node=f"gone-{n}", run=f"run-{n}", action="drain") for n in range(200)}
 
     cluster.objects.patch(LEDGER, {"data": {"ledger.json": Ledger(places=gone).encode()}})
 
