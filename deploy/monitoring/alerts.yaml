@@ -42,6 +42,41 @@ groups:
           summary: "Nodes whose run failed and that wait for a person: {{ $value }}."
           runbook: docs/runbook.md#nodemendfailednodes
 
+      - alert: NodemendHeldNodes
+        expr: last_over_time(max(nodemend_runs{state="held"})[5m:30s]) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes that are held, keep their places and wait for a person: {{ $value }}."
+          runbook: docs/runbook.md#nodemendheldnodes
+
+      - alert: NodemendLostNodes
+        expr: last_over_time(max(nodemend_budget_lost)[5m:30s]) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Nodes that nodemend took and that never came back: {{ $value }}."
+          runbook: docs/runbook.md#nodemendlostnodes
+
+      - alert: NodemendUnknownNodes
+        expr: increase(max(nodemend_alerts_without_node_total)[1h:30s]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: In the last hour an alert or a health event named no node, or none that nodemend could match.
+          runbook: docs/runbook.md#nodemendunknownnodes
+
+      - alert: NodemendSetAside
+        expr: last_over_time(max(nodemend_set_aside)[5m:30s]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Watches, nodes or inputs that nodemend goes on without: {{ $value }}."
+          runbook: docs/runbook.md#nodemendsetaside
+
       - alert: NodemendStageTimeouts
         expr: increase(max by (stage) (nodemend_stage_timeouts_total)[15m:30s]) > 0
         labels:

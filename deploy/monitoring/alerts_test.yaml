@@ -149,6 +149,57 @@ tests:
       - {eval_time: 15m, alertname: NodemendFailedNodes, exp_alerts: []}
       - {eval_time: 20m, alertname: NodemendFailedNodes, exp_alerts: []}
 
+  - name: a node stays held, another is lost, and a watch stays broken
+    interval: 1m
+    input_series:
+      - series: nodemend_runs{state="held", instance="a"}
+        values: 0x9 1x80
+      - series: nodemend_budget_lost{instance="a"}
+        values: 0x9 2x80
+      - series: nodemend_set_aside{instance="a"}
+        values: 0x9 1x80
+    alert_rule_test:
+      - {eval_time: 69m, alertname: NodemendHeldNodes, exp_alerts: []}
+      - eval_time: 71m
+        alertname: NodemendHeldNodes
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Nodes that are held, keep their places and wait for a person: 1."
+              runbook: docs/runbook.md#nodemendheldnodes
+      - {eval_time: 14m, alertname: NodemendLostNodes, exp_alerts: []}
+      - eval_time: 16m
+        alertname: NodemendLostNodes
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Nodes that nodemend took and that never came back: 2."
+              runbook: docs/runbook.md#nodemendlostnodes
+      - {eval_time: 24m, alertname: NodemendSetAside, exp_alerts: []}
+      - eval_time: 26m
+        alertname: NodemendSetAside
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Watches, nodes or inputs that nodemend goes on without: 1."
+              runbook: docs/runbook.md#nodemendsetaside
+
+  - name: an alert names no node
+    interval: 1m
+    input_series:
+      - series: nodemend_alerts_without_node_total{instance="a"}
+        values: 0x9 1x80
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendUnknownNodes, exp_alerts: []}
+      - eval_time: 11m
+        alertname: NodemendUnknownNodes
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: In the last hour an alert or a health event named no node, or none that nodemend could match.
+              runbook: docs/runbook.md#nodemendunknownnodes
+      - {eval_time: 75m, alertname: NodemendUnknownNodes, exp_alerts: []}
+
   - name: a timeout that only the next leader shows
     interval: 1m
     input_series:

@@ -15,7 +15,7 @@ import nodemend
 from nodemend._programs.child import free_port
 from tests.harness import checker
 from tests.harness.paths import SITE
-from tests.harness.waiting import freeze, until
+from tests.harness.waiting import await_next_second, freeze, until
 
 INTAKE = "nodemend:v1:intake"
 
@@ -138,6 +138,19 @@ def test_promise_3_one_node_more_than_the_budget(sabotage, cluster):
     assert_objects(engine, cluster, 3, "2 nodes were out at once, and the budget is 1")
 
 
+def test_promise_3_a_place_that_is_freed_for_a_machine_that_never_came_back(sabotage, cluster):
+    engine = sabotage("_decisions/admission/places", 'return "lost"', 'return "deleted"', budget={"max_concurrent": 1})
+    first, second = (cluster.node(platform_acts_in=None) for _ in range(2))
+    await_next_second()
+    engine.submit(first)
+    engine.submit(second)
+    engine.reaches(first, code="AwaitingPlatform")
+
+    first.delete()
+
+    assert_objects(engine, cluster, 3, "2 nodes were out at once, and the budget is 1")
+
+
 def test_promise_4_a_finalizer_that_outlives_its_run(sabotage, cluster):
     engine = sabotage(
         "_decisions/runs/transitions",
@@ -170,6 +183,40 @@ def test_promise_6_a_replacement_that_inherits_a_run(sabotage, cluster):
     cluster.node(name=old.name, spec={"unschedulable": True}).annotate({checker.RUN: record})
 
     assert_objects(engine, cluster, 6, f"run {run.id} was written to a Node that is not its own")
+
+
+def test_promise_12_a_node_that_returns_without_its_gpus(sabotage, cluster):
+    engine = sabotage("_decisions/stages/verify", "found += _missing_resources(node, run)", "pass")
+
+    engine.submit(cluster.node(devices_return_in=None)).wait(45)
+
+    assert_objects(engine, cluster, 12, "offers 0 of its 8 nvidia.com/gpu")
+
+
+def test_promise_12_a_condition_from_before_the_boot(sabotage, cluster):
+    gate = {"name": "gpu", "conditions": {"type": "Driver"}, "taint": {"key": "example.com/gpu"}}
+    engine = sabotage("_decisions/stages/verify", "and wanted.fresh and", "and False and", gates=[gate])
+    node = cluster.node()
+    node.condition("Driver", "True")
+
+    engine.submit(node).wait(45)
+
+    assert_objects(engine, cluster, 12, "Driver had not been reported since its boot")
+
+
+def test_promise_12_a_fault_from_after_the_boot_that_is_erased(sabotage, cluster):
+    right = "run.signal.rebooted = True"
+    engine = sabotage(
+        "_decisions/runs/transitions", right, f"{right}; patch.faults = {{}}", label={"completion": "label_removed"}
+    )
+    node = cluster.node()
+    engine.submit(node)
+    engine.reaches(node, code="LabelNotRemoved")
+    engine.publish(node)
+
+    node.label({"nodemend.io/reboot": None})
+
+    assert_objects(engine, cluster, 12, "from after its boot was erased")
 
 
 def test_promise_7_a_request_that_is_accepted_and_dropped(sabotage, cluster):

@@ -1,5 +1,6 @@
 """Hypothesis drives the decisions as a state machine: people, detectors and the platform act in any order."""
 
+import json
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -10,12 +11,13 @@ import msgspec
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from msgspec.structs import replace
 
 from nodemend import HealthEvent
 from nodemend._decisions import node_records, reconcile, scope
 from nodemend._decisions.admission import limits
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import progress, transitions
+from nodemend._decisions.runs import deletions, progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import table
 from nodemend._decisions.stages.table import FINALIZERS
@@ -23,7 +25,6 @@ from nodemend._decisions.stages.verdicts import Wait
 from nodemend._kube.api import ApiError
 from nodemend._records import keys
 from nodemend._records.intake import Command, HealthEvents, Request
-from nodemend._records.ledger import Ledger
 from nodemend._records.objects import Node, Pod
 from nodemend._records.steps import StepCache
 from nodemend._store import shared_clock
@@ -35,6 +36,9 @@ from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
 from nodemend.tasks.stage import OBSERVERS
 from nodemend.tasks.step import Step
+from nodemend.workers.controller.budget import BudgetLedger
+from nodemend.workers.controller.cache import Cache
+from nodemend.workers.controller.ledger_writer import LedgerWriter
 from tests.harness.patches import merge
 
 NOON = datetime(2027, 1, 4, 12, tzinfo=UTC).timestamp()
@@ -43,6 +47,7 @@ NAMES = ("a", "b", "c")
 SIGNAL, IGNORE, GATE = "nodemend.io/signal", "example.com/ignore", "example.com/gate"
 SIGNAL_LABELS = {"nodemend.io/reboot", "nodemend.io/terminate"}
 FINALIZERS = set(FINALIZERS)
+OPT_OUTS = ("karpenter.sh/do-not-disrupt", "cluster-autoscaler.kubernetes.io/scale-down-disabled")
 CONFIGURED = {
     "ignore_labels": [IGNORE],
     "protect_selector": "protected",
@@ -76,7 +81,15 @@ POLICIES = [
     {"drain": {"timeout": "1m", "on_timeout": "continue"}, "volumes": {"on_timeout": "continue"}},
     {"remediate": {"provider": "delete"}, "verify": {"stable_for": "1m"}},
 ]
+VANISHINGS = [
+    *("the Node is deleted", "the Node registers anew"),
+    *("its record is removed", "all records are removed", "another Node's record replaces it"),
+]
 names = st.sampled_from(("a", "a", *NAMES))  # most of the trouble meets on one node
+
+
+def signalled_run(node):
+    return json.loads(node.annotations.get(SIGNAL, "{}")).get("runId")
 
 
 def at_least(action, wanted):
@@ -89,6 +102,10 @@ class World:
     def __init__(self):
         self.nodes, self.bound, self.serial, self.now = {}, defaultdict(list), count(1), NOON
         self.calls = Counter()  # by run
+        self.history = []  # what a watch would show
+
+    def clock(self):
+        return self.now
 
     def node(self, name):
         return self.nodes.get(name)
@@ -99,9 +116,14 @@ class World:
 
     def put(self, fields):
         node = msgspec.convert(merge(fields, {"metadata": {"resourceVersion": str(next(self.serial))}}), Node)
-        self.nodes[node.name] = node
+        last, self.nodes[node.name] = self.nodes.get(node.name), node
         if node.deleting and not node.metadata.finalizers:
             del self.nodes[node.name]
+            self.history.append(
+                (replace(last, metadata=replace(last.metadata, resource_version=str(node.version))), True)
+            )
+        else:
+            self.history.append((node, False))
 
     def delete_node(self, name, uid=None):
         """With a UID, it is the provider's call."""
@@ -121,11 +143,31 @@ class World:
     def delete_pod(self, pod):
         self.bound[pod.spec.node_name].remove(pod)
 
+    def mark_disrupted(self, *_):
+        pass
+
+    def write(self, *_):
+        """An Event on a pod."""
+
+    @property
+    def api(self):
+        return self
+
     def budgets(self, namespace):
         return []
 
     def volumes(self, pod):
         return []
+
+
+class ConfigMap:
+    ledger = None
+
+    def read(self):
+        return self.ledger
+
+    def write(self, ledger):
+        self.ledger = ledger
 
 
 class CallLog(dict):
@@ -140,7 +182,7 @@ class CallLog(dict):
 
 class RefusalError(ApiError):
     def __init__(self):
-        self.status, self.answer = 403, "guarded"
+        self.status, self.answer, self.causes = 403, "guarded", []
 
 
 class Fleet(RuleBasedStateMachine):
@@ -151,7 +193,8 @@ class Fleet(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.world, self.ledger = World(), Ledger()
+        self.world, self.stored = World(), ConfigMap()
+        self.taken = {}  # by UID: the name of each node that is owed its place, and since when it has had that
         self.sent, self.accepted = [], {}
         self.last_seen, self.matching_since, self.caches = defaultdict(dict), defaultdict(dict), defaultdict(StepCache)
         self.attached = defaultdict(list)
@@ -168,7 +211,35 @@ class Fleet(RuleBasedStateMachine):
         self.settings = Settings.model_validate(CONFIGURED | {"budget": limits, "label": {"completion": completion}})
         for name in NAMES:
             self.create(name)
+        mock.patch.object(shared_clock, "now", self.world.clock).start()
+        self.elect()
         self.control()
+
+    def elect(self):
+        """The real cache and budget, on what the last leader wrote."""
+        self.cache, self.writer = Cache(self.settings), LedgerWriter(self.stored, lambda: None, dry_run=False)
+        self.places = BudgetLedger(self.writer, self.cache, self.settings, f"leader-{next(self.world.serial)}")
+        self.writer.load()
+        self.world.history.clear()
+        self.cache.replace_all(list(self.world.nodes.values()), next(self.world.serial))
+        for uid, place in self.places.unaccounted().items():
+            self.places.node_deleted(uid, deletions.missed(place, None, self.world.now).place)
+
+    @property
+    def ledger(self):
+        return self.writer.ledger
+
+    def watch(self):
+        while self.world.history:
+            self.cache.update(*self.world.history.pop(0))
+        for old, new in self.cache.take_changes():
+            self.places.node_changed(old, new)
+            if new is None and old.error is None:
+                place = self.ledger.places.get(old.node.uid)
+                settled = deletions.seen(old.node, old.run, place, (), self.world.now, in_doubt=False)
+                self.places.node_deleted(old.node.uid, settled.place)
+        for uid, place in self.places.unaccounted().items():
+            self.places.node_deleted(uid, deletions.missed(place, None, self.world.now).place)
 
     def create(self, name):
         labels = {"theirs": "yes"} | ({"protected": ""} if self.protect else {})
@@ -189,6 +260,7 @@ class Fleet(RuleBasedStateMachine):
 
     def plan(self, name, inputs=()):
         known = {"last_seen": self.last_seen[name], "matching_since": self.matching_since[name]}
+        known["boot"] = getattr(self.cache.entries.get(name), "boot", None)
         result = reconcile.reconcile(
             name, self.world.node(name), inputs, Context(self.settings, ("label", "delete"), self.world.now, **known)
         )
@@ -197,17 +269,18 @@ class Fleet(RuleBasedStateMachine):
 
     def control(self, *inputs):
         """One turn of the controller."""
+        self.watch()
         plans = {name: self.plan(name, [one for one in inputs if one.node == name]) for name in NAMES}
         for one in inputs:
             assert isinstance(one, HealthEvents) or one.id in plans[one.node].replies | plans[one.node].skips
         drafts = {name: result.patch for name, result in plans.items() if result.patch}
-        seated = {self.world.nodes[name].uid for name, run in self.runs().items() if run.has_place}
-        self.ledger.places = {uid: place for uid, place in self.ledger.places.items() if uid in seated}
-        waiting = [
-            (c.node, c.run)
-            for c in drafts.values()
+        for release in (one for one in inputs if isinstance(one, Command) and one.verb == "release"):
+            self.release(release)
+        waiting = {
+            name: (c.node, c.run)
+            for name, c in drafts.items()
             if c.run and c.run.state != "parked" and (c.run.state == "queued" or c.node.uid not in self.ledger.places)
-        ]
+        }
         situation = limits.FleetState(
             self.settings,
             self.world.now,
@@ -215,9 +288,11 @@ class Fleet(RuleBasedStateMachine):
             unhealthy=sum(scope.unhealthy(c.node, c.run, c.faults.values()) for c in drafts.values()),
             quarantined=sum(scope.quarantined(c.run) for c in drafts.values()),
         )
-        result = limits.admit(waiting, self.ledger, situation)
-        assert not (self.ledger.paused and (result.quarantine or result.places.keys() - self.ledger.places.keys()))
-        self.ledger.places = result.places
+        before = self.ledger.places.keys()
+        result = self.places.admit(waiting, situation)
+        assert not (self.ledger.paused and (result.quarantine or result.places.keys() - before))
+        for name in self.places.take_barriers() - set(result.admitted):
+            drafts[name].memory.write_barrier = drafts[name].node.version
         for name in result.admitted:
             transitions.give_place(drafts[name])
         for name in result.quarantine:
@@ -225,6 +300,11 @@ class Fleet(RuleBasedStateMachine):
         for name, hold in result.held.items():
             transitions.queued(drafts[name], hold.code, hold.why)
         return [name for name, draft in drafts.items() if self.write(draft)]
+
+    def release(self, command):
+        if not self.cache.run(command.node):
+            self.places.release_vacant(command.node)
+            self.taken = {uid: taken for uid, taken in self.taken.items() if taken[0] != command.node}
 
     def work(self, name):
         """One look by a worker, or by the timeout task."""
@@ -237,8 +317,7 @@ class Fleet(RuleBasedStateMachine):
         step.patch.now = self.world.now
         if interruption(step.patch):
             return
-        with mock.patch.object(shared_clock, "now", return_value=self.world.now):
-            seen = OBSERVERS[run.stage](step)
+        seen = OBSERVERS[run.stage](step)
         verdict = table.current(run).decide(step.node, step.run, seen, step.now)
         if isinstance(verdict, Wait):  # its task ends
             self.callers.pop(run.id).close()
@@ -260,10 +339,20 @@ class Fleet(RuleBasedStateMachine):
         assert theirs(new) == theirs(old)
         assert new.cordoned or old.uid not in self.their_cordons, "it lifted someone else's cordon"
         assert not old.deleting or set(new.metadata.finalizers) <= set(old.metadata.finalizers)
-        if new.annotations.get(SIGNAL) not in (None, old.annotations.get(SIGNAL)):
+        if signalled_run(new) not in (None, signalled_run(old)):
             self.check_signal(old, new, draft.run)
+        self.follow_taken(old, draft)
         self.world.patch(old.name, patch)
         return True
+
+    def follow_taken(self, old, draft):
+        """A machine is taken by a signal to reboot it, until a run on it ends, or parks or terminates it."""
+        run, let_go = draft.run, draft.memory.outcomes and draft.memory.outcomes[-1].code == "LetGo"
+        terminating = run and run.signal and run.action == "terminate" and not run.signal.while_deleting
+        if (draft.before and run is None and not let_go) or (run and run.state == "parked") or terminating:
+            self.taken.pop(old.uid, None)
+        elif run and run.signal and run.action == "reboot":
+            self.taken.setdefault(old.uid, (old.name, self.ledger.places[old.uid].since))
 
     def check_signal(self, old, new, run):
         assert old.cordoned
@@ -331,9 +420,14 @@ class Fleet(RuleBasedStateMachine):
         self.request(name, "reboot", {}, False, turns)
 
     @precondition(lambda self: self.runs())
-    @rule(name=names, verb=st.sampled_from(["cancel", "retry", "park", "release"]), force=st.booleans(), turns=turns)
+    @rule(
+        name=names,
+        verb=st.sampled_from(["cancel", "retry", "park", "release", "extend"]),
+        force=st.booleans(),
+        turns=turns,
+    )
     def command(self, name, verb, force, turns):
-        command = Command(node=name, verb=verb, force=force, **self.stamp())
+        command = Command(node=name, verb=verb, force=force, duration="5m", **self.stamp())
         self.accepted[command.id] = verb
         self.then(turns, command)
 
@@ -437,6 +531,38 @@ class Fleet(RuleBasedStateMachine):
         (self.world.delete_node if self.world.node(name) else self.create)(name)
         self.then(turns)
 
+    @precondition(lambda self: self.runs())
+    @rule(how=st.sampled_from(VANISHINGS), dead=st.booleans(), watched=st.booleans(), turns=turns)
+    def a_run_vanishes(self, how, dead, watched, turns):
+        name, run = max(self.runs().items(), key=lambda pair: pair[1].signal is not None)
+        node = self.world.node(name)
+        if dead:
+            self.condition(name, "Ready", "Unknown", 0)
+        if how.startswith("the Node"):
+            self.world.delete_node(name)
+            self.world.patch(name, {"metadata": {"finalizers": []}})
+        else:
+            if run.has_place:
+                self.taken.setdefault(node.uid, (name, self.ledger.places[node.uid].since))
+            self.their_cordons.add(node.uid)  # nothing says any more whose it is
+            self.signalled = Counter({key: n for key, n in self.signalled.items() if key[0] != node.uid})
+            gone = {"its record is removed": [keys.RUN], "all records are removed": keys.RECORDS}.get(how)
+            foreign = {keys.RUN: run.model_copy(update={"node_uid": "another"}).encode()}
+            self.world.patch(name, {"metadata": {"annotations": dict.fromkeys(gone) if gone else foreign}})
+            self.ever_theirs.add(node.uid)
+            if not node.cordoned:
+                self.their_cordons.discard(node.uid)
+        if not watched:
+            self.elect()
+        self.control()
+        if how == "the Node registers anew":
+            self.create(name)
+        self.then(turns)
+
+    @rule()
+    def the_leader_changes(self):
+        self.elect()
+
     @rule(seconds=st.sampled_from([61, 301, 1801, 90_000]), turns=turns)
     def time_passes(self, seconds, turns):
         self.world.now += seconds
@@ -444,7 +570,7 @@ class Fleet(RuleBasedStateMachine):
 
     @rule(turns=turns)
     def pause_or_resume(self, turns):
-        self.ledger.paused = None if self.ledger.paused else "paused"
+        assert self.places.set_pause(None if self.ledger.paused else "paused", self.stamp()["id"], self.world.now)
         self.then(turns)
 
     @rule()
@@ -470,6 +596,18 @@ class Fleet(RuleBasedStateMachine):
         assert all(self.world.nodes[name].uid in self.ledger.places for name in out)
 
     @invariant()
+    def a_machine_that_was_taken_keeps_its_place_until_it_is_back_or_replaced(self):
+        by_uid = {node.uid: node for node in self.world.nodes.values()}
+        for uid, (name, since) in list(self.taken.items()):
+            if node := by_uid.get(uid):
+                settled = name not in self.runs() and node.ready == "True" and not node.cordoned
+            else:
+                settled = any(other.created >= since or other.name == name for other in by_uid.values())
+            if settled and uid not in self.ledger.places:
+                del self.taken[uid]
+            assert settled or uid in self.ledger.places, f"{name} never came back, and has lost its place"
+
+    @invariant()
     def marks_follow_the_record(self):
         runs = self.runs()
         for name, node in self.world.nodes.items():
@@ -482,6 +620,7 @@ class Fleet(RuleBasedStateMachine):
             assert (running and run.stage == "remediate") or not (SIGNAL_LABELS & node.labels.keys())
             assert node.labels.get(keys.STATE_LABEL) == (run and run.state)
             assert run is None or (run.code and run.message)
+            assert {node.annotations.get(key) for key in OPT_OUTS} == {"true" if run and run.cordon else None}
             assert run or not node.cordoned or node.uid in self.their_cordons or self.had_their_cordon(node)
 
     def had_their_cordon(self, node):
@@ -498,17 +637,20 @@ class Fleet(RuleBasedStateMachine):
 
     def teardown(self):
         """Left alone, every stage ends. Only a fault that comes with the passing time can start another run."""
-        for _ in range(40):
-            if not any(run.state == "running" for run in self.runs().values()):
-                return
-            self.world.now += 3600
-            self.then(1)
-        raise AssertionError(f"still running: {self.runs()}")
+        try:
+            for _ in range(40):
+                if not any(run.state == "running" for run in self.runs().values()):
+                    return
+                self.world.now += 3600
+                self.then(1)
+            raise AssertionError(f"still running: {self.runs()}")
+        finally:
+            mock.patch.stopall()
 
 
 def theirs(node):
     def foreign(names):
-        return [key for key in names if not key.startswith("nodemend.io/") or key == keys.HOLD]
+        return [key for key in names if not key.startswith(("nodemend.io/", *OPT_OUTS)) or key == keys.HOLD]
 
     marks = [{key: part[key] for key in foreign(part)} for part in (node.labels, node.annotations)]
     return marks, foreign(node.metadata.finalizers), [taint for taint in node.spec.taints if taint.key != GATE]

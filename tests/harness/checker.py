@@ -1,4 +1,4 @@
-"""Checks promises 1 to 7 against the API server's audit log. It imports nothing from the engine.
+"""Checks promises 1 to 7, and 12, against the API server's audit log. It imports nothing from the engine.
 
 The log has each write to a node, pod or volume by anyone, with the object that resulted. A write took effect at some
 moment between its `began` and its `ended`; where that leaves the order open, the engine gets the benefit of the doubt.
@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime
+from fnmatch import fnmatchcase
 from itertools import pairwise
 from urllib.parse import unquote
 
@@ -18,6 +19,8 @@ INTENT = "nodemend.io/intent"
 FINALIZERS = {"nodemend.io/drain-protection", "nodemend.io/volume-protection", "nodemend.io/remediation"}
 POD_EXCUSES = {"DrainTimeout", "PodStuck", "KubeletUnreachable"}
 VOLUME_EXCUSES = POD_EXCUSES | {"VolumeDetachTimeout"}
+OPT_OUTS = "nodemend.io/opt-outs"
+SKIP_LABELS = ("nodemend.io/drain", "cluster.x-k8s.io/drain")
 OVERDUE_SECONDS = 30
 NEVER = math.inf
 
@@ -55,6 +58,7 @@ class Facts:
     gate_taints: set = field(default_factory=set)
     now: float = 0  # 0 if the engine is not running, and so cannot end a stage
     calls: list = field(default_factory=list)  # apart from deletions of Nodes, which are in the log
+    released: list = field(default_factory=list)  # (node name, when a person asked)
 
 
 class Entry:
@@ -84,6 +88,17 @@ class Entry:
     def cordoned(self):
         return self.result["spec"].get("unschedulable", False)
 
+    @property
+    def boot_id(self):
+        return self.result["status"].get("nodeInfo", {}).get("bootID")
+
+    @property
+    def ready(self):
+        return self.condition("Ready").get("status") == "True"
+
+    def condition(self, kind):
+        return next((one for one in self.result["status"].get("conditions", []) if one["type"] == kind), {})
+
     def part(self, name):
         return self.meta.get(name) or {}
 
@@ -97,7 +112,7 @@ class Entry:
 
 def check(raw_entries, facts):
     log = _Log([Entry(raw) for raw in raw_entries if raw.get("responseStatus", {}).get("code", 500) < 300])
-    checks = (_in_use, _one_signal, _one_call, _budget, _stages_end, _own_changes, _one_node, _nothing_lost)
+    checks = (_in_use, _one_signal, _one_call, _budget, _stages_end, _own_changes, _one_node, _nothing_lost, _returns)
     return [broken for one in checks for broken in one(log, facts)]
 
 
@@ -148,7 +163,8 @@ class _Log:
             run = new.record()
             contract = run.get("label", {})
             key, label = contract.get("annotations", {}).get("signal"), contract.get(run.get("action"), {}).get("key")
-            annotated = new.part("annotations").get(key) not in (None, old.part("annotations").get(key))
+            said, says = ({**version.record(key), "deadline": None} for version in (old, new))  # `extend` moves that
+            annotated = key in new.part("annotations") and (key not in old.part("annotations") or said != says)
             if annotated or (label in new.part("labels") and label not in old.part("labels")):
                 yield old, new, {"runId": run["id"], "action": run["action"]}
 
@@ -172,11 +188,13 @@ class _Log:
             pod.stays = "DaemonSet" in [o["kind"] for o in owners] or "kubernetes.io/config.mirror" in entry.part(
                 "annotations"
             )
+            pod.stays |= any(entry.part("labels").get(key) == "skip" for key in SKIP_LABELS)
             claims = (volume.get("persistentVolumeClaim", {}).get("claimName") for volume in spec.get("volumes", []))
             pod.claims = tuple(f"{entry.namespace}/{claim}" for claim in claims)
             if spec.get("nodeName"):
                 pod.node, pod.came = spec["nodeName"], min(pod.came, entry.ended)
-            if entry.removed or entry.result["status"].get("phase") in ("Succeeded", "Failed"):
+            finished = entry.result["status"].get("phase") in ("Succeeded", "Failed")
+            if entry.removed or (finished and "deletionTimestamp" not in entry.meta):
                 pod.went = min(pod.went, entry.began)
         elif pod := self._named.get(f"{entry.namespace}/{entry.name}"):
             if entry.subresource == "binding":
@@ -217,7 +235,7 @@ def _in_use(log, _):
             continue
         present = [pod for pod in log.pods_on[node] if pod.came < reads[-1].began and pod.went > new.ended]
         for pod in present:
-            if not pod.stays and not excuses & POD_EXCUSES:
+            if not pod.stays and not _skipped(pod, new.record()) and not excuses & POD_EXCUSES:
                 yield Broken(1, f"{node} was signalled with the pod {pod.name} on it, and no Warning", (pod.entry, new))
         kept = {log.claims.get(claim) for pod in present for claim in pod.claims}
         for volume in log.volumes_on[node]:
@@ -226,6 +244,15 @@ def _in_use(log, _):
                 yield Broken(
                     1, f"{node} was signalled with {volume.name} attached, and no Warning", (volume.entry, new)
                 )
+
+
+def _skipped(pod, run):
+    """For selectors of the form key=value."""
+    labels = {f"{key}={value}" for key, value in pod.entry.part("labels").items()} | {""}
+    return any(
+        fnmatchcase(pod.entry.namespace, one["namespace"]) and labels.issuperset(one["selector"].split(","))
+        for one in run["policy"]["drain"].get("skip", [])
+    )
 
 
 def _one_signal(log, _):
@@ -266,22 +293,38 @@ def _one_call(log, facts):
                 yield Broken(2, f"{later.node} was called twice before the intent expired", (earlier, later))
 
 
+def _times_out(log, uid, facts):
+    """A node is out from the engine's write that starts its run, until the engine ends or parks that.
+
+    If the run vanishes instead, the node stays out until it is back in service or replaced, or a person releases it.
+    """
+    start, until, taken = None, NEVER, False
+    for old, new in pairwise(log.nodes[uid]):
+        was, run = old.record().get("state"), new.record()
+        ended = new.user == ENGINE and was and run.get("state") in (None, "parked")
+        if start and (ended or (not run and new.ready and not new.cordoned) or new.began >= until):
+            yield start, min(new.began, until)
+            start, until, taken = None, NEVER, False
+        elif start and was and not run:
+            until, taken = _released(new.name, new.began, facts), True
+        if new.user == ENGINE and was in (None, "queued", "parked") and run.get("state") in ("running", "held"):
+            start, until = start or new, NEVER
+        if start and run.get("signal"):
+            taken = run["action"] == "reboot" or (taken and run["signal"]["whileDeleting"])
+    if start and taken and uid in log.node_gone:
+        heirs = [versions[0].began for versions in log.nodes.values() if int(versions[0].ended) >= start.began - 0.01]
+        own = log.nodes[uid][0].began
+        yield start, max(log.node_gone[uid], min([_released(start.name, start.began, facts), *(set(heirs) - {own})]))
+    elif start:
+        yield start, min(until, log.node_gone.get(uid, NEVER))
+
+
+def _released(node, since, facts):
+    return min((when for name, when in facts.released if name == node and when >= since), default=NEVER)
+
+
 def _budget(log, facts):
-    """A node is out from the engine's write that starts its run, until the run ends or is parked."""
-    spans = []
-    for uid, versions in log.nodes.items():
-        start = None
-        for old, new in pairwise(versions):
-            was, state = old.record().get("state"), new.record().get("state")
-            if start and state in (None, "parked"):
-                spans.append((start, new.began))
-                start = None
-            elif (
-                not start and new.user == ENGINE and was in (None, "queued", "parked") and state in ("running", "held")
-            ):
-                start = new
-        if start:
-            spans.append((start, log.node_gone.get(uid, NEVER)))
+    spans = [span for uid in log.nodes for span in _times_out(log, uid, facts)]
     for start, _ in spans:
         out = [other for other, until in spans if other.ended <= start.ended < until]
         nodes = sum(
@@ -342,7 +385,11 @@ def _ours(thing, old, new, facts):
         answers = [
             one for version in (old, new) for one in version.record().get("label", {}).get("annotations", {}).values()
         ]
-        return key in answers or (key.startswith("nodemend.io/") and key != "nodemend.io/hold")
+        return (
+            key in answers
+            or key in old.record(OPT_OUTS) | new.record(OPT_OUTS)
+            or (key.startswith("nodemend.io/") and key != "nodemend.io/hold")
+        )
     return key in FINALIZERS or key in ("nodemend.io/state", "nodemend.io/stage")
 
 
@@ -381,3 +428,45 @@ def _nothing_lost(log, facts):
             and MEMORY in new.part("annotations")
         ):
             yield Broken(7, f"run {run['id']} left {new.name} without an outcome", (old, new))
+
+
+def _returns(log, _):
+    """What the Node showed when the engine called a reboot a success must be from after its last boot."""
+    for versions in log.nodes.values():
+        for place, (old, new) in enumerate(pairwise(versions), 1):
+            run, outcomes = old.record(), new.record(MEMORY).get("outcomes", [])
+            succeeded = any((one["id"], one["code"]) == (run.get("id"), "RemediationSucceeded") for one in outcomes)
+            if new.user == ENGINE and succeeded and run.get("action") == "reboot" and run.get("signal"):
+                for what in _old_evidence(run, versions[:place], new):
+                    yield Broken(12, f"{new.name} was returned although {what}", (old, new))
+
+
+def _old_evidence(run, earlier, returned):
+    last, policy = earlier[-1], run["policy"]["verify"]
+    if last.boot_id in (None, "", run["signal"]["bootId"]) or not last.ready:
+        yield "it had not booted and become Ready"
+        return
+    before_boot = next((version for version in reversed(earlier) if version.boot_id != last.boot_id), None)
+    before_run = next((version for version in reversed(earlier) if not version.record()), None)
+    if any(taint["key"].endswith("/out-of-service") for taint in last.result["spec"].get("taints", [])):
+        yield "it is tainted as out of service"
+    if before_run and policy.get("same_resources", True) and not policy["allocatable"]:
+        had, has = (version.result["status"].get("allocatable", {}) for version in (before_run, last))
+        for name in (name for name in had if "/" in name and had[name].isdigit()):
+            if has.get(name, "0").isdigit() and int(has.get(name, 0)) < int(had[name]):
+                yield f"it offers {has.get(name, 0)} of its {had[name]} {name}"
+    if before_boot:
+        yield from _old_reports(run, before_boot, earlier[earlier.index(before_boot) + 1 :], returned)
+
+
+def _old_reports(run, before_boot, since_boot, returned):
+    for wanted in (one for gate in run["gates"].values() for one in gate if one.get("fresh", True)):
+        if all(version.condition(wanted["type"]) == before_boot.condition(wanted["type"]) for version in since_boot):
+            yield f"{wanted['type']} had not been reported since its boot"
+    known = {(fault["key"], fault["since"]) for fault in before_boot.record(FAULTS).get("open", [])}
+    for old, new in pairwise([*since_boot, returned]):
+        moved_on = old.record().get("stage") != new.record().get("stage")
+        kept = {fault["key"] for fault in new.record(FAULTS).get("open", [])}
+        for fault in old.record(FAULTS).get("open", []):
+            if moved_on and fault["key"] not in kept and (fault["key"], fault["since"]) not in known:
+                yield f"the fault {fault['what']} from after its boot was erased"

@@ -188,7 +188,8 @@ class Cluster:
         return sorted(place["node"] for place in places.values())
 
     def awaits_replacement(self):
-        return '"action":"terminate"' in (self.objects.get(LEDGER) or {}).get("data", {}).get("ledger.json", "")
+        ledger = (self.objects.get(LEDGER) or {}).get("data", {}).get("ledger.json", "")
+        return '"action":"terminate"' in ledger or '"lost":' in ledger
 
     def begin_audit(self):
         self._audit_from = self.sandbox.audit_log.stat().st_size

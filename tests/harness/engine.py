@@ -52,7 +52,11 @@ class RecordingClient(Client):
 
     def __init__(self, url):
         super().__init__(url)
-        self.accepted, self.lost = [], set()
+        self.accepted, self.lost, self.released = [], set(), []
+
+    def release(self, node, **keywords):
+        self.released.append((node, time.time()))
+        return super().release(node, **keywords)
 
     def submit(self, *arguments, **keywords):
         self.accepted.append(run := super().submit(*arguments, **keywords))
@@ -105,7 +109,7 @@ class Engine:
         facts = checker.Facts(
             self.budgets, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
         )
-        facts.calls = self.far_end.calls
+        facts.calls, facts.released = self.far_end.calls, self.client.released
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):

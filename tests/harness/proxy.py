@@ -58,6 +58,8 @@ class Proxy:
     async def _handle(self, request):
         body = await request.read()
         if status := self.refuse(request):
+            if status == 200 and "watch" in request.query:
+                return web.Response()
             refusal = {"kind": "Status", "code": status, "message": "injected"}
             return web.json_response(refusal, status=status, headers=self.refusal_headers)
         headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}

@@ -16,6 +16,12 @@ def until(condition, describe=lambda: "", seconds=PATIENCE):
     return value
 
 
+def await_next_second():
+    """The API server's times have whole seconds. After this, what happens is later than all that came before."""
+    second = int(time.time())
+    until(lambda: int(time.time()) > second)
+
+
 def freeze(child):
     """Returns once every thread has stopped. Until one of them has taken the signal, the others run on."""
     child.process.send_signal(signal.SIGSTOP)

@@ -2,17 +2,13 @@
 
 import time
 
-from nodemend._decisions.admission import places
 from nodemend._decisions.admission.places import Fate
-from nodemend._decisions.runs import external_changes, protection, transitions
-from nodemend._decisions.runs.endings import final_state
-from nodemend._records.explanations import explanation
+from nodemend._decisions.runs import deletions
 from nodemend._records.ledger import Place
 from nodemend._records.memory import Event, Outcome
 from nodemend._records.run import RunRequest
 from nodemend._records.status import Status
 from nodemend._store import shared_clock, status_store
-from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code, EventReason
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import LOOK_SECONDS, BudgetLedger
@@ -20,7 +16,6 @@ from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.status import StatusReporter
 from nodemend.workers.startup import Connections
 
-_BEFORE_THE_SIGNAL = (None, "drain", "detach_volumes")
 _EVENTS: dict[str, Code | EventReason] = {
     "succeeded": Code.REMEDIATION_SUCCEEDED,
     "failed": EventReason.REMEDIATION_FAILED,
@@ -29,8 +24,6 @@ _EVENTS: dict[str, Code | EventReason] = {
 
 
 class DeletedNodes:
-    """Workers go on without a leader, so a run may have signalled unseen. In doubt it has, which keeps its place."""
-
     def __init__(
         self, settings: Settings, connections: Connections, cache: Cache, budget: BudgetLedger, reporter: StatusReporter
     ) -> None:
@@ -44,27 +37,14 @@ class DeletedNodes:
             self._seen(old)
 
     def _seen(self, entry: CachedNode) -> None:
-        node, run, now = entry.node, entry.run, shared_clock.now()
-        place, fate = self._budget.ledger.places.get(node.uid), places.fate("", signalled=False, unverified=False)
-        if run:
-            let_go = node.deleting and (due := protection.let_go_at(node, run)) is not None and due <= now
-            in_doubt = entry.last_seen and entry.running and not self._runs.waiting(node.name, run)
-            if run.has_place and not let_go:
-                signalled = run.signal is not None or in_doubt
-                fate = places.fate(run.action, signalled=signalled, unverified="unverified" in run.demands)
-            outcome = external_changes.node_gone(node.name, run, fate, failed=final_state(run) == "failed", now=now)
-            if let_go:
-                why = explanation(node.name, protection.LET_GO)
-                outcome = transitions.outcome_of(run, final_state(run), Code.LET_GO, why, now)
-            self._end(node.name, node.uid, outcome)
-        self._close_rest(node.name, node.uid, "terminated" if fate == "terminated" else "deleted")
-        if place and run and run.has_place:
-            place = place.model_copy(update=places.describe(node, run, self._per_label))
-        elif run or (not node.cordoned and node.ready == "True"):  # it was parked or back in service
-            place = None
-        self._budget.node_deleted(
-            node.uid, place and places.vacated(place, fate, run.signal.at if run and run.signal else now)
-        )
+        node, run = entry.node, entry.run
+        place = self._budget.ledger.places.get(node.uid)
+        in_doubt = entry.last_seen and run is not None and not self._runs.waiting(node.name, run)
+        settled = deletions.seen(node, run, place, self._per_label, shared_clock.now(), in_doubt=in_doubt)
+        if settled.outcome:
+            self._end(node.name, node.uid, settled.outcome)
+        self._close_rest(node.name, node.uid, "terminated" if settled.fate == "terminated" else "deleted")
+        self._budget.node_deleted(node.uid, settled.place)
 
     def find_missed(self, *, with_statuses: bool) -> None:
         """Nodes that went while no controller watched, or whose records could not be read."""
@@ -83,29 +63,18 @@ class DeletedNodes:
         for status in list(self._runs.live.values()):
             node = self._cache.node(status.node)
             if (node is None or node.uid != status.node_uid) and status.id in self._runs.live:
-                signalled = status.stage not in _BEFORE_THE_SIGNAL and status.state != "parked"
-                self._close_rest(
-                    status.node, status.node_uid, places.fate(status.action, signalled=signalled, unverified=False)
-                )
+                self._close_rest(status.node, status.node_uid, deletions.fate_without_place(status))
 
     def _missed(self, uid: str, place: Place) -> None:
         now, live = shared_clock.now(), self._statuses(place.node, uid)
         status = next((one for one in live if one.code != Code.FOLLOWING), None)
         status = status or status_store.find(self._redis, place.run)
-        action, signalled = place.action, not place.deleted or place.action == "terminate"
-        if status and status.node_uid == uid and status.code not in (Code.CORRUPT_RECORD, Code.NEWER_RECORD):
-            if _gave_up_its_place(status):
-                self._close_rest(place.node, uid, "deleted")
-                self._budget.node_deleted(uid, None)
-                return
-            action = status.action
-            signalled &= status.state in UNDER_WAY or status.stage not in _BEFORE_THE_SIGNAL or status.ended is not None
-        fate = places.fate(action, signalled=signalled, unverified=place.unverified)
-        self._close_rest(place.node, uid, fate)
-        if not live:
+        settled = deletions.missed(place, status if status and status.node_uid == uid else None, now)
+        self._close_rest(place.node, uid, settled.fate)
+        if not live and not (status and status.ended):
             request = RunRequest.model_validate({"id": place.run, "action": place.action, "created": now})
-            self._end(place.node, uid, external_changes.node_gone(place.node, request, fate, failed=False, now=now))
-        self._budget.node_deleted(uid, places.vacated(place, fate, now))
+            self._end(place.node, uid, deletions.outcome_for(place.node, request, settled.fate, failed=False, now=now))
+        self._budget.node_deleted(uid, settled.place)
 
     def _statuses(self, name: str, uid: str) -> list[Status]:
         return [status for run_id in self._runs.runs_of(name) if (status := self._runs.live[run_id]).node_uid == uid]
@@ -114,7 +83,7 @@ class DeletedNodes:
         """End the node's runs by their status."""
         for status in self._statuses(name, uid):
             request, failed = RunRequest(**RunRequest.fields_of(status)), status.state == "failed"
-            self._end(name, uid, external_changes.node_gone(name, request, fate, failed=failed, now=shared_clock.now()))
+            self._end(name, uid, deletions.outcome_for(name, request, fate, failed=failed, now=shared_clock.now()))
 
     def _end(self, name: str, uid: str, outcome: Outcome) -> None:
         event = Event(run=outcome.id, reason=_EVENTS[outcome.state], message=outcome.message, at=outcome.ended)
@@ -134,14 +103,3 @@ class DeletedNodes:
         event = Event(run=place.run, reason=EventReason.NODE_LOST, message=message, warning=True, at=shared_clock.now())
         self._recorder.ensure(name, uid, event)
         self._recorder.record(name, uid, event)
-
-
-def _gave_up_its_place(status: Status) -> bool:
-    """Whether the last leader had settled that, and only not written the ledger."""
-    if status.ended is None:
-        return status.state == "parked"
-    if status.code == Code.NODE_DELETED:
-        return status.state == "cancelled"
-    return status.code in (Code.RELEASED, Code.CANCELLED, Code.RECOVERED) or (
-        status.code == Code.REMEDIATION_SUCCEEDED and status.action == "reboot"
-    )

@@ -1,13 +1,9 @@
 """How a run answers what others do to its Node."""
 
-from nodemend._decisions.admission.places import Fate
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import commands, transitions
-from nodemend._decisions.runs.endings import epilogue
 from nodemend._records import keys
-from nodemend._records.explanations import explanation
-from nodemend._records.memory import Outcome
-from nodemend._records.run import Run, RunRequest
+from nodemend._records.run import Run
 from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code, EventReason
 from nodemend.config.contract import Contract
@@ -67,20 +63,3 @@ def _record_removed(patch: NodePatch, contract: Contract) -> None:
     if contract.annotations.signal in node.annotations:
         patch.annotations[contract.annotations.signal] = None
         patch.labels |= {contract.reboot.key: None, contract.terminate.key: None}
-
-
-def node_gone(name: str, request: RunRequest, fate: Fate, *, failed: bool, now: float) -> Outcome:
-    """How a run ends when its Node no longer exists. `failed` is whether it had failed before."""
-    if fate == "terminated":
-        state, code, summary = "succeeded", Code.REMEDIATION_SUCCEEDED, "terminated"
-    elif fate == "lost":
-        state, code, summary = (
-            "failed",
-            Code.NODE_DELETED,
-            "the Node was deleted before its machine was back in service",
-        )
-    else:
-        state, code, summary = "failed" if failed else "cancelled", Code.NODE_DELETED, "someone else deleted the Node"
-    if isinstance(request, Run):
-        summary += epilogue(request)
-    return transitions.outcome_of(request, state, code, explanation(name, summary), now)

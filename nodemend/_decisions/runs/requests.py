@@ -151,6 +151,8 @@ def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest:
             earlier.policy = earlier.policy or before
         run.policy, run.urgent = policies.draining_as(run.policy, policies.hastened(spec.policy, before)), True
     elif run.urgent and spec.planned and (spec.batch or "person" not in spec.demands):
+        if asked := run.demands.get("person"):
+            asked.policy = asked.policy or spec.policy
         run.policy = policies.draining_as(run.policy, before)
     if stronger:
         run.action, run.reason, run.by = spec.action, spec.reason or run.reason, spec.by
