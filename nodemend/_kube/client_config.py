@@ -1,128 +1,88 @@
-"""Finds the cluster and the credentials as kubectl does: in a kubeconfig, or else inside a pod.
+"""Chooses the cluster and the user as kubectl does: from a kubeconfig, the pod's service account or KUBERNETES_MASTER.
 
-The Kubernetes client turns a context into its `Configuration`. It is given only the chosen cluster and user, so that
-it has nothing to merge, and never an exec plugin, which it would run without a deadline.
+Where a kubeconfig leads to no server, kubectl guesses: localhost:8080, or the pod's own cluster although the context
+names another. A guess is no ground for a reboot, so those are refused.
 """
 
-import base64
-import math
 import os
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from kubernetes import client, config
+import msgspec
 
 from nodemend._errors import InvalidInputError
-from nodemend._kube.exec_plugin import Credential, ExecPlugin
-from nodemend._kube.kubeconfig import Context, KubeconfigError, read_context
+from nodemend._kube.kubeconfig import ClusterEntry, Context, KubeconfigError, UserEntry, read_context
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-_BEFORE_PLUGIN = {"auth-provider", "token", "tokenFile", "username", "client-certificate", "client-certificate-data"}
-_RENEW_EARLY_SECONDS = 300
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @dataclass(frozen=True)
 class ClientConfig:
-    configuration: Any  # the Kubernetes client's
+    context: Context
+    source: str  # for messages, such as "the kubeconfig /etc/config"
     namespace: str
     reload: Callable[[], "ClientConfig"]  # from the same context, whichever is current by then
 
 
 def load(context_name: str | None, kubeconfig: Path | str | None) -> ClientConfig:
     """`kubeconfig` stands in for KUBECONFIG, and may be a list like it."""
-    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+    home = os.path.expanduser("~")  # noqa: PTH111  Path.home() raises for a user id that has no name
+    paths = str(kubeconfig or os.environ.get("KUBECONFIG") or f"{home}/.kube/config")
+    source = f"the kubeconfig {paths}"
     try:
-        context = read_context([Path(path) for path in paths.split(os.pathsep) if path], context_name)
-        if context:
-            return ClientConfig(_from_context(context), "default", partial(load, context.name, paths))
-    except InvalidInputError:
-        raise
-    except (KubeconfigError, config.ConfigException, OSError) as error:
-        raise InvalidInputError(f"cannot use the kubeconfig {paths}: {error}") from None
-    except (TypeError, AttributeError, KeyError, ValueError):  # their text may quote a token
-        raise InvalidInputError(f"{paths} is not a valid kubeconfig") from None
-    if context_name or "KUBERNETES_SERVICE_HOST" not in os.environ:
-        raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
-    return _from_pod()
+        found = read_context([Path(path) for path in paths.split(os.pathsep) if path], context_name)
+        if found is None and (context_name or not _has_default_server()):
+            raise InvalidInputError(f"there is no kubeconfig at {paths}; set KUBECONFIG, or try `nodemend sandbox`")
+        context = found or Context()
+        if not (context.cluster.server or context.cluster_name or context.user_name) and _uses_service_account():
+            return _from_pod()
+        context = _with_server(context)
+        _check_user(context)
+    except (KubeconfigError, OSError) as error:
+        raise InvalidInputError(f"cannot use {source}: {error}") from None
+    return ClientConfig(context, source, "default", partial(load, context.name, paths))
+
+
+def _has_default_server() -> bool:
+    return bool(os.environ.get("KUBERNETES_MASTER")) or _uses_service_account()
+
+
+def _uses_service_account() -> bool:
+    """Whether this is a pod. One that has no token can still go by KUBERNETES_MASTER."""
+    if not (os.environ.get("KUBERNETES_SERVICE_HOST") and os.environ.get("KUBERNETES_SERVICE_PORT")):
+        return False
+    return (_SERVICE_ACCOUNT / "token").is_file() or not os.environ.get("KUBERNETES_MASTER")
 
 
 def _from_pod() -> ClientConfig:
-    configuration = client.Configuration()
-    try:
-        config.load_incluster_config(configuration)
-        return ClientConfig(configuration, _POD_NAMESPACE.read_text().strip(), _from_pod)
-    except (config.ConfigException, OSError) as error:
-        raise InvalidInputError(f"there is no kubeconfig, and the pod's service account is unusable: {error}") from None
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    if ":" in host:
+        host = f"[{host}]"
+    cluster, namespace = ClusterEntry(server=f"https://{host}:{port}"), "default"
+    if (_SERVICE_ACCOUNT / "ca.crt").exists():
+        cluster.certificate_authority = str(_SERVICE_ACCOUNT / "ca.crt")
+    if (_SERVICE_ACCOUNT / "namespace").exists():
+        namespace = (_SERVICE_ACCOUNT / "namespace").read_text().strip()
+    context = Context(cluster=cluster, user=UserEntry(token_file=str(_SERVICE_ACCOUNT / "token")))
+    return ClientConfig(context, "the pod's service account, and no kubeconfig names a cluster", namespace, _from_pod)
 
 
-def _from_context(context: Context) -> Any:
-    if "as" in context.user:  # the client would ignore it, and go on as somebody else
-        raise KubeconfigError(f"the context {context.name} impersonates a user with `as`, which nodemend cannot do")
-    if "exec" in context.user and _BEFORE_PLUGIN.isdisjoint(context.user):
-        return _from_plugin(context)
-    user = {key: value for key, value in context.user.items() if key != "exec"}
-    if "tokenFile" in user and Path(user["tokenFile"]).is_file():
-        user.pop("token", None)  # kubectl prefers the file, and the client the token
-    if "username" in user:
-        user.setdefault("password", "")  # without the key, the client would go on as nobody
-    if "auth-provider" in user:
-        return _from_auth_provider(context, user)
-    return _configuration(context.cluster, user)
+def _with_server(context: Context) -> Context:
+    if context.cluster.server:
+        return context
+    if (server := os.environ.get("KUBERNETES_MASTER")) and not _uses_service_account():
+        return replace(context, cluster=msgspec.structs.replace(context.cluster, server=server))
+    if not context.name:
+        raise KubeconfigError("it sets no current-context; choose one with --context")
+    raise KubeconfigError(f"the context {context.name} has no cluster with a server")
 
 
-def _from_auth_provider(context: Context, user: dict[str, Any]) -> Any:
-    _configuration(context.cluster, {})  # so that a mistake in the cluster entry is not blamed on the provider
-    failure = f"the auth-provider of the context {context.name} gave no credentials"
-    try:
-        configuration = _configuration(context.cluster, user)
-    except Exception as error:  # its text may quote a token, a command line or an identity provider's reply
-        raise KubeconfigError(f"{failure}: {type(error).__name__}") from None
-    if not (configuration.api_key or configuration.cert_file):  # the client would go on as nobody
-        raise KubeconfigError(failure)
-    return configuration
-
-
-def _from_plugin(context: Context) -> Any:
-    plugin = ExecPlugin(context)
-    credential = plugin.run()
-    user = {}
-    if credential.client_certificate_data and credential.client_key_data:
-        user["client-certificate-data"] = base64.b64encode(credential.client_certificate_data.encode())
-        user["client-key-data"] = base64.b64encode(credential.client_key_data.encode())
-    configuration = _configuration(context.cluster, user)
-    if credential.token:
-        _use_token(configuration, plugin, credential)
-    return configuration
-
-
-def _use_token(configuration: Any, plugin: ExecPlugin, credential: Credential) -> None:
-    """The client calls the hook whenever it is asked for the token."""
-    renew_at = math.inf
-    if credential.expiration_timestamp:
-        expiry = credential.expiration_timestamp.timestamp()
-        # Not before half of its time is over, or a plugin that caches its token would be run every second.
-        renew_at = expiry - min(_RENEW_EARLY_SECONDS, (expiry - time.time()) / 2)
-
-    def renew_if_due(_: Any) -> None:
-        if time.time() >= renew_at and (renewed := plugin.run()).token:
-            _use_token(configuration, plugin, renewed)
-
-    configuration.api_key["BearerToken"] = f"Bearer {credential.token}"
-    configuration.refresh_api_key_hook = renew_if_due
-
-
-def _configuration(cluster: dict[str, Any], user: dict[str, Any]) -> Any:
-    only = {
-        "clusters": [{"name": "chosen", "cluster": cluster}],
-        "users": [{"name": "chosen", "user": user}],
-        "contexts": [{"name": "chosen", "context": {"cluster": "chosen", "user": "chosen"}}],
-    }
-    configuration = client.Configuration()
-    config.load_kube_config_from_dict(only, "chosen", configuration, persist_config=False)
-    if "proxy-url" in cluster:
-        configuration.no_proxy = ""  # to kubectl, NO_PROXY limits only the proxies of the environment
-    return configuration
+def _check_user(context: Context) -> None:
+    """kubectl stops at these too. To go on would be to act as somebody else."""
+    user = context.user
+    if (user.as_uid or user.as_groups or user.as_user_extra) and not user.as_user:
+        raise KubeconfigError(f"the user {context.user_name} has as-uid, as-groups or as-user-extra without `as`")
+    if context.user_name and not context.user_file and context.cluster.server.lower().startswith("https://"):
+        raise KubeconfigError(f"the context {context.name} names the user {context.user_name}, which is not defined")

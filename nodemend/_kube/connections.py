@@ -1,10 +1,11 @@
 """urllib3's connections, changed in the two places where Python would refuse a server that kubectl accepts."""
 
 import http.client
-import ssl
+from typing import Any
 
 from urllib3 import connection
-from urllib3.util import create_urllib3_context, resolve_cert_reqs
+
+from nodemend._kube.tls import Tls
 
 
 class _FinalResponse(http.client.HTTPResponse):
@@ -22,19 +23,16 @@ class HttpConnection(connection.HTTPConnection):
 
 
 class HttpsConnection(connection.HTTPSConnection):
-    """Verifies the chain and the host name, and trusts any CA that the kubeconfig gives.
-
-    By default Python 3.13 refuses a CA without key identifiers or keyUsage, which older EKS and GKE clusters have, and
-    earlier versions refuse a CA that is not a root. Each connection has a context of its own, into which urllib3 loads
-    the CA and the client certificate, so files that were rotated on disk take effect without a restart.
-    """
+    """As under kubectl, an HTTPS proxy is verified by the cluster's CA too."""
 
     response_class = _FinalResponse
 
+    def __init__(self, *arguments: Any, tls: Tls, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._tls = tls
+
     def connect(self) -> None:
-        self.ssl_context = create_urllib3_context(
-            cert_reqs=resolve_cert_reqs(self.cert_reqs), verify_flags=ssl.VERIFY_X509_PARTIAL_CHAIN
-        )
-        if not self.ca_certs:
-            self.ssl_context.load_default_certs()
+        self.ssl_context = self._tls.context()
+        if self.proxy_config:
+            self.proxy_config = self.proxy_config._replace(ssl_context=self.ssl_context)
         super().connect()

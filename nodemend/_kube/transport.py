@@ -8,24 +8,37 @@ urllib3 takes a connection back once its reply has been read to the end. Any oth
 next request would read the rest of an abandoned watch as its own reply.
 """
 
+import posixpath
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from http.client import HTTPException
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import SplitResult, quote
 
-from kubernetes import client
-from urllib3 import BaseHTTPResponse, Retry, Timeout, disable_warnings
-from urllib3.exceptions import HTTPError, InsecureRequestWarning
-from urllib3.util import make_headers, parse_url
+from urllib3 import (
+    BaseHTTPResponse,
+    HTTPConnectionPool,
+    HTTPHeaderDict,
+    PoolManager,
+    ProxyManager,
+    Retry,
+    Timeout,
+    disable_warnings,
+)
+from urllib3.exceptions import HTTPError, InsecureRequestWarning, SSLError
+from urllib3.util import make_headers
 
-from nodemend._errors import InvalidInputError
 from nodemend._kube.connections import HttpConnection, HttpsConnection
+from nodemend._kube.kubeconfig import ClusterEntry, KubeconfigError, UserEntry
+from nodemend._kube.login.credential import KeyPair
+from nodemend._kube.tls import Tls
+from nodemend._kube.urls import login_in, proxy_url, server_url
 
 _CONNECT_SECONDS = 3
 _CONNECTIONS_KEPT = 128
 _READ_BYTES = 65536
-_CONNECTIONS = {"http": HttpConnection, "https": HttpsConnection}
+_CONNECTIONS: dict[str, Any] = {"http": HttpConnection, "https": HttpsConnection}
 _NO_RETRIES = Retry(False, redirect=False)
 _CUT_SHORT = "the connection closed before a whole HTTP reply had come"
 
@@ -35,18 +48,18 @@ class TransportError(Exception):
 
 
 class Transport:
-    def __init__(self, configuration: Any) -> None:
-        configuration.connection_pool_maxsize = _CONNECTIONS_KEPT
-        configuration.proxy_headers = _proxy_login(configuration)
-        server = _server(configuration.host)
-        _check_tls_name(configuration.tls_server_name or "")
-        if not configuration.verify_ssl:
-            disable_warnings(InsecureRequestWarning)  # the kubeconfig asks for it, and urllib3 warns on every request
+    def __init__(self, cluster: ClusterEntry, user: UserEntry | None = None, key_pair: KeyPair | None = None) -> None:
+        """Each request impersonates whom `user` names. Raises KubeconfigError."""
+        server = server_url(cluster.server)
         self.address = server.netloc.rpartition("@")[2]
+        self._tls = Tls(cluster, key_pair)
+        self._impersonation = _impersonation(user or UserEntry())
         origin = f"{server.scheme}://{self.address}"
-        self._pool = client.rest.RESTClientObject(configuration).pool_manager.connection_from_url(origin)
-        self._pool.ConnectionCls = _CONNECTIONS[self._pool.scheme]
-        self._base = quote(server.path.rstrip("/"), safe="/%")
+        self._pool = _pool(origin, cluster, proxy_url(server, cluster.proxy_url))
+        if self._pool.scheme == "https":
+            self._tls.context()  # so that a bad CA or key is named now
+            self._pool.conn_kw["tls"] = self._tls
+        self._base = quote(posixpath.normpath("/" + server.path.lstrip("/")).rstrip("/"), safe="/%:@$&+,;=")
         if self._pool.proxy and server.scheme == "http":  # there is no tunnel, so the proxy needs the whole URL
             self._base = origin + self._base
 
@@ -58,25 +71,47 @@ class Transport:
 
         Raises TransportError, also while the body is being read, and after `silence` seconds without a byte.
         """
+        if self._impersonation:
+            headers = self._impersonation | headers
         try:
-            response = self._pool.urlopen(
-                method,
-                self._base + target,
-                body,
-                headers,
-                retries=_NO_RETRIES,
-                redirect=False,
-                assert_same_host=False,  # the pool may be a proxy's
-                timeout=Timeout(connect=_CONNECT_SECONDS, read=silence),
-                preload_content=False,
-            )
+            response = self._send_by_any_ca(method, target, body, headers, silence)
             try:
                 yield response
             finally:
                 response.close()  # leaves alone a connection that is already back in the pool
                 response.release_conn()
-        except (HTTPError, OSError) as error:
+        except (HTTPError, OSError, KubeconfigError) as error:  # the last if the CA file has gone, say
             raise TransportError(_reason(error)) from None
+
+    def _send_by_any_ca(self, *request: Any) -> BaseHTTPResponse:
+        """A server that was not verified has been sent nothing, so that request can be tried again."""
+        choices = None
+        while True:
+            try:
+                return self._send(*request)
+            except SSLError as error:
+                if not isinstance(error.args[0], ssl.SSLCertVerificationError):
+                    raise
+                if choices is None:
+                    choices = self._tls.other_choices()
+                if not choices:
+                    raise
+                self._tls.only = choices.pop(0)
+
+    def _send(
+        self, method: str, target: str, body: bytes | None, headers: Mapping[str, str], silence: float
+    ) -> BaseHTTPResponse:
+        return self._pool.urlopen(
+            method,
+            self._base + target,
+            body,
+            headers,
+            retries=_NO_RETRIES,
+            redirect=False,
+            assert_same_host=False,  # the pool may be a proxy's
+            timeout=Timeout(connect=_CONNECT_SECONDS, read=silence),
+            preload_content=False,
+        )
 
 
 def read_body(response: BaseHTTPResponse) -> bytes:
@@ -108,28 +143,49 @@ def _reason(error: BaseException) -> str:
     return str(error)
 
 
-def _server(url: str) -> SplitResult:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.split() == [url]:
-            return parts
-    shown = url.rpartition("@")[2]  # without a password
-    raise InvalidInputError(f"the kubeconfig's server {shown!r} is not a URL; write https://host:port")
+def _pool(origin: str, cluster: ClusterEntry, proxy: SplitResult | None) -> HTTPConnectionPool:
+    options: dict[str, Any] = {"maxsize": _CONNECTIONS_KEPT}
+    if cluster.tls_server_name:
+        _check_tls_name(cluster.tls_server_name)
+        options["server_hostname"] = cluster.tls_server_name
+    if cluster.insecure_skip_tls_verify:
+        options["cert_reqs"] = ssl.CERT_NONE
+        disable_warnings(InsecureRequestWarning)  # the kubeconfig asks for it, and urllib3 warns on every request
+    connections = _CONNECTIONS
+    if proxy is None:
+        manager = PoolManager(**options)
+    elif proxy.scheme.startswith("socks"):
+        from nodemend._kube import socks
+
+        manager, connections = socks.pool_manager(proxy, **options), socks.CONNECTIONS
+    else:
+        login = make_headers(proxy_basic_auth=login_in(proxy), proxy_basic_auth_encoding="utf-8")
+        manager = ProxyManager(f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}", proxy_headers=login, **options)
+    try:
+        pool = manager.connection_from_url(origin)
+    except HTTPError:
+        raise KubeconfigError(f"the server {origin!r} is not a URL; write https://host:port") from None
+    pool.ConnectionCls = connections[pool.scheme or ""]
+    return pool
 
 
 def _check_tls_name(name: str) -> None:
     with suppress(UnicodeError):
         if name.encode("idna").decode().isprintable():
             return
-    raise InvalidInputError(f"the kubeconfig's tls-server-name {name!r} is not a host name")
+    raise KubeconfigError(f"the tls-server-name {name!r} is not a host name")
 
 
-def _proxy_login(configuration: Any) -> dict[str, str]:
-    """The client leaves the user and password in the proxy's URL unsent."""
-    if not configuration.proxy or client.rest.should_bypass_proxies(configuration.host, configuration.no_proxy or ""):
-        return {}
-    with suppress(ValueError):
-        if (proxy := parse_url(configuration.proxy)).scheme in ("http", "https") and proxy.host:
-            return make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth), proxy_basic_auth_encoding="utf-8")
-    shown = configuration.proxy.rpartition("@")[2]
-    raise InvalidInputError(f"cannot use the proxy {shown!r}; nodemend needs one of the form http[s]://host:port")
+def _impersonation(user: UserEntry) -> HTTPHeaderDict:
+    """Each group and each extra value has a line of its own: the API server splits none at its commas."""
+    values = {"User": [user.as_user], "Uid": [user.as_uid]}
+    values = {name: value for name, value in values.items() if value != [""]} | {"Group": user.as_groups}
+    for key, extra in user.as_user_extra.items():
+        values[f"Extra-{quote(key, safe='')}"] = extra
+    headers = HTTPHeaderDict()
+    for name, texts in values.items():
+        for text in texts:
+            if not text.isprintable():
+                raise KubeconfigError(f"cannot impersonate {text!r}: it has a control character")
+            headers.add(f"Impersonate-{name}", text.encode().decode("latin-1"))  # so that it is sent as UTF-8
+    return headers

@@ -1,0 +1,1 @@
+"""The ways in which a kubeconfig's user can log in."""
