@@ -37,7 +37,8 @@ def no_backoff(monkeypatch):
 @pytest.fixture
 def short_deadline(monkeypatch, no_backoff):
     monkeypatch.setattr(os, "isatty", lambda _: False)
-    monkeypatch.setattr(deadlines, "_DEADLINE_SECONDS", 0.3)
+    monkeypatch.setattr(deadlines, "_DEADLINE_SECONDS", 0.5)
+    monkeypatch.setattr(credentials, "_GRACE_SECONDS", 30)
 
 
 def logs_in_at_last(api):
@@ -91,7 +92,7 @@ def has_ended(pid):
 def test_a_plugin_that_hangs_is_killed_with_what_it_started(files, tmp_path):
     files(kubeconfig("a", user=exec_user("sh", "-c", f"sleep 100 & echo $! > {tmp_path}/pid; wait")))
 
-    with pytest.raises(UnavailableError, match=r"the exec plugin sh gave no credentials: it was killed after 0\.3 s"):
+    with pytest.raises(UnavailableError, match=r"the exec plugin sh gave no credentials: it was killed after 0\.5 s"):
         who()
 
     until(lambda: has_ended(int((tmp_path / "pid").read_text())))
@@ -268,12 +269,14 @@ def test_an_oidc_refresh_token_is_remembered_if_the_kubeconfig_does_not_keep_it(
 
 
 @pytest.mark.usefixtures("short_deadline")
-def test_an_oidc_issuer_that_hung_is_asked_again(files, echo, issuer):
+def test_an_oidc_issuer_that_hung_is_asked_again(files, echo, issuer, monkeypatch):
     issuer.hang_once = True
     files(kubeconfig("a", echo, issuer.user()))
+    api = Api.connect()
+    monkeypatch.setattr(deadlines, "_DEADLINE_SECONDS", 30)
+    assert (issuer.hang_once, issuer.issued) == (False, 0)
 
-    assert logs_in_at_last(Api.connect()).startswith("Bearer e30.")
-    assert not issuer.hang_once
+    assert who(api) == f"Bearer {jwt(issuer.expiry, 1)}"
 
 
 @pytest.mark.parametrize(
