@@ -16,16 +16,8 @@ from http.client import HTTPException
 from typing import Any
 from urllib.parse import SplitResult, quote
 
-from urllib3 import (
-    BaseHTTPResponse,
-    HTTPConnectionPool,
-    HTTPHeaderDict,
-    PoolManager,
-    ProxyManager,
-    Retry,
-    Timeout,
-    disable_warnings,
-)
+from kubernetes import client
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPHeaderDict, Retry, Timeout, disable_warnings
 from urllib3.exceptions import HTTPError, InsecureRequestWarning, SSLError
 from urllib3.util import make_headers
 
@@ -144,25 +136,27 @@ def _reason(error: BaseException) -> str:
 
 
 def _pool(origin: str, cluster: ClusterEntry, proxy: SplitResult | None) -> HTTPConnectionPool:
-    options: dict[str, Any] = {"maxsize": _CONNECTIONS_KEPT}
+    """The client's pool, without the client's own reading of certificates and of the proxy variables."""
+    configuration = client.Configuration(host=origin, proxy="", no_proxy="")
+    configuration.connection_pool_maxsize = _CONNECTIONS_KEPT
     if cluster.tls_server_name:
         _check_tls_name(cluster.tls_server_name)
-        options["server_hostname"] = cluster.tls_server_name
+        configuration.tls_server_name = cluster.tls_server_name
     if cluster.insecure_skip_tls_verify:
-        options["cert_reqs"] = ssl.CERT_NONE
+        configuration.verify_ssl = False
         disable_warnings(InsecureRequestWarning)  # the kubeconfig asks for it, and urllib3 warns on every request
     connections = _CONNECTIONS
-    if proxy is None:
-        manager = PoolManager(**options)
-    elif proxy.scheme.startswith("socks"):
+    if proxy and proxy.scheme.startswith("socks"):
         from nodemend._kube import socks
 
-        manager, connections = socks.pool_manager(proxy, **options), socks.CONNECTIONS
-    else:
-        login = make_headers(proxy_basic_auth=login_in(proxy), proxy_basic_auth_encoding="utf-8")
-        manager = ProxyManager(f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}", proxy_headers=login, **options)
+        connections = socks.CONNECTIONS
+        configuration.proxy = proxy._replace(scheme="socks5h").geturl()  # as under kubectl, the proxy looks up the name
+    elif proxy:
+        configuration.proxy = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
+        configuration.proxy_headers = make_headers(proxy_basic_auth=login_in(proxy), proxy_basic_auth_encoding="utf-8")
+    manager = client.rest.RESTClientObject(configuration).pool_manager
     try:
-        pool = manager.connection_from_url(origin)
+        pool: HTTPConnectionPool = manager.connection_from_url(origin)
     except HTTPError:
         raise KubeconfigError(f"the server {origin!r} is not a URL; write https://host:port") from None
     pool.ConnectionCls = connections[pool.scheme or ""]

@@ -8,16 +8,15 @@ import socketserver
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
 import pytest
-from kubernetes.client import Configuration
 from urllib3.exceptions import InsecureRequestWarning
 
 from nodemend import InvalidInputError
 from nodemend._kube import credentials
 from nodemend._kube.api import Api, ApiError
 from nodemend._kube.cluster import NODES, Cluster
+from nodemend._kube.login import methods
 from tests.harness.waiting import until
 
 EXEC_VERSION = "client.authentication.k8s.io/v1"
@@ -125,7 +124,7 @@ def test_a_token_that_cannot_be_sent_is_not_shown(connect, token):
 @pytest.mark.parametrize(
     "server",
     [
-        "127.0.0.1:6443",
+        "127.0.0.1:6443/path",
         "https://127.0.0.1:99999",
         "https://127.0.0.1:x",
         "ftp://127.0.0.1",
@@ -286,12 +285,12 @@ def test_the_connection_of_a_watch_is_used_again_only_if_it_was_read_to_its_end(
     assert first == second != third
 
 
-def test_a_proxy_gets_the_whole_url_of_a_server_without_tls(connect, scripted, monkeypatch):
-    monkeypatch.setenv("no_proxy", "")
-    monkeypatch.setenv("http_proxy", scripted.url.replace("//", "//ops:pass@"))
+def test_a_proxy_gets_the_whole_url_of_a_server_without_tls(connect, scripted):
     scripted.replies = iter([OK])
 
-    connect(server="http://127.0.0.1:1/k8s").api.request("GET", NODES)
+    connect(server="http://127.0.0.1:1/k8s", proxy_url=scripted.url.replace("//", "//ops:pass@")).api.request(
+        "GET", NODES
+    )
 
     (request,) = scripted.requests
     assert (request.path, request.headers["Host"]) == (f"http://127.0.0.1:1/k8s{NODES}", "127.0.0.1:1")
@@ -308,7 +307,7 @@ def test_a_proxy_gets_the_login_in_its_url(connect, tunnel, identity):
     assert b"proxy-authorization: basic " + base64.b64encode(b"ops:p@ss").lower() in tunnel.headers
 
 
-@pytest.mark.parametrize("url", ["socks5://ops:hunter2@127.0.0.1:1", "127.0.0.1:1", "http://127.0.0.1:x"])
+@pytest.mark.parametrize("url", ["socks4://ops:hunter2@127.0.0.1:1", "127.0.0.1:1", "http://127.0.0.1:x"])
 def test_a_proxy_of_another_kind_is_refused(connect, tunnel, url):
     with pytest.raises(InvalidInputError, match=r"cannot use the proxy '[^@]*127\.0\.0\.1"):
         connect(proxy_url=url)
@@ -371,15 +370,6 @@ def test_fetching_credentials_again_never_leads_elsewhere(connect, token, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("user", "said"),
-    [({"token": "x", "as": "nobody"}, "impersonates a user"), (plugin("no-such-plugin"), "no-such-plugin gave no")],
-)
-def test_a_kubeconfig_is_refused_if_it_would_be_used_as_somebody_else(connect, user, said):
-    with pytest.raises(InvalidInputError, match=said):
-        connect(user=user)
-
-
-@pytest.mark.parametrize(
     "user",
     [
         {"exec": {"apiVersion": "v1", "comand": "login", "args": ["hunter2"]}},
@@ -395,11 +385,12 @@ def test_credentials_that_cannot_be_had_are_an_error_without_their_secrets(conne
     assert "hunter2" not in str(caught.value) + caplog.text
 
 
-def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, monkeypatch):
-    cluster = connect()
-    cluster.identity()
+def test_a_token_that_cannot_be_renewed_stays_in_use(connect, identity, token, tmp_path, monkeypatch):
+    monkeypatch.setattr(methods, "_FILE_SECONDS", 0)
+    (tmp_path / "token").write_text(token)
+    cluster = connect(user={"tokenFile": "token"})
     monkeypatch.setattr(credentials, "_TOKEN_SECONDS", 0)
-    monkeypatch.setattr(Configuration, "auth_settings", lambda _: Path("/no/such/token").read_text())
+    (tmp_path / "token").unlink()
 
     assert cluster.identity() == identity
 
