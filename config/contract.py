@@ -1,17 +1,20 @@
 """The keys and values through which nodemend and the platform talk."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from nodemend._values.names import label_template
-from nodemend.config.fields import LabelKey, Section, Text
+from nodemend.config import schema
+from nodemend.config.fields import AnyCase, LabelKey, Text
+from nodemend.config.sections import Check, Section, unless_bad
 
 _OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|intent|hold|gate-.*)")
 
 
-_Template = Annotated[Text, AfterValidator(label_template)]
+_Template = Annotated[Text, AfterValidator(label_template), schema.LABEL_TEMPLATE]
 
 
 class SignalLabel(Section):
@@ -37,18 +40,29 @@ class Contract(Section):
     reboot: RebootLabel = RebootLabel()
     terminate: TerminateLabel = TerminateLabel()
     annotations: Annotations = Annotations()
-    completion: Literal["boot_id", "label_removed"] = Field(
+    completion: AnyCase[Literal["boot_id", "label_removed"]] = Field(
         "boot_id", description="A reboot is done at a new boot ID, or once the platform has also removed the label."
     )
 
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        annotations = {self.annotations.signal, self.annotations.ack, self.annotations.error}
-        if taken := list(filter(_OWN_KEY.fullmatch, {*annotations, self.reboot.key, self.terminate.key})):
-            raise ValueError(f"{min(taken)} is one of nodemend's own keys; choose another")
-        if len(annotations) < 3:
-            raise ValueError("the signal, ack and error annotations need three different keys")
+    def checks(self) -> list[Check]:
+        return [self._not_our_own, self._three_annotations, self._two_signals]
+
+    def _not_our_own(self) -> Iterator[str]:
+        keys: list[str] = []
+        with unless_bad():
+            keys += vars(self.annotations).values()
+        with unless_bad():
+            keys.append(self.reboot.key)
+        with unless_bad():
+            keys.append(self.terminate.key)
+        for key in sorted(set(filter(_OWN_KEY.fullmatch, keys))):
+            yield f"{key} is one of nodemend's own keys; choose another"
+
+    def _three_annotations(self) -> Iterator[str]:
+        if len({self.annotations.signal, self.annotations.ack, self.annotations.error}) < 3:
+            yield "the signal, ack and error annotations need three different keys"
+
+    def _two_signals(self) -> Iterator[str]:
         values = {self.reboot.value, self.terminate.value}
         if self.reboot.key == self.terminate.key and (len(values) == 1 or "{reason}" in values):
-            raise ValueError("the platform could not tell reboot from terminate; give them different keys or values")
-        return self
+            yield "the platform could not tell reboot from terminate; give them different keys or values"

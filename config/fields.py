@@ -1,22 +1,22 @@
 """The field types that settings and policies share."""
 
-from typing import Annotated, Any, TypeVar
+from functools import partial
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
     PlainSerializer,
     SecretStr,
-    WithJsonSchema,
-    model_validator,
 )
+from pydantic_core import core_schema
 
-from nodemend._text import suggestion
 from nodemend._values import names, quantities, selectors
 from nodemend._values.durations import format_duration, parse_duration
+from nodemend.config import schema
 from nodemend.config.documents import parse_document
 
 T = TypeVar("T")
@@ -28,21 +28,31 @@ def _text(value: object) -> object:
     return str(value) if isinstance(value, int | float) else value
 
 
-def _mapping(value: object) -> object:
+def as_mapping(value: object) -> object:
     """A variable holds a mapping as JSON or YAML, and a key with nothing under it is an empty one."""
     if isinstance(value, str):
         value = parse_document(value)
     return {} if value is None else value
 
 
-def _list(value: object) -> object:
+def as_list(value: object) -> list[Any]:
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         value = parse_document(value)
     if isinstance(value, str):
         return [item.strip() for item in value.split(",") if item.strip()]
     if value is None:
         return []
-    return value if isinstance(value, list | tuple) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def spelled_as(words: tuple[str, ...], value: object) -> object:
+    """The word that `value` is in any letter case, else `value`."""
+    typed = str(value).strip().lower()
+    return next((word for word in words if word.lower() == typed), value)
+
+
+def _any_case(literal: Any, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    return core_schema.no_info_before_validator_function(partial(spelled_as, get_args(literal)), handler(literal))
 
 
 def _one_line(value: object) -> object:
@@ -57,23 +67,19 @@ def _positive(seconds: float) -> float:
     return seconds
 
 
-Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | int | bool)]
-Many = Annotated[list[T], BeforeValidator(_list)]
-Mapped = Annotated[T, BeforeValidator(_mapping)]
-Duration = Annotated[
-    float,
-    BeforeValidator(parse_duration),
-    PlainSerializer(format_duration),
-    WithJsonSchema({"type": "string", "examples": ["90s", "1h30m"]}),
-]
-Timeout = Annotated[Duration, AfterValidator(_positive)]
-LabelKey = Annotated[Text, AfterValidator(names.label_key)]
-LabelValue = Annotated[Text, AfterValidator(names.label_value)]
-Selector = Annotated[Text, BeforeValidator(_one_line), AfterValidator(selectors.selector)]
-Quantity = Annotated[Text, AfterValidator(quantities.quantity)]
-Limit = Annotated[Text, AfterValidator(quantities.limit)]
-Name = Annotated[Text, AfterValidator(names.rule_name)]
-LabelMatch = Annotated[Text, AfterValidator(names.label_match)]
+Text = Annotated[str, BeforeValidator(_text)]
+Many = Annotated[list[T], BeforeValidator(as_list)]
+Mapped = Annotated[T, BeforeValidator(as_mapping)]
+AnyCase = Annotated[T, GetPydanticSchema(_any_case)]  # of a Literal
+Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(format_duration), schema.DURATION]
+Timeout = Annotated[Duration, AfterValidator(_positive), schema.TIMEOUT]
+LabelKey = Annotated[Text, AfterValidator(names.label_key), schema.LABEL_KEY]
+LabelValue = Annotated[Text, AfterValidator(names.label_value), schema.LABEL_VALUE]
+Selector = Annotated[Text, BeforeValidator(_one_line), AfterValidator(selectors.selector), schema.SELECTOR]
+Quantity = Annotated[Text, AfterValidator(quantities.quantity), schema.QUANTITY]
+Limit = Annotated[Text, AfterValidator(quantities.limit), schema.LIMIT]
+Name = Annotated[Text, AfterValidator(names.rule_name), schema.NAME]
+LabelMatch = Annotated[Text, AfterValidator(names.label_match), schema.LABEL_MATCH]
 Secret = Annotated[SecretStr, BeforeValidator(_text)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -81,22 +87,3 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 def duration(default: str, description: str) -> Any:
     """A duration field, whose default the schema shows as it is written."""
     return Field(default, description=description, validate_default=True)
-
-
-class Section(BaseModel):
-    """A group of keys that refuses a mistyped one by naming the nearest."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, given: object) -> object:
-        given = _mapping(given)
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        if isinstance(given, dict):
-            for key in given:
-                if key not in known:
-                    raise ValueError(f"unknown key {key!r}; {suggestion(str(key), known)}")
-        elif not isinstance(given, cls):
-            raise ValueError(f"expected a mapping with keys among {', '.join(known)}")
-        return given

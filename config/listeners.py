@@ -1,14 +1,15 @@
 """Where nodemend listens, and what it requires to do so off loopback."""
 
+from collections.abc import Iterator
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator
 
 from nodemend._errors import InvalidInputError
-from nodemend.config.fields import Port, Secret, Section
+from nodemend.config.fields import Port, Secret
+from nodemend.config.sections import Check, Section
 
 
 def on_loopback(host: str) -> bool:
@@ -33,11 +34,12 @@ class Http(Section):
             raise ValueError("must be printable ASCII, since it travels in a header")
         return SecretStr(text) if text else None
 
-    @model_validator(mode="after")
-    def _both_or_neither(self) -> Self:
+    def checks(self) -> list[Check]:
+        return [self._both_or_neither]
+
+    def _both_or_neither(self) -> Iterator[str]:
         if (self.tls_cert is None) != (self.tls_key is None):
-            raise ValueError("give both tls_cert and tls_key, or neither")
-        return self
+            yield "give both tls_cert and tls_key, or neither"
 
 
 class Grpc(Section):

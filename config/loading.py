@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource
 
 from nodemend._errors import InvalidInputError
-from nodemend._values.problems import explain
+from nodemend._values.problems import MISTAKES_SHOWN, explain
 from nodemend.config.documents import parse_document
+from nodemend.config.sections import Check
 from nodemend.config.settings import Settings
 
 _FILE_BYTES = 1 << 20
@@ -20,13 +22,20 @@ _FILE_BYTES = 1 << 20
 _SERVICE_LINK = re.compile(r"[^_]_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT(_\d+_\w+)?)$")
 
 
-def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+def load_settings(
+    file: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    checks: Iterable[Callable[[Settings], Iterable[str]]] = (),
+) -> Settings:
+    """What the caller's `checks` find is reported together with every other mistake."""
     if file is None and (named := os.environ.get("NODEMEND_CONFIG")):
         file = Path(named)
     written = read_mapping(file) if file else {}
-    _refuse_mistyped_variables()
 
     class Layered(Settings):
+        def checks(self) -> list[Check]:
+            return [_mistyped_variables, *super().checks(), *(partial(check, self) for check in checks)]
+
         @classmethod
         def settings_customise_sources(
             cls,
@@ -41,7 +50,10 @@ def load_settings(file: Path | None = None, flags: Mapping[str, Any] | None = No
     try:
         return Layered()
     except ValidationError as error:
-        raise InvalidInputError(explain(error)) from None
+        lines = explain(error, most=MISTAKES_SHOWN)
+        if error.error_count() > MISTAKES_SHOWN:
+            lines += f"\nand {error.error_count() - MISTAKES_SHOWN} more"
+        raise InvalidInputError(lines) from None
 
 
 def read_mapping(file: Path) -> dict[str, Any]:
@@ -79,7 +91,7 @@ def nest(assignments: Iterable[str]) -> dict[str, Any]:
     return nested
 
 
-def _refuse_mistyped_variables() -> None:
+def _mistyped_variables() -> Iterator[str]:
     """Pydantic ignores a variable that names no field. One that nearly does would silently have no effect."""
     known = [name.upper() for name in Settings.model_fields]
     for name, field in Settings.model_fields.items():
@@ -91,4 +103,4 @@ def _refuse_mistyped_variables() -> None:
         if _SERVICE_LINK.search(variable) and not (name.endswith("_PORT") and os.environ[variable].isdigit()):
             continue
         if "_SERVICE_" not in variable and (nearest := get_close_matches(name, known, n=1, cutoff=0.85)):
-            raise InvalidInputError(f"{variable} is not a setting; did you mean NODEMEND_{nearest[0]}?")
+            yield f"{variable} is not a setting; did you mean NODEMEND_{nearest[0]}?"

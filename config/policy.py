@@ -1,26 +1,28 @@
 """The settings that a request may override for its own run."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from nodemend._errors import InvalidInputError
-from nodemend._values.problems import explain
+from nodemend._values.problems import MISTAKES_SHOWN, explain
 from nodemend.config.fields import (
+    AnyCase,
     Duration,
     LabelKey,
     LabelValue,
     Many,
     Mapped,
     Quantity,
-    Section,
     Selector,
     Text,
     Timeout,
     duration,
+    spelled_as,
 )
+from nodemend.config.sections import Section, unless_bad
 
 _PARAMS_BYTES = 4096
 _PARAMS_DEPTH = 8
@@ -41,7 +43,7 @@ class PodMatch(Section):
 
 class Drain(Section):
     timeout: Timeout = duration("30m", "How long the drain may take.")
-    on_timeout: Literal["fail", "force", "continue"] = Field(
+    on_timeout: AnyCase[Literal["fail", "force", "continue"]] = Field(
         "fail", description="Fail the run, delete the pods that refused eviction, or go on with them in place."
     )
     settle: Duration = duration("5s", "The least time that a drain takes, for pods already on their way to the node.")
@@ -61,13 +63,20 @@ class Drain(Section):
 
 class Volumes(Section):
     timeout: Timeout = duration("10m", "How long volumes may take to detach.")
-    on_timeout: Literal["fail", "continue"] = Field("fail", description="Fail the run, or go on with them attached.")
+    on_timeout: AnyCase[Literal["fail", "continue"]] = Field(
+        "fail", description="Fail the run, or go on with them attached."
+    )
 
 
 class Remediate(Section):
     timeout: Timeout = duration("30m", "How long the platform has, from the signal.")
     provider: str = Field("label", pattern=r"^[\w.-]{1,63}$", description="label, delete, or an installed provider.")
     params: Mapped[dict[str, JsonValue]] = Field({}, description="Passed to the platform with the signal.")
+
+    @field_validator("provider")
+    @classmethod
+    def _built_in(cls, name: str) -> object:
+        return spelled_as(("label", "delete"), name)
 
     @field_validator("params")
     @classmethod
@@ -110,11 +119,21 @@ class Policy(Section):
 
     def contradiction(self) -> str | None:
         """Why no run could succeed under this policy."""
-        if self.drain.settle > self.drain.timeout:
-            return "drain.settle is longer than drain.timeout, so every drain would time out"
-        if self.verify.stable_for >= self.verify.timeout:
-            return "verify.stable_for is not shorter than verify.timeout, so every verify would time out"
-        return None
+        return "; ".join(self.contradictions()) or None
+
+    def contradictions(self, overrides: "Policy | None" = None) -> Iterator[str]:
+        """Those of this policy once the keys that `overrides` sets have replaced ours."""
+
+        def seconds(section: str, key: str) -> float:
+            overridden = overrides and key in getattr(overrides, section).model_fields_set
+            return float(getattr(getattr(overrides if overridden else self, section), key))
+
+        with unless_bad():
+            if seconds("drain", "settle") > seconds("drain", "timeout"):
+                yield "drain.settle is longer than drain.timeout, so every drain would time out"
+        with unless_bad():
+            if seconds("verify", "stable_for") >= seconds("verify", "timeout"):
+                yield "verify.stable_for is not shorter than verify.timeout, so every verify would time out"
 
 
 def parse_overrides(given: object) -> dict[str, Any]:
@@ -122,4 +141,4 @@ def parse_overrides(given: object) -> dict[str, Any]:
     try:
         return Policy.model_validate(given).model_dump(mode="json", exclude_unset=True)
     except ValidationError as error:
-        raise InvalidInputError(explain(error, "policy")) from None
+        raise InvalidInputError(explain(error, "policy", most=MISTAKES_SHOWN)) from None

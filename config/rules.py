@@ -1,25 +1,26 @@
 """Rules: which health events and node conditions start which action."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
+    ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
+    WithJsonSchema,
     field_serializer,
     model_serializer,
-    model_validator,
 )
 
 from nodemend._records.health_events import RecommendedAction
 from nodemend._text import suggestion
-from nodemend.config.fields import Duration, Many, Mapped, Name, Section, Selector, Text, Timeout, duration
+from nodemend.config import schema
+from nodemend.config.fields import AnyCase, Duration, Many, Mapped, Name, Selector, Text, Timeout, duration
 from nodemend.config.policy import Policy
+from nodemend.config.sections import Check, Section
 
-
-def _status(value: object) -> object:
-    return str(value).capitalize() if isinstance(value, str | bool) else value
+_TAKE_THE_MACHINE_DOWN = ("reboot", "terminate")
 
 
 def _recommended(text: str) -> str:
@@ -29,7 +30,10 @@ def _recommended(text: str) -> str:
     return text.upper()
 
 
-_Status = Annotated[Literal["True", "False", "Unknown"], BeforeValidator(_status)]
+_Status = AnyCase[Literal["True", "False", "Unknown"]]
+_Recommended = Annotated[
+    Text, AfterValidator(_recommended), WithJsonSchema(schema.one_of(RecommendedAction.__members__))
+]
 
 
 class ConditionMatch(Section):
@@ -44,24 +48,28 @@ class LastingCondition(ConditionMatch):
 class EventMatch(Section):
     """Every key that is given must match, by any of its values. In text, * and ? are wildcards."""
 
+    model_config = ConfigDict(json_schema_extra=schema.NO_BLANKS)
+
     agent: Many[Text] = []
     component_class: Many[Text] = Field([], alias="componentClass")
     check_name: Many[Text] = Field([], alias="checkName")
     error_code: Many[Text] = Field([], alias="errorCode")
     entity_type: Many[Text] = Field([], alias="entityType")
-    recommended_action: Many[Annotated[Text, AfterValidator(_recommended)]] = Field([], alias="recommendedAction")
+    recommended_action: Many[_Recommended] = Field([], alias="recommendedAction")
     custom_recommended_action: Many[Text] = Field([], alias="customRecommendedAction")
     is_fatal: bool | None = Field(None, alias="isFatal")
     metadata: Mapped[dict[Text, Many[Text]]] = {}
 
-    @model_validator(mode="after")
-    def _no_blanks(self) -> Self:
-        given = {self.__class__.model_fields[name].alias or name: getattr(self, name) for name in self.model_fields_set}
-        given |= {f"metadata.{k}": v for k, v in self.metadata.items()}
+    def checks(self) -> list[Check]:
+        return [self._no_blanks]
+
+    def _no_blanks(self) -> Iterator[str]:
+        fields = type(self).model_fields
+        given = {fields[name].alias or name: value for name, value in self if name in self.model_fields_set}
+        given |= {f"metadata.{key}": values for key, values in given.get("metadata", {}).items()}
         for key, value in given.items():
             if value in (None, [], {}):
-                raise ValueError(f"{key} has no value, and so would match every event; give one or leave the key out")
-        return self
+                yield f"{key} has no value, and so would match every event; give one or leave the key out"
 
     @model_serializer(mode="wrap")
     def _only_given(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -69,11 +77,13 @@ class EventMatch(Section):
 
 
 class Rule(Section):
+    model_config = ConfigDict(json_schema_extra=schema.rule_checks(_TAKE_THE_MACHINE_DOWN))
+
     name: Name
     event: EventMatch | None = None
     condition: LastingCondition | None = None
     nodes: Selector = Field("", description="The nodes to which it applies.")
-    action: Literal["ignore", "cordon", "drain", "reboot", "terminate"]
+    action: AnyCase[Literal["ignore", "cordon", "drain", "reboot", "terminate"]]
     policy: Policy = Field(Policy(), description="Overrides for its runs; only the keys given count.")
     planned: bool = Field(False, description="Maintenance, not a fault: it queues behind faults.")
     ignore_windows: bool = Field(False, description="Its runs start at any time.")
@@ -82,13 +92,25 @@ class Rule(Section):
         None, description="Call the run off if the fault clears before the signal. Default: true, but false for alerts."
     )
 
-    @model_validator(mode="after")
-    def _one_trigger(self) -> Self:
+    def checks(self) -> list[Check]:
+        return [self._one_trigger, self._not_every_event, self._not_every_ready_node]
+
+    def _one_trigger(self) -> Iterator[str]:
         if (self.event is None) == (self.condition is None):
-            raise ValueError("a rule needs either `event` or `condition`")
-        if self.event == EventMatch() and self.action != "ignore":
-            raise ValueError("an empty `event` would match every event, harmless ones too; give at least one key")
-        return self
+            yield "a rule needs either `event` or `condition`"
+
+    def _not_every_event(self) -> Iterator[str]:
+        if self.event and not self.event.model_fields_set and self.action != "ignore":
+            yield "an empty `event` would match every event, harmless ones too; give at least one key"
+
+    def _not_every_ready_node(self) -> Iterator[str]:
+        if not self.condition or self.condition.type != "Ready" or "status" in self.condition.model_fields_set:
+            return
+        if self.action in _TAKE_THE_MACHINE_DOWN:
+            yield (
+                f"this would {self.action} healthy nodes, since condition.status defaults to True; "
+                "for nodes that are not ready, add `status: [False, Unknown]`"
+            )
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -102,4 +124,4 @@ class Rule(Section):
 class Repeats(Section):
     limit: int = Field(3, ge=1, le=100, description="How many automatic reboots a node may have.")
     within: Timeout = duration("24h", "In how long a time.")
-    then: Literal["drain", "terminate"] = Field("drain", description="What a further fault gets instead.")
+    then: AnyCase[Literal["drain", "terminate"]] = Field("drain", description="What a further fault gets instead.")

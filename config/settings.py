@@ -1,7 +1,8 @@
 """Every setting, with its default."""
 
 from collections import Counter
-from typing import Annotated, Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -16,7 +17,6 @@ from nodemend.config.fields import (
     Limit,
     Many,
     Mapped,
-    Section,
     Selector,
     Text,
     duration,
@@ -25,7 +25,10 @@ from nodemend.config.gates import Gate
 from nodemend.config.listeners import Flower, Grpc, Http
 from nodemend.config.policy import Policy
 from nodemend.config.rules import Repeats, Rule
+from nodemend.config.sections import Check, Section, unless_bad
 from nodemend.config.windows import Window
+
+T = TypeVar("T")
 
 
 class Budget(Section):
@@ -62,7 +65,9 @@ class Settings(BaseSettings, Policy):
     dry_run: bool = Field(False, description="Decide and report, but change no node or pod.")
     node_selector: Selector = Field("", description="The nodes that nodemend manages.")
     ignore_labels: Many[LabelMatch] = Field([], description="key=value or key; a node with any of them is left alone.")
-    protect_selector: Selector | None = Field(None, description="Nodes that are drained and terminated when deleted.")
+    protect_selector: Selector | None = Field(
+        None, description="Nodes that are drained and terminated when deleted.", json_schema_extra={"minLength": 1}
+    )
     include_control_plane: bool = Field(False, description="Manage control-plane nodes too, one at a time.")
     budget: Budget = Budget()
     windows: Many[Window] = Field([], description="When a drain may start; with none, at any time.")
@@ -95,16 +100,28 @@ class Settings(BaseSettings, Policy):
         return selector
 
     @model_validator(mode="after")
-    def _workable(self) -> Self:
-        if problem := self.contradiction():
-            raise ValueError(problem)
+    def _each_rules_policy_fits(self) -> Self:
         for rule in self.rules:
-            if problem := self.overridden(rule.overrides).contradiction():
-                raise ValueError(f"rules: in {rule.name}, {problem}")
-        _refuse_twice("rules: the name", [rule.name for rule in self.rules])
-        _refuse_twice("gates: the name", [gate.name for gate in self.gates])
-        _refuse_twice("gates: the taint", [f"{gate.taint.key}:{gate.taint.effect}" for gate in self.gates])
+            self.overridden(rule.overrides)
         return self
+
+    def checks(self) -> list[Check]:
+        return [self.contradictions, self._rules_workable, self._rules_distinct, self._gates_distinct]
+
+    def _rules_workable(self) -> Iterator[str]:
+        inherited = set(self.contradictions())
+        for rule in self.rules:
+            with unless_bad():
+                for problem in self.contradictions(rule.policy):
+                    if problem not in inherited:
+                        yield f"rules: in {rule.name}, {problem}"
+
+    def _rules_distinct(self) -> Iterator[str]:
+        return _used_twice("rules: the name", self.rules, lambda rule: rule.name)
+
+    def _gates_distinct(self) -> Iterator[str]:
+        yield from _used_twice("gates: the name", self.gates, lambda gate: gate.name)
+        yield from _used_twice("gates: the taint", self.gates, lambda gate: f"{gate.taint.key}:{gate.taint.effect}")
 
     def overrides_of(self, rule: str) -> dict[str, Any]:
         """Empty if no rule has this name, or has it any more."""
@@ -115,7 +132,11 @@ class Settings(BaseSettings, Policy):
         return next((rule for rule in self.rules if rule.name == name), None)
 
 
-def _refuse_twice(what: str, values: list[str]) -> None:
-    for value, times in Counter(values).items():
+def _used_twice(what: str, items: Iterable[T], value_of: Callable[[T], str]) -> Iterator[str]:
+    uses: Counter[str] = Counter()
+    for item in items:
+        with unless_bad():
+            uses[value_of(item)] += 1
+    for value, times in uses.items():
         if times > 1:
-            raise ValueError(f"{what} {value} is used {times} times; each needs its own")
+            yield f"{what} {value} is used {times} times; each needs its own"

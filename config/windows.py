@@ -1,17 +1,22 @@
 """Maintenance windows, in wall-clock time."""
 
 import re
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from typing import Annotated, Self
-from zoneinfo import ZoneInfo, available_timezones
+from typing import Annotated
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, WithJsonSchema
 
 from nodemend._text import suggestion
-from nodemend.config.fields import Many, Section, Text
+from nodemend.config import schema
+from nodemend.config.fields import Many, Text
+from nodemend.config.sections import Check, Section
+from nodemend.config.time_zones import time_zone
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _SHORT = [day[:3] for day in _DAYS]
+_RANGES = {"weekdays": "mon-fri", "weekday": "mon-fri", "weekends": "sat-sun", "weekend": "sat-sun"}
 _TIME = re.compile(r"([0-9]{1,2})(?::([0-5][0-9])(?::00)?)? ?(am|pm)?")
 
 
@@ -20,13 +25,13 @@ def _day(text: str) -> int:
     for number, day in enumerate(_DAYS):
         if len(typed) >= 2 and day.startswith(typed):
             return number
-    raise ValueError(f"{text!r} is not a day; {suggestion(typed, _DAYS)}")
+    raise ValueError(f"{text!r} is not a day; {suggestion(typed, [*_DAYS, 'weekdays', 'weekends'])}")
 
 
 def _days(texts: list[str]) -> list[str]:
     found = set()
     for text in texts:
-        first, dash, last = text.partition("-")
+        first, dash, last = _RANGES.get(text.strip().lower(), text).partition("-")
         start = _day(first)
         end = _day(last) if dash else start
         found |= {(start + step) % 7 for step in range((end - start) % 7 + 1)}
@@ -45,28 +50,26 @@ def _time(text: str) -> str:
     raise ValueError(f"{text!r} is not a time of day; write one such as 09:00, 17:30 or 5pm")
 
 
+_Day = Annotated[Text, WithJsonSchema(schema.days(_DAYS, _RANGES))]
+_Time = Annotated[Text, AfterValidator(_time), schema.TIME]
+
+
 class Window(Section):
-    days: Annotated[Many[Text], AfterValidator(_days)] = Field(_SHORT, description="On which it opens: sat, mon-fri.")
-    start: Annotated[Text, AfterValidator(_time)] = Field("00:00", description="When it opens.")
-    end: Annotated[Text, AfterValidator(_time)] = Field("24:00", description="When it closes; the next day if earlier.")
-    timezone: Text = Field("UTC", description="An IANA name, such as Europe/Berlin.")
+    days: Annotated[Many[_Day], AfterValidator(_days)] = Field(
+        _SHORT, description="On which it opens: sat, mon-fri, weekends.", json_schema_extra={"minItems": 1}
+    )
+    start: _Time = Field("00:00", description="When it opens.")
+    end: _Time = Field("24:00", description="When it closes; the next day if earlier.")
+    timezone: Annotated[Text, AfterValidator(time_zone)] = Field(
+        "UTC", description="An IANA name, such as Europe/Berlin."
+    )
 
-    @field_validator("timezone")
-    @classmethod
-    def _known(cls, typed: str) -> str:
-        zones = {zone.lower(): zone for zone in available_timezones()}
-        if (name := typed.strip().lower().replace(" ", "_")) in zones:
-            return zones[name]
-        cities = [zone for lower, zone in zones.items() if lower.endswith(f"/{name}")]
-        otherwise = "write one such as Europe/Berlin"
-        hint = f"did you mean {min(cities)}?" if cities else suggestion(typed, zones.values(), otherwise)
-        raise ValueError(f"{typed!r} is not a time zone; {hint}")
+    def checks(self) -> list[Check]:
+        return [self._opens]
 
-    @model_validator(mode="after")
-    def _opens(self) -> Self:
+    def _opens(self) -> Iterator[str]:
         if self.start == self.end or self.start == "24:00":
-            raise ValueError(f"from {self.start} to {self.end} it never opens; a whole day is 00:00 to 24:00")
-        return self
+            yield f"from {self.start} to {self.end} it never opens; a whole day is 00:00 to 24:00"
 
     def opening(self, now: float) -> datetime:
         """When the present or next opening begins."""

@@ -1,6 +1,5 @@
 """Checks an installation. Each finding says how to fix it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -17,13 +16,17 @@ from nodemend._kube.cluster import BUDGETS, NODES, Cluster
 from nodemend._kube.watch import list_all
 from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Query
-from nodemend._records.objects import DisruptionBudget, Node, Pod
+from nodemend._records.objects import DisruptionBudget, Node
 from nodemend._store import connection, heartbeats, intake, status_store
 from nodemend._text import count, some
+from nodemend.config import lint
+from nodemend.config.lint.warning import SettingsWarning
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import use_redis
 from nodemend.tasks.probe import probe
 from nodemend.workers import startup
+from nodemend.workers.checks import pdbs
+from nodemend.workers.checks import settings as settings_checks
 
 _ROUND_TRIP_SECONDS = 10
 _GRANT = "Grant them; the Helm chart's roles show what each part needs."
@@ -57,6 +60,10 @@ class Doctor:
         if cluster := self._cluster:
             yield from _guarded("finalizers", lambda: self._finalizers(cluster), "Allow listing nodes.")
             yield from _guarded("pdbs", lambda: _budgets(cluster), "Allow listing poddisruptionbudgets and pods.")
+            yield from _guarded(
+                "settings", lambda: _settings_against_nodes(self._settings, cluster), "Allow listing nodes."
+            )
+        yield from map(_about_settings, lint.warnings(self._settings))
 
     def _reach_cluster(self) -> Iterator[Finding]:
         cluster = Cluster(Api.connect(self._context))
@@ -166,29 +173,16 @@ def _durability(redis: connection.Redis) -> Iterator[Finding]:
 
 def _budgets(cluster: Cluster) -> Iterator[Finding]:
     budgets = list_all(cluster.api, BUDGETS, DisruptionBudget).items
-    found = [Finding("pdbs", "warning", *words) for words in (*_closed(budgets), *_overlapping(cluster, budgets))]
+    found = [
+        Finding("pdbs", "warning", *words) for words in (*pdbs.closed(budgets), *pdbs.overlapping(cluster, budgets))
+    ]
     fine = f"each of {count(len(budgets), 'PodDisruptionBudget')} can allow an eviction"
     yield from found or [Finding("pdbs", "ok", fine)]
 
 
-def _closed(budgets: list[DisruptionBudget]) -> Iterator[tuple[str, str]]:
-    for budget in budgets:
-        if budget.uncountable:
-            message = f"{budget.full_name} allows no eviction, since no controller owns its pods"
-            yield message, "Use a number for minAvailable, or give the pods a controller."
-        elif budget.never_opens:
-            message = f"{budget.full_name} allows no eviction even with every pod healthy, so it blocks each drain"
-            yield message, "Add a replica, lower minAvailable, or raise maxUnavailable."
+def _settings_against_nodes(settings: Settings, cluster: Cluster) -> Iterator[Finding]:
+    return map(_about_settings, settings_checks.warnings(settings, list_all(cluster.api, NODES, Node).items))
 
 
-def _overlapping(cluster: Cluster, budgets: list[DisruptionBudget]) -> Iterator[tuple[str, str]]:
-    by_namespace = defaultdict(list)
-    for budget in budgets:
-        by_namespace[budget.metadata.namespace].append(budget)
-    for namespace, near in by_namespace.items():
-        pods = list_all(cluster.api, f"/api/v1/namespaces/{namespace}/pods", Pod).items if near[1:] else []
-        shared = {tuple(one.full_name for one in near if one.selects(pod)): pod for pod in pods if not pod.finished}
-        for names, pod in shared.items():
-            if names[1:]:
-                message = f"{some(names)} select the same pods, such as {pod.name}, so Kubernetes cannot evict those"
-                yield message, "Narrow their selectors, or delete all but one."
+def _about_settings(warning: SettingsWarning) -> Finding:
+    return Finding("settings", "warning", warning.message, warning.fix)

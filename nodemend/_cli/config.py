@@ -1,12 +1,18 @@
 """`nodemend config`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Typer
 
 from nodemend._cli import display, options
 from nodemend._cli.options import Config, Format, Output, Set
+from nodemend._errors import InvalidInputError
+from nodemend._text import count
+
+if TYPE_CHECKING:
+    from nodemend.config.settings import Settings
 
 app = Typer(help="Check settings, or print their schema.", no_args_is_help=True)
 
@@ -21,24 +27,44 @@ def check(
     """Validate the settings from flags, environment and file, and print those in effect, without secrets."""
     import yaml
 
-    from nodemend.config.listeners import require_password, require_token
+    from nodemend.config import lint
 
-    settings = options.checked_settings(file or config, None, assignments)
-    require_token(settings.http, settings.grpc)
-    if settings.flower.enabled:
-        require_password(settings.flower)
-    effective = settings.model_dump(mode="json", by_alias=True)
+    settings = options.checked_settings(file or config, None, assignments, _token_set, _password_set)
+    effective, warnings = settings.model_dump(mode="json", by_alias=True), lint.warnings(settings)
     if output is Format.json:
         display.print_json(effective)
     else:
-        display.say(
-            f"# The settings are valid.\n{yaml.safe_dump(effective, sort_keys=False, allow_unicode=True).strip()}"
+        verdict = (
+            f"The settings load, with {count(len(warnings), 'warning')}." if warnings else "The settings are valid."
         )
+        display.say(f"# {verdict}\n{yaml.safe_dump(effective, sort_keys=False, allow_unicode=True).strip()}")
+    for warning in warnings:
+        display.warn(f"warning: {warning}")
 
 
 @app.command()
 def schema(output: Output = Format.json) -> None:
     """Print the JSON Schema of the settings file, for editors."""
+    from nodemend.config.schema import AsTyped
     from nodemend.config.settings import Settings
 
-    display.print_json(Settings.model_json_schema())
+    display.print_json(Settings.model_json_schema(schema_generator=AsTyped))
+
+
+def _token_set(settings: "Settings") -> Iterator[str]:
+    from nodemend.config.listeners import require_token
+
+    try:
+        require_token(settings.http, settings.grpc)
+    except InvalidInputError as error:
+        yield str(error)
+
+
+def _password_set(settings: "Settings") -> Iterator[str]:
+    from nodemend.config.listeners import require_password
+
+    try:
+        if settings.flower.enabled:
+            require_password(settings.flower)
+    except InvalidInputError as error:
+        yield str(error)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,12 +25,13 @@ class Format(StrEnum):
 
 
 _WHERE = "Connection"
+_Check = Callable[["Settings"], Iterable[str]]
 
 Where = tuple[str | None, Path | None, str | None]  # --redis-url, --config and --context
 Nodes = Annotated[list[str] | None, Argument(metavar="NODE...", help="Node names.")]
 Selector = Annotated[str | None, Option("--selector", "-l", help="Also the nodes whose labels match, as in kubectl.")]
-Output = Annotated[Format, Option("--output", "-o", help="How to print.")]
-Logs = Annotated[Format, Option("--output", "-o", help="The format of the log.")]
+Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="How to print.")]
+Logs = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="The format of the log.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Reason = Annotated[str, Option(help="Why; it is shown in the status and in Events.")]
 Wait = Annotated[bool, Option("--wait", help="Follow the runs until they are no longer queued or running.")]
@@ -41,27 +43,47 @@ Config = Annotated[
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, such as drain.timeout=1h.")]
 
 
-def settings(config: Path | None, redis_url: str | None = None, assignments: list[str] | None = None) -> "Settings":
+def settings(
+    config: Path | None, redis_url: str | None = None, assignments: list[str] | None = None, *checks: _Check
+) -> "Settings":
     from nodemend.config.loading import load_settings, nest
 
     flags: dict[str, Any] = nest(assignments or ())
     if redis_url:
         flags["redis_url"] = redis_url
-    return load_settings(config, flags)
+    return load_settings(config, flags, checks)
 
 
-def checked_settings(config: Path | None, redis_url: str | None, assignments: list[str] | None) -> "Settings":
+def checked_settings(
+    config: Path | None, redis_url: str | None, assignments: list[str] | None, *checks: _Check
+) -> "Settings":
     """Also makes sure of what the settings name outside themselves."""
+    return settings(config, redis_url, assignments, _providers_installed, *checks)
+
+
+def _providers_installed(loaded: "Settings") -> Iterator[str]:
+    from nodemend.config.sections import unless_bad
     from nodemend.providers._installed import provider_names
 
-    loaded, installed = settings(config, redis_url, assignments), provider_names()
-    named = {"": loaded, **{f"rules: in {rule.name}, ": rule.policy for rule in loaded.rules}}
-    for where, policy in named.items():
-        if (name := policy.remediate.provider) not in installed:
-            raise InvalidInputError(
-                f"{where}remediate.provider: no provider is named {name}; {suggestion(name, installed)}"
-            )
-    return loaded
+    def unknown(where: str, name: str) -> Iterator[str]:
+        if name not in provider_names():
+            yield f"{where}remediate.provider: no provider is named {name}; {suggestion(name, provider_names())}"
+
+    with unless_bad():
+        yield from unknown("", loaded.remediate.provider)
+    for rule in loaded.rules:
+        with unless_bad():
+            yield from unknown(f"rules: in {rule.name}, ", rule.policy.remediate.provider)
+
+
+def log_warnings(loaded: "Settings") -> None:
+    """Call it once the log is configured."""
+    import structlog
+
+    from nodemend.config import lint
+
+    for warning in lint.warnings(loaded):
+        structlog.get_logger().warning(f"settings: {warning}")
 
 
 def node_name(text: str) -> str:

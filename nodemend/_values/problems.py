@@ -4,6 +4,8 @@ from pydantic import ValidationError
 
 from nodemend._text import printable
 
+MISTAKES_SHOWN = 100  # of what a person wrote, who wants to mend them all in one go
+
 
 def explain(error: ValidationError, within: str = "", *, most: int = 10) -> str:
     """One line a problem. Pydantic's own text would quote the input, which may be a secret."""

@@ -1,7 +1,7 @@
 """Kubernetes label selectors, evaluated here because the controller answers from its own cache."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -40,6 +40,28 @@ def selector(text: str) -> str:
     """Return `text` if it is a selector."""
     _parse(text)
     return text.strip()
+
+
+def satisfiable(*selectors: str) -> bool:
+    """Whether any set of labels could match them all."""
+    wanted = [requirement for text in selectors for requirement in _parse(text)]
+    return all(_passing(requirement.key, wanted, wanted) for requirement in wanted)
+
+
+def implies(narrow: str, wide: str) -> bool:
+    """Whether all labels that match `narrow` also match `wide`."""
+    given = _parse(narrow)
+    return all(
+        wanted.holds(labels) for wanted in _parse(wide) for labels in _passing(wanted.key, given, [*given, wanted])
+    )
+
+
+def _passing(key: str, wanted: Sequence[Requirement], known: Sequence[Requirement]) -> list[dict[str, str]]:
+    """The ways to have or lack a label that meet `wanted`: one for each case that `known` can tell apart."""
+    values = {value for requirement in known if requirement.key == key for value in requirement.values}
+    numbers = {str(int(value) + step) for value in values if value.isdigit() for step in (-1, 1)}
+    cases = [{}, *({key: value} for value in {*values, *numbers, "any other"})]
+    return [labels for labels in cases if all(one.holds(labels) for one in wanted if one.key == key)]
 
 
 @lru_cache(maxsize=1024)

@@ -2,6 +2,7 @@ import pytest
 
 from nodemend import InvalidInputError
 from nodemend.config.loading import load_settings, nest
+from nodemend.config.policy import parse_overrides
 
 TEXT = """# réglages
 node_selector: pool=h100
@@ -75,6 +76,17 @@ def test_flags_beat_the_environment_which_beats_the_file(load, monkeypatch):
         ("rules: {name: a, action: drain, event: {isFatal: true, errorCode: }}", "errorCode has no value"),
         ("budget: {per_label: {zone: two}}", "budget.per_label.zone: 'two' is not a limit"),
         ("windows: {timezone: Berlin}", "not a time zone; did you mean Europe/Berlin"),
+        ("windows: {timezone: PST}", "did you mean America/Los_Angeles"),
+        ("windows: {timezone: cest}", "did you mean Europe/Berlin"),
+        ("windows: {timezone: Eastern Time}", "did you mean America/New_York"),
+        ("windows: {timezone: IST}", "Asia/Kolkata, Europe/Dublin or Asia/Jerusalem"),
+        ("windows: {timezone: NST}", "write one such as Europe/Berlin$"),
+        ("windows: {timezone: GMT+2}", "or Etc/GMT-2 for that offset"),
+        ("windows: {timezone: '+05:30'}", "write one such as Europe/Berlin$"),
+        ("windows: {timezone: Europe/Berln}", "did you mean Europe/Berlin"),
+        ("windows: {days: wekdays}", "did you mean weekdays"),
+        ("rules: {name: a, condition: {type: Ready, for: 1m}, action: reboot}", r"add `status: \[False, Unknown\]`"),
+        ("rules: {name: a, condition: {type: Ready}, action: Terminate}", "would terminate healthy nodes"),
         ("windows: {start: 9:00, end: 9am}", "never opens"),
         ("windows: {days: []}", "never opens"),
         ("windows: {days: satruday}", "did you mean saturday"),
@@ -120,3 +132,119 @@ def test_a_requests_params_add_to_those_of_the_settings(load):
     )
 
     assert policy.remediate.params == {"region": "eu", "power": "cycle"}
+
+
+@pytest.mark.parametrize("case", [str.upper, str.lower, str.title])
+def test_a_choice_is_taken_in_any_letter_case(load, case):
+    text = """
+    drain: {{on_timeout: {}}}
+    volumes: {{on_timeout: {}}}
+    remediate: {{provider: {}}}
+    label: {{completion: {}}}
+    repeats: {{then: {}}}
+    rules: {{name: a, action: {}, condition: {{type: A, status: {}}}}}
+    gates: {{name: a, conditions: {{type: A}}, mode: {}, taint: {{key: a, effect: {}}}}}
+    """
+    words = [
+        "force",
+        "continue",
+        "delete",
+        "label_removed",
+        "terminate",
+        "reboot",
+        "Unknown",
+        "continuous",
+        "NoExecute",
+    ]
+
+    assert load(text.format(*map(case, words))).model_dump() == load(text.format(*words)).model_dump()
+    assert parse_overrides({"drain": {"on_timeout": case("force")}}) == {"drain": {"on_timeout": "force"}}
+
+
+def refusal(call, *arguments):
+    with pytest.raises(InvalidInputError) as caught:
+        call(*arguments)
+    return str(caught.value).splitlines()
+
+
+def test_every_mistake_is_named_at_once(load, monkeypatch):
+    monkeypatch.setenv("NODEMEND_DRY_RUNN", "true")
+
+    lines = refusal(
+        load,
+        """
+        budgte: {}
+        lease: 15
+        drain: {setle: 1s, stuck_afterr: 1s, on_timeout: kill, settle: 1h}
+        http: {tls_cert: a.pem, port: 0}
+        label: {completion: soon, reboot: {key: nodemend.io/run}, annotations: {ack: nodemend.io/error}}
+        windows: {days: funday, start: 9:00, end: 9am}
+        rules:
+          - {name: a, action: reboot, condition: {type: Ready, for: 5}}
+          - {name: a, action: restart, event: {agent: , checkName: , isFatal: maybe}}
+          - {name: b b, action: drain}
+          - {name: c, action: reboot, nodes: a=b=c, event: {agent: a}, policy: {verify: {stable_for: 1h}}}
+          - 5
+        gates:
+          - {name: g, conditions: [], taint: {key: node.kubernetes.io/a}}
+          - {name: g, conditions: {type: A}, taint: {key: a}}
+        """,
+    )
+
+    expected = [
+        "unknown key 'budgte'",
+        "drain: unknown key 'setle'",
+        "drain: unknown key 'stuck_afterr'",
+        "drain.on_timeout: should be",
+        "lease: 15 is not a duration",
+        "windows[0].days: 'funday' is not a day",
+        "windows[0]: from 09:00 to 09:00 it never opens",
+        "label.completion: should be",
+        "label: nodemend.io/run is one of nodemend's own keys",
+        "label: the signal, ack and error annotations need three",
+        "rules[0].condition.for: 5 is not a duration",
+        "rules[0]: this would reboot healthy nodes",
+        "rules[1].event.isFatal: should be",
+        "rules[1].event: agent has no value",
+        "rules[1].event: checkName has no value",
+        "rules[1].action: should be",
+        "rules[2].name: 'b b' is not a name",
+        "rules[2]: a rule needs either",
+        "rules[3].nodes: 'a=b=c' is not a selector term",
+        "rules[4]: expected a mapping",
+        "gates[0].conditions:",
+        "gates[0].taint.key: Kubernetes sets",
+        "http.port: should be",
+        "http: give both tls_cert and tls_key",
+        "NODEMEND_DRY_RUNN is not a setting",
+        "drain.settle is longer than drain.timeout",
+        "rules: in c, verify.stable_for is not shorter",
+        "rules: the name a is used 2 times",
+        "gates: the name g is used 2 times",
+    ]
+    assert [line[: len(start)] for line, start in zip(lines, expected, strict=True)] == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "drain: {timeout: 2 hours, settle: 1h}",
+        "drain: {timeout: 2 hours}\nrules: {name: a, action: drain, event: {agent: a}, policy: {drain: {settle: 1h}}}",
+        "rules: {name: a, action: drain, event: {check_name: a}}",
+        "rules: {name: a, action: drain, event: 5}",
+        "rules: {name: a, action: reboot, condition: {type: Ready, status: Flase}}",
+        "windows: {start: 0:00, end: 0:60}",
+    ],
+)
+def test_one_mistake_is_not_reported_as_two(load, content):
+    assert len(refusal(load, content)) == 1
+
+
+def test_a_requests_policy_names_every_mistake():
+    assert (
+        len(refusal(parse_overrides, {"drian": {}, "drain": {"timeout": 5, "a": 1}, "verify": {"timeout": "0s"}})) == 4
+    )
+
+
+def test_a_flood_of_mistakes_is_cut_short(load):
+    assert refusal(load, f"ignore_labels: [{'a b, ' * 130}]")[100:] == ["and 30 more"]

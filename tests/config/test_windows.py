@@ -36,3 +36,10 @@ def test_of_several_windows_the_earliest_counts():
     windows = [Window(days=["sun"]), Window(days=["tue"])]
 
     assert next_opening(windows, datetime.fromisoformat("2027-01-11T12:00Z").timestamp()).day == 12
+
+
+@pytest.mark.parametrize(
+    ("typed", "days"), [("Weekdays", "mon tue wed thu fri"), ("weekends", "sat sun"), ("weekend, we", "wed sat sun")]
+)
+def test_weekdays_and_weekends(typed, days):
+    assert Window(days=typed).days == days.split()

@@ -8,7 +8,7 @@ from nodemend._text import shorten, some
 from nodemend._values.durations import format_duration, parse_duration
 from nodemend._values.names import as_label_value, label_value
 from nodemend._values.quantities import nodes_allowed, parse_quantity
-from nodemend._values.selectors import matches, selector
+from nodemend._values.selectors import implies, matches, satisfiable, selector
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("90s", 90), ("1h 30m", 5400), ("1.5H", 5400), ("250ms", 0.25), (0, 0)])
@@ -80,3 +80,17 @@ def test_selectors_agree_with_the_api_server(cluster):
 def test_what_is_no_selector(text):
     with pytest.raises(ValueError, match=r"is not a|needs a whole number"):
         selector(text)
+
+
+TERMS = ["a", "!a", "a=x", "a=2", "a!=x", "a in (x,y)", "a notin (x,2)", "a>1", "a<3", "a>3", "b=x", "!b"]
+VALUES = ["x", "y", "z", *"012345"]
+LABEL_SETS = [a | b for a in [{}, *({"a": value} for value in VALUES)] for b in ({}, {"b": "x"}, {"b": "y"})]
+selectors = st.lists(st.sampled_from(TERMS), max_size=3).map(",".join)
+
+
+@given(selectors, selectors)
+def test_reasoning_about_selectors_agrees_with_trying_all_labels(one, other):
+    results = [matches(other, labels) for labels in LABEL_SETS if matches(one, labels)]
+
+    assert satisfiable(one, other) == any(results)
+    assert implies(one, other) == all(results) or not results

@@ -1,0 +1,1 @@
+"""The parts of `doctor` that judge what the cluster holds."""
