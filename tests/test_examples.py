@@ -64,22 +64,23 @@ def test_nvsentinel(start, cluster):
 
 def test_soperator(start, cluster):
     engine, key = start("soperator"), "slurm.nebius.ai/nodeset"
-    kinds = ["HardwareIssuesSuspected", "NebiusMaintenanceScheduled", "MaintenanceScheduled"]
-    workers = [cluster.node({key: "worker"}, platform_acts_in=None) for _ in kinds]
-    ignored = [cluster.node({key: value}) for value in ("nfs", "system")]
-    pod = workers[0].pod()
+    worker, ignored = cluster.node({key: "worker"}, platform_acts_in=None), cluster.node({key: "nfs"})
+    pod = worker.pod("worker-0")
+    causes = ["HardwareIssuesSuspected", "NebiusMaintenanceScheduled", "MaintenanceScheduled"]
 
-    for node, kind in zip(workers + ignored, kinds + kinds[1:], strict=True):
-        node.patch_status(conditions=[{"type": kind, "status": "True"}])
+    worker.patch_status(conditions=[{"type": kind, "status": "True"} for kind in causes])
+    engine.catch_up(cluster)
+    assert (engine.client.status(worker.name), pod.untouched) == (None, True), "Slurm's jobs still run"
 
-    for node in workers:
-        engine.reaches(node, action="terminate", state="succeeded")
-        until(lambda node=node: node.get() is None)
-        assert cluster.writes("nodes", node.name, verb="delete")
+    for node in (worker, ignored):
+        node.condition("SoperatorChecksNodeMaintenance", "True", reason="NodeDraining")
+
+    engine.reaches(worker, action="terminate", state="succeeded")
+    until(lambda: worker.get() is None)
+    assert cluster.writes("nodes", worker.name, verb="delete")
     assert cluster.evicted() == [pod.name]
-    for node in ignored:
-        engine.reaches(node, code="Ignored")
-        assert cluster.writes("nodes", node.name) == []
+    engine.reaches(ignored, code="Ignored")
+    assert cluster.writes("nodes", ignored.name) == []
 
 
 def test_node_problem_detector(start, cluster):
