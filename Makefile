@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test packaging handover chaos sweep soak bench lint alerts proto
+.PHONY: help demo install test packaging handover chaos sweep soak bench lint alerts proto schema
 
 help:
 	@echo "make demo       Set everything up, then watch nodes being remediated on a local control plane"
@@ -18,6 +18,7 @@ help:
 	@echo "make bench      Measure the engine beside kubectl and the floor; CASES=... names some"
 	@echo "make lint       Check style, types and imports"
 	@echo "make alerts     Test the Prometheus alert rules; needs promtool"
+	@echo "make schema     Write the Helm chart's schema for settings again, after a change to them"
 	@echo
 	@echo "The first of these creates $(VENV) with $(PYTHON), which must be 3.11 or later; PYTHON=... names another."
 
@@ -66,6 +67,9 @@ alerts:
 # The gRPC server loads this compiled form of the .proto.
 proto: $(VENV)/installed-dev
 	cd workers/intake && $(CURDIR)/$(BIN)/python -m grpc_tools.protoc -I. --include_imports -o health_events.binpb health_events.proto
+
+schema: $(VENV)/installed-dev
+	$(BIN)/python deploy/helm/values_schema.py
 
 # Each marker is written last, so that a step that failed or was interrupted runs again.
 $(VENV)/created:

@@ -57,6 +57,7 @@ services:
     command: [
       redis-server, --bind, 0.0.0.0, --port, "6379", --requirepass, "${REDIS_PASSWORD:-}",
       --dir, /data, --appendonly, "yes", --save, "",
+      --maxmemory, "${REDIS_MAXMEMORY:-512mb}", --maxmemory-policy, noeviction,
     ]
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:-}

@@ -54,7 +54,7 @@ class Section(BaseModel):
         given = as_mapping(given)
         if not isinstance(given, dict):
             raise ValueError("not a mapping")
-        section = cast(Self, cls.model_construct({_keys(cls).get(key, key) for key in given}))
+        section = cast(Self, cls.model_construct({_keys(cls).get(key, str(key)) for key in given}))
         vars(section).clear()
         for key, name in _keys(cls).items():
             with suppress(ValueError):

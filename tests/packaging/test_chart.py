@@ -32,6 +32,7 @@ IMAGE = {"image": {"repository": "nodemend"}}
 ENFORCE = "pod-security.kubernetes.io/enforce"
 COMPONENT = "app.kubernetes.io/component"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
+RULE = {"name": "a", "condition": {"type": "Broken"}, "action": "terminate"}
 GATE = {"name": "gpu", "nodes": "gated", "conditions": {"type": "DriverReady"}, "taint": {"key": "example.com/gpu"}}
 
 
@@ -121,12 +122,13 @@ class Release:
 class Container:
     """An admitted pod on this machine, as a kubelet would set it up. Only its addresses and paths are changed."""
 
-    def __init__(self, release, pod):
+    def __init__(self, release, pod, loopback="127.0.0.1"):
         self.release, self.pod, (self.spec,) = release, pod, pod["spec"]["containers"]
+        self.loopback = loopback
         self.folder = Path(tempfile.mkdtemp(dir=release.folder))
-        self.changes = {"0.0.0.0": "127.0.0.1"} | release.ports
+        self.changes = {"0.0.0.0": "127.0.0.1", "::": "::1"} | release.ports
         for service in release.objects.items(f"{release.path}/services"):
-            self.changes[f"{service['metadata']['name']}.{release.namespace}.svc"] = "127.0.0.1"
+            self.changes[f"{service['metadata']['name']}.{release.namespace}.svc"] = loopback
         for mount in self.spec["volumeMounts"]:
             self.changes[mount["mountPath"]] = str(self.volume(mount["name"]) / mount.get("subPath", ""))
         self.env = {"PATH": str(release.cluster.sandbox.programs), "HOME": self.changes.get("/tmp", "")}
@@ -182,7 +184,7 @@ class Container:
             return self.execute(*probe["exec"]["command"]).returncode == 0
         get = probe["httpGet"]
         port = next(port["containerPort"] for port in self.spec["ports"] if port["name"] == get["port"])
-        url = self.local(f"{get['scheme'].lower()}://127.0.0.1:{port}{get['path']}")
+        url = f"{get['scheme'].lower()}://{self.loopback}:{self.local(str(port))}{get['path']}"
         with urllib3.PoolManager(ca_certs=str(self.release.cluster.sandbox.control_plane.certificate)) as pool:
             return pool.request("GET", url, retries=False).status == 200
 
@@ -230,6 +232,9 @@ def leaves(values, prefix=""):
         ({"worker": {"replicas": -1}}, "/worker/replicas"),
         ({"flower": {"enabled": "false"}}, "/flower/enabled"),
         ({"settings": {"http": {"port": 80}}}, "settings.http belongs to the chart"),
+        ({"settings": {"gates": [GATE, GATE]}}, "the name gpu is used twice"),
+        ({"redis": {"maxMemory": "1.1G"}}, "must be below redis.resources.limits.memory"),
+        ({"redis": {"maxMemory": "512mb"}}, "/redis/maxMemory"),
         ({"redis": {"urlSecret": "a", "existingSecret": "b"}}, "put the password in the URL"),
         ({"relay": {"enabled": True, "caConfigMap": "ca"}}, "needs intake.tlsSecret"),
     ],
@@ -251,9 +256,11 @@ def test_the_install_page_names_every_value_and_no_other():
 @pytest.mark.parametrize(
     ("values", "deletes"),
     [
-        ({"settings": {"rules": [{"name": "a"}, {"name": "b", "policy": {"drain": {"timeout": "1m"}}}]}}, False),
+        ({"settings": {"rules": [RULE, RULE | {"name": "b", "policy": {"drain": {"timeout": "1m"}}}]}}, False),
         ({"settings": {"remediate": {"provider": "delete"}}}, True),
-        ({"settings": {"rules": {"name": "a", "policy": {"remediate": {"provider": "delete"}}}}}, True),
+        ({"settings": {"remediate": "{provider: Delete}"}}, True),
+        ({"settings": {"rules": RULE | {"policy": {"remediate": {"provider": "delete"}}}}}, True),
+        ({"settings": {"rules": json.dumps([RULE | {"policy": {"remediate": {"provider": "delete"}}}])}}, True),
         ({"rbac": {"deleteNodes": True}}, True),
     ],
 )
@@ -271,6 +278,114 @@ def test_the_network_policies_open_redis_to_the_engine_alone(helm):
     clients = [peer["podSelector"]["matchLabels"][COMPONENT] for peer in rule["from"]]
     assert (clients, rule["ports"]) == (["controller", "worker", "flower"], [{"port": 6379}])
     assert (ingress["nodemend-worker"], ingress["nodemend-flower"]) == (None, None)
+
+
+def pod_specs(rendered):
+    return {
+        name: one["spec"]["template"]["spec"]
+        for (_, name), one in rendered.items()
+        if "template" in one.get("spec", {})
+    }
+
+
+@pytest.mark.parametrize(
+    ("redis", "size"),
+    [
+        ({"resources": {"limits": {"memory": "1.5Gi"}}}, 768 << 20),
+        ({"resources": {"limits": {"memory": "200M"}}}, 10**8),
+        ({"resources": {"limits": {"memory": 2 * 10**9}}}, 10**9),
+        ({"resources": {"limits": None}}, 0),
+        ({"maxMemory": "700Mi"}, 700 << 20),
+        ({"maxMemory": "2Gi", "resources": None}, 2 << 30),
+    ],
+)
+def test_redis_refuses_writes_before_it_reaches_its_memory_limit(helm, redis, size):
+    args = pod_specs(helm.render(redis=redis))["nodemend-redis"]["containers"][0]["args"]
+
+    assert args[args.index("--maxmemory") + 1] == str(size)
+
+
+@pytest.mark.parametrize("any_node", [False, True])
+def test_the_relay_speaks_for_other_nodes_only_if_asked(helm, any_node):
+    relay = pod_specs(helm.render(relay={"enabled": True, "anyNode": any_node}))["nodemend-relay"]
+
+    assert ("--any-node" in relay["containers"][0]["args"]) == any_node
+
+
+def test_an_upgrade_that_reuses_the_first_releases_values_renders(helm):
+    absent = {
+        "ipv6": None,
+        "openshift": None,
+        "redis": {"maxMemory": None},
+        "relay": {"anyNode": None, "enabled": True},
+    }
+
+    assert pod_specs(helm.render(**absent)) == pod_specs(helm.render(relay={"enabled": True}))
+
+
+def test_on_openshift_only_the_relay_names_a_user(release, cluster):
+    values = {"openshift": True, "flower": {"enabled": True}}
+    values["relay"] = {"enabled": True, "namespace": release.relay_namespace}
+    specs = pod_specs(release.helm.render(**values))
+    relay = specs.pop("nodemend-relay")
+
+    release.install(**values)
+
+    assert len(specs) == 5
+    for spec in specs.values():
+        assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    user = f"system:serviceaccount:{release.relay_namespace}:{relay['serviceAccountName']}"
+    use = {"group": "security.openshift.io", "resource": "securitycontextconstraints", "name": "privileged"}
+    until(lambda: allowed(cluster, user, verb="use", namespace=release.relay_namespace, **use))
+    worker = f"system:serviceaccount:{release.namespace}:nodemend-worker"
+    assert not allowed(cluster, worker, verb="use", namespace=release.namespace, **use)
+
+
+def allowed(cluster, user, **attributes):
+    review = {"spec": {"user": user, "resourceAttributes": attributes}}
+    return cluster.objects.create("/apis/authorization.k8s.io/v1/subjectaccessreviews", review)["status"]["allowed"]
+
+
+def test_workers_may_tell_a_pods_owner_in_any_namespace(release, cluster):
+    release.install()
+
+    worker = f"system:serviceaccount:{release.namespace}:nodemend-worker"
+    until(lambda: allowed(cluster, worker, verb="patch", resource="pods", subresource="status", namespace="any"))
+    assert allowed(cluster, worker, verb="create", group="events.k8s.io", resource="events", namespace="any")
+
+
+def test_extra_variables_replace_the_charts_own(release, cluster):
+    cluster.node()
+    extra = {"REDIS_PASSWORD": "mine", "MY_HOST": "::", "NODEMEND_HTTP__HOST": "$(MY_HOST)"}
+    release.install()
+
+    release.install(extraEnv=[{"name": name, "value": value} for name, value in extra.items()])
+
+    def overridden():
+        return [pod for pod in release.pods("controller") if "MY_HOST" in json.dumps(pod["spec"])]
+
+    env = Container(release, until(overridden)[0]).env
+    assert env["NODEMEND_HTTP__HOST"] == "::1"
+    assert env["NODEMEND_REDIS_URL"].startswith("redis://:mine@")
+
+
+def test_with_ipv6_every_part_is_reached_over_it(release, cluster):
+    cluster.node()
+    release.install(ipv6=True, flower={"enabled": True}, intake={"grpc": True}, settings={"drain": {"settle": "0s"}})
+    names = ("redis", "controller", "worker", "flower")
+    containers = [Container(release, until(lambda name=name: release.pods(name))[0], "[::1]") for name in names]
+    controller, node = containers[1], cluster.node()
+
+    with ExitStack() as stack:
+        for container in containers:
+            stack.enter_context(container.start())
+        for container in containers:
+            container.await_probes()
+        with grpc.insecure_channel(f"[::1]:{release.ports['8471']}", [("grpc.enable_http_proxy", 0)]) as channel:
+            grpc.channel_ready_future(channel).result(PATIENCE)
+
+        assert "@[::1]:" in (url := controller.env["NODEMEND_REDIS_URL"])
+        assert Client(url).submit(node.name, "reboot").wait(PATIENCE).state == "succeeded"
 
 
 def test_secrets_survive_an_upgrade_and_new_settings_roll_the_engine(release, cluster):
@@ -366,7 +481,7 @@ def test_from_install_to_uninstall_under_the_charts_own_accounts(release, cluste
         with pytest.raises(AuthenticationError):
             Redis("127.0.0.1", int(release.ports["6379"])).ping()
         url = controller.env["NODEMEND_REDIS_URL"]
-        wanted = {"appendonly": "yes", "maxmemory-policy": "noeviction"}
+        wanted = {"appendonly": "yes", "maxmemory": str(512 << 20), "maxmemory-policy": "noeviction"}
         assert Redis.from_url(url, decode_responses=True).config_get(*wanted) == wanted
         client = Client(url)
 

@@ -144,6 +144,8 @@ def test_the_services_reboot_a_node(compose, stopped, cluster, sandbox, tmp_path
         stack.enter_context(redis.start()).wait_until(redis.healthy)
         with pytest.raises(AuthenticationError):
             Redis("127.0.0.1", int(ports["6379"])).ping()
+        memory = Redis.from_url(controller.env["NODEMEND_REDIS_URL"]).info("memory")
+        assert (memory["maxmemory"], memory["maxmemory_policy"]) == (512 << 20, "noeviction")
         for service in (flower, controller, worker):
             assert not service.healthy()
             stack.enter_context(service.start())

@@ -10,6 +10,9 @@ imagePullSecrets: []
 settings: {}
 logFormat: json
 
+ipv6: false  # for a cluster whose pods have an IPv6 address first, or only that
+openshift: false  # leaves user and group ids to OpenShift
+
 controller:
   replicas: 2
   resources:
@@ -32,6 +35,7 @@ redis:
   urlSecret: ""  # with the key `url`: an outside Redis, in place of the bundled one
   existingSecret: ""  # with the key `password`
   image: redis:8.8
+  maxMemory: ""  # such as 512Mi; by default half of its memory limit
   persistence:
     enabled: true
     size: 2Gi
@@ -50,6 +54,7 @@ flower:
 relay:
   enabled: false
   namespace: ""  # the release's; it must allow hostPath volumes
+  anyNode: false  # forward events about other nodes too
   hostDirectory: /var/run/nvsentinel
   socketMode: "660"
   socketGroup: 0

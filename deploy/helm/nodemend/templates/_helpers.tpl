@@ -27,27 +27,44 @@ labels: {{- include "nodemend.labels" . | nindent 2 }}
 {{- end }}
 
 {{- define "nodemend.settings" -}}
-{{- $owned := dict "redis_url" "set redis.urlSecret" "namespace" "it is the release's" "http" "see the values under intake" "grpc" "set intake.grpc" "flower" "see the values under flower" }}
-{{- range $key, $advice := $owned }}
-{{- if hasKey $.Values.settings $key }}
-{{- fail (printf "settings.%s belongs to the chart; %s" $key $advice) }}
+{{- /* A schema cannot compare items. */}}
+{{- range $key := list "rules" "gates" }}
+{{- $seen := dict }}
+{{- range include "nodemend.many" (get $.Values.settings $key) | fromJsonArray }}
+{{- if hasKey $seen (toString .name) }}
+{{- fail (printf "settings.%s: the name %v is used twice; each needs its own" $key .name) }}
+{{- end }}
+{{- $_ := set $seen (toString .name) true }}
 {{- end }}
 {{- end }}
 {{- set (deepCopy .Values.settings) "namespace" .Release.Namespace | toYaml }}
 {{- end }}
 
-{{/* A setting that takes a list also takes one bare item. Returns a JSON list. */}}
+{{/* A setting that takes a mapping also takes one as text. Returns a JSON object. */}}
+{{- define "nodemend.mapping" -}}
+{{ if kindIs "string" . }}{{ fromYaml . | toJson }}{{ else }}{{ . | default dict | toJson }}{{ end }}
+{{- end }}
+
+{{/* A setting that takes a list of mappings also takes one bare item, or either as text. Returns a JSON list. */}}
 {{- define "nodemend.many" -}}
-{{ kindIs "map" . | ternary (list .) (. | default list) | toJson }}
+{{- $given := . | default list }}
+{{- if kindIs "string" $given }}
+{{- $given = hasPrefix "[" (trim $given) | ternary (fromYamlArray $given) (list $given) }}
+{{- end }}
+{{- $items := list }}
+{{- range kindIs "map" $given | ternary (list $given) $given }}
+{{- $items = append $items (include "nodemend.mapping" . | fromJson) }}
+{{- end }}
+{{- toJson $items }}
 {{- end }}
 
 {{- define "nodemend.deletesNodes" -}}
 {{- $policies := list .Values.settings }}
 {{- range include "nodemend.many" .Values.settings.rules | fromJsonArray }}
-{{- $policies = append $policies .policy }}
+{{- $policies = append $policies (include "nodemend.mapping" .policy | fromJson) }}
 {{- end }}
-{{- range compact $policies }}
-{{- if eq (toString (.remediate).provider) "delete" }}yes{{ end }}
+{{- range $policies }}
+{{- if eq ((include "nodemend.mapping" .remediate | fromJson).provider | toString | lower) "delete" }}yes{{ end }}
 {{- end }}
 {{- if .Values.rbac.deleteNodes }}yes{{ end }}
 {{- end }}
@@ -71,9 +88,11 @@ securityContext:
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if not $values.openshift }}
   runAsUser: {{ last . }}
   runAsGroup: {{ last . }}
   fsGroup: {{ last . }}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
@@ -122,6 +141,55 @@ valueFrom:
 {{/* By subPath, so that the probes and commands in a running pod see the settings that it started with. */}}
 {{- define "nodemend.settingsMount" -}}
 - {name: settings, mountPath: /etc/nodemend/settings.yaml, subPath: settings.yaml, readOnly: true}
+{{- end }}
+
+{{- define "nodemend.anyAddress" -}}
+{{ if .Values.ipv6 }}::{{ else }}0.0.0.0{{ end }}
+{{- end }}
+
+{{/*
+A container's own variables, then extraEnv. Takes (list $ "template of its own").
+Helm 4 refuses a name that is there twice, so an override takes the place of ours. One that refers to other variables
+stays among extraEnv, since Kubernetes expands only those that come earlier.
+*/}}
+{{- define "nodemend.env" -}}
+{{- $extra := (first .).Values.extraEnv }}
+{{- $overrides := dict }}
+{{- range $extra }}
+{{- $_ := set $overrides .name . }}
+{{- end }}
+{{- range include (last .) (first .) | fromYamlArray }}
+{{- $override := get $overrides .name }}
+{{- if not $override }}
+- {{ toJson . }}
+{{- else if not (contains "$(" (toString $override.value)) }}
+- {{ toJson $override }}
+{{- $_ := unset $overrides .name }}
+{{- end }}
+{{- end }}
+{{- range $extra }}
+{{- with get $overrides .name }}
+- {{ toJson . }}
+{{- $_ := unset $overrides .name }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A Kubernetes quantity, in bytes. */}}
+{{- define "nodemend.bytes" -}}
+{{- $units := dict "" 1 "m" 0.001 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := regexFind "[A-Za-z]*$" (toString .) }}
+{{- mulf (trimSuffix $unit (toString .)) (get $units $unit) | int64 }}
+{{- end }}
+
+{{/* Half of the limit by default: a rewrite of the append-only file can copy all of the data. 0 is no limit. */}}
+{{- define "nodemend.redisMaxMemory" -}}
+{{- $limit := include "nodemend.bytes" (((.Values.redis.resources).limits).memory | default 0) | int64 }}
+{{- $wanted := include "nodemend.bytes" (.Values.redis.maxMemory | default 0) | int64 }}
+{{- if and $limit (ge $wanted $limit) }}
+{{- fail "redis.maxMemory must be below redis.resources.limits.memory, or Redis is killed before it refuses writes" }}
+{{- end }}
+{{- $wanted | default (div $limit 2) }}
 {{- end }}
 
 {{- define "nodemend.items" -}}

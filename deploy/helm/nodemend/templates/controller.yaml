@@ -1,3 +1,18 @@
+{{- define "nodemend.controllerEnv" -}}
+{{ include "nodemend.redisEnv" . }}
+{{ include "nodemend.tokenEnv" . }}
+- {name: NODEMEND_CONFIG, value: /etc/nodemend/settings.yaml}
+- {name: NODEMEND_HTTP__HOST, value: {{ include "nodemend.anyAddress" . | quote }}}
+- {name: NODEMEND_HTTP__PORT, value: "8470"}
+{{- if .Values.intake.tlsSecret }}
+- {name: NODEMEND_HTTP__TLS_CERT, value: /etc/nodemend/tls/tls.crt}
+- {name: NODEMEND_HTTP__TLS_KEY, value: /etc/nodemend/tls/tls.key}
+{{- end }}
+{{- if .Values.intake.grpc }}
+- {name: NODEMEND_GRPC__ADDRESS, value: "{{ if .Values.ipv6 }}[::]{{ else }}0.0.0.0{{ end }}:8471"}
+{{- end }}
+{{- end }}
+
 {{- $me := list $ "controller" }}
 {{- $scheme := .Values.intake.tlsSecret | empty | ternary "HTTP" "HTTPS" }}
 {{- $annotations := dict "checksum/settings" (include "nodemend.settings" . | sha256sum) }}
@@ -27,19 +42,7 @@ spec:
           {{- include "nodemend.confined" . | nindent 10 }}
           args: [controller, --output={{ .Values.logFormat }}]
           env:
-            {{- include "nodemend.redisEnv" . | nindent 12 }}
-            {{- include "nodemend.tokenEnv" . | nindent 12 }}
-            - {name: NODEMEND_CONFIG, value: /etc/nodemend/settings.yaml}
-            - {name: NODEMEND_HTTP__HOST, value: 0.0.0.0}
-            - {name: NODEMEND_HTTP__PORT, value: "8470"}
-            {{- if .Values.intake.tlsSecret }}
-            - {name: NODEMEND_HTTP__TLS_CERT, value: /etc/nodemend/tls/tls.crt}
-            - {name: NODEMEND_HTTP__TLS_KEY, value: /etc/nodemend/tls/tls.key}
-            {{- end }}
-            {{- if .Values.intake.grpc }}
-            - {name: NODEMEND_GRPC__ADDRESS, value: "0.0.0.0:8471"}
-            {{- end }}
-            {{- include "nodemend.items" .Values.extraEnv | indent 12 }}
+            {{- include "nodemend.env" (list $ "nodemend.controllerEnv") | indent 12 }}
           ports:
             - {name: http, containerPort: 8470}
             {{- if .Values.intake.grpc }}

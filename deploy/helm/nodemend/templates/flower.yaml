@@ -1,3 +1,12 @@
+{{- define "nodemend.flowerEnv" -}}
+{{ include "nodemend.redisEnv" . }}
+- {name: NODEMEND_FLOWER__HOST, value: {{ include "nodemend.anyAddress" . | quote }}}
+- {name: NODEMEND_FLOWER__PORT, value: "5555"}
+- name: NODEMEND_FLOWER__BASIC_AUTH
+  valueFrom:
+    secretKeyRef: {name: {{ .Values.flower.existingSecret | default "nodemend-flower" | quote }}, key: login}
+{{- end }}
+
 {{- if .Values.flower.enabled }}
 {{- $me := list $ "flower" -}}
 apiVersion: apps/v1
@@ -21,13 +30,7 @@ spec:
           {{- include "nodemend.confined" . | nindent 10 }}
           args: [flower, --output={{ .Values.logFormat }}]
           env:
-            {{- include "nodemend.redisEnv" . | nindent 12 }}
-            - {name: NODEMEND_FLOWER__HOST, value: 0.0.0.0}
-            - {name: NODEMEND_FLOWER__PORT, value: "5555"}
-            - name: NODEMEND_FLOWER__BASIC_AUTH
-              valueFrom:
-                secretKeyRef: {name: {{ .Values.flower.existingSecret | default "nodemend-flower" | quote }}, key: login}
-            {{- include "nodemend.items" .Values.extraEnv | indent 12 }}
+            {{- include "nodemend.env" (list $ "nodemend.flowerEnv") | indent 12 }}
           ports:
             - {name: http, containerPort: 5555}
           readinessProbe:

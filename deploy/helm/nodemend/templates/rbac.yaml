@@ -20,6 +20,9 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch{{ if include "nodemend.deletesNodes" . }}, delete{{ end }}]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # An Event about a pod goes to the pod's namespace.
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
@@ -70,4 +73,3 @@ metadata: {{- include "nodemend.metadata" (list $ "events" "default") | nindent 
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodemend-events}
 subjects:
   - {kind: ServiceAccount, name: nodemend-controller, namespace: {{ .Release.Namespace | quote }}}
-  - {kind: ServiceAccount, name: nodemend-worker, namespace: {{ .Release.Namespace | quote }}}

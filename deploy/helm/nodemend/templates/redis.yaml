@@ -25,8 +25,9 @@ spec:
           {{- include "nodemend.confined" . | nindent 10 }}
           command: [redis-server]
           args: [
-            --bind, 0.0.0.0, --port, "6379", --requirepass, $(REDISCLI_AUTH),
-            --dir, /data, --appendonly, "yes", --save, "", --maxmemory-policy, noeviction,
+            --bind, 0.0.0.0,{{ if .Values.ipv6 }} "::",{{ end }} --port, "6379", --requirepass, $(REDISCLI_AUTH),
+            --dir, /data, --appendonly, "yes", --save, "",
+            --maxmemory, {{ include "nodemend.redisMaxMemory" . | quote }}, --maxmemory-policy, noeviction,
           ]
           env:
             - name: REDISCLI_AUTH

@@ -22,6 +22,9 @@ spec:
       labels: {{- include "nodemend.labels" $me | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
+      {{- if .Values.openshift }}
+      serviceAccountName: nodemend-relay
+      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       # The kubelet makes the host's directory for root alone to write.
@@ -29,6 +32,10 @@ spec:
         runAsUser: 0
         runAsGroup: {{ int64 $relay.socketGroup }}
         seccompProfile: {type: RuntimeDefault}
+        {{- if .Values.openshift }}
+        # SELinux keeps the usual type of container out of the host's directories.
+        seLinuxOptions: {type: spc_t}
+        {{- end }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson $relay.nodeSelector }}
       tolerations: {{ toJson $relay.tolerations }}
@@ -43,6 +50,9 @@ spec:
             - --socket=/host/nvsentinel.sock
             - --socket-mode={{ $relay.socketMode }}
             - --output={{ .Values.logFormat }}
+            {{- if $relay.anyNode }}
+            - --any-node
+            {{- end }}
             {{- if $relay.caConfigMap }}
             - --ca-file=/etc/nodemend/ca/ca.crt
             {{- end }}
@@ -54,7 +64,7 @@ spec:
           {{- range $probe, $period := dict "readinessProbe" 15 "livenessProbe" 60 }}
           {{ $probe }}:
             exec:
-              command: [python, -c, "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])", /host/nvsentinel.sock]
+              command: [nodemend, relay, --check, --socket=/host/nvsentinel.sock]
             periodSeconds: {{ $period }}
             timeoutSeconds: 10
           {{- end }}
@@ -71,4 +81,24 @@ spec:
         {{- with $relay.caConfigMap }}
         - {name: ca, configMap: {name: {{ quote . }}}}
         {{- end }}
+{{- if .Values.openshift }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "nodemend.metadata" $me | nindent 2 }}
+---
+# The pod is not privileged, but needs a hostPath, root and that SELinux type.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "nodemend.metadata" $me | nindent 2 }}
+rules:
+  - {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [privileged], verbs: [use]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "nodemend.metadata" $me | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodemend-relay}
+subjects:
+  - {kind: ServiceAccount, name: nodemend-relay, namespace: {{ quote $namespace }}}
+{{- end }}
 {{- end }}

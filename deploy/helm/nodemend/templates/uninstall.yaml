@@ -87,8 +87,8 @@ spec:
       {{- /* Nothing else is left to lift the gates' taints. */}}
       {{- $tolerations := .Values.tolerations }}
       {{- range include "nodemend.many" .Values.settings.gates | fromJsonArray }}
-      {{- with (.taint).key }}
-      {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+      {{- with (include "nodemend.mapping" .taint | fromJson).key }}
+      {{- $tolerations = append $tolerations (dict "key" (toString .) "operator" "Exists") }}
       {{- end }}
       {{- end }}
       tolerations: {{ toJson $tolerations }}

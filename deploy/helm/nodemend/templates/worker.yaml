@@ -1,3 +1,8 @@
+{{- define "nodemend.workerEnv" -}}
+{{ include "nodemend.redisEnv" . }}
+- {name: NODEMEND_CONFIG, value: /etc/nodemend/settings.yaml}
+{{- end }}
+
 {{- $me := list $ "worker" }}
 {{- $annotations := dict "checksum/settings" (include "nodemend.settings" . | sha256sum) -}}
 apiVersion: apps/v1
@@ -23,9 +28,7 @@ spec:
           {{- include "nodemend.confined" . | nindent 10 }}
           args: [worker, --threads={{ .Values.worker.threads }}, --output={{ .Values.logFormat }}]
           env:
-            {{- include "nodemend.redisEnv" . | nindent 12 }}
-            - {name: NODEMEND_CONFIG, value: /etc/nodemend/settings.yaml}
-            {{- include "nodemend.items" .Values.extraEnv | indent 12 }}
+            {{- include "nodemend.env" (list $ "nodemend.workerEnv") | indent 12 }}
           readinessProbe:
             exec: {command: [nodemend, worker, --check]}
             periodSeconds: 15
