@@ -47,6 +47,8 @@ def as_list(value: object) -> list[Any]:
 
 def spelled_as(words: tuple[str, ...], value: object) -> object:
     """The word that `value` is in any letter case, else `value`."""
+    if not isinstance(value, str | bool):
+        return value
     typed = str(value).strip().lower()
     return next((word for word in words if word.lower() == typed), value)
 

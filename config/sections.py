@@ -10,6 +10,7 @@ from functools import cache, partial
 from typing import Annotated, Any, Self, cast, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ModelWrapValidatorHandler, TypeAdapter, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from nodemend._text import suggestion
 from nodemend.config.fields import as_list, as_mapping
@@ -39,7 +40,7 @@ class Section(BaseModel):
         try:
             section = validate({key: value for key, value in given.items() if key in known})
         except ValidationError as error:
-            mistakes += error.errors()
+            mistakes += [_mistake(problem["msg"], problem["loc"]) for problem in error.errors()]
             section = cls._without_bad_fields(given)
         for check in section.checks():
             with unless_bad():
@@ -94,5 +95,5 @@ def _adapter(kind: type[Section], name: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotated)
 
 
-def _mistake(sentence: str) -> Any:
-    return {"type": "value_error", "loc": (), "input": None, "ctx": {"error": sentence}}
+def _mistake(sentence: str, where: tuple[int | str, ...] = ()) -> InitErrorDetails:
+    return {"type": PydanticCustomError("mistake", "{sentence}", {"sentence": sentence}), "loc": where, "input": None}

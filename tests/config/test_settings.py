@@ -1,4 +1,8 @@
+from contextlib import suppress
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nodemend import InvalidInputError
 from nodemend.config.loading import load_settings, nest
@@ -244,6 +248,17 @@ def test_a_requests_policy_names_every_mistake():
     assert (
         len(refusal(parse_overrides, {"drian": {}, "drain": {"timeout": 5, "a": 1}, "verify": {"timeout": "0s"}})) == 4
     )
+
+
+scalars = st.sampled_from([None, True, 1.5, float("nan"), "", "1s", "{a", "\ud800", b"a", object()])
+keys = st.sampled_from(["timeout", "on_timeout", "skip", "params", "provider", "labels", "selector", "\ud800", 1, None])
+values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=3))
+
+
+@given(st.dictionaries(st.sampled_from(["drain", "remediate", "verify"]), st.dictionaries(keys, values) | values))
+def test_any_value_is_a_policy_or_is_refused(policy):
+    with suppress(InvalidInputError):
+        assert parse_overrides(policy).keys() == policy.keys()
 
 
 def test_a_flood_of_mistakes_is_cut_short(load):
