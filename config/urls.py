@@ -1,7 +1,8 @@
 """The Redis URL, which may hold a password and so is never quoted."""
 
 import re
-from urllib.parse import parse_qsl, urlsplit
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 _OPTIONS = {
     "db": "[0-9]+",
@@ -12,23 +13,85 @@ _OPTIONS = {
     "ssl_keyfile": ".+",
     "ssl_cert_reqs": "required|optional|none",
 }
+_SENTINEL_OPTIONS = {"sentinel_username": "username", "sentinel_password": "password"}
+_SENTINEL_SCHEMES = ("redis+sentinel:", "rediss+sentinel:")
+_SENTINEL_PORT = 26379
+# urlsplit takes only one host.
+_SENTINEL_URL = re.compile(
+    r"(?P<scheme>rediss?)\+sentinel://(?P<login>[^/?#]*@)?(?P<hosts>[^/?#@]+)"
+    r"/(?P<service>[^/?#@\s]+)(?P<db>/[0-9]*)?/?(\?(?P<query>[^#]*))?",
+    re.IGNORECASE,
+)
+_HOST = re.compile(r"([\w-]+(\.[\w-]+)*\.?|\[[^\]]+\])(:[0-9]+)?")
+_SENTINEL_FORM = "redis+sentinel://[:password@]host[:port][,host[:port]...]/service[/db]"
+
+
+class SentinelUrl(NamedTuple):
+    sentinels: list[tuple[str, int]]
+    service: str
+    sentinel_login: dict[str, str]
+    rest: str  # a redis:// or rediss:// URL with all else. Its host is the first Sentinel's, and only a placeholder
 
 
 def redis_url(text: str) -> str:
+    text = text.strip()
+    sentinel = sentinel_url(text)
+    _check(sentinel.rest if sentinel else text)
+    return text
+
+
+def sentinel_url(text: str) -> SentinelUrl | None:
+    """None for a URL of another scheme."""
+    if not text.lower().startswith(_SENTINEL_SCHEMES):
+        return None
     try:
-        parts = urlsplit(text.strip())
+        return _split(text)
+    except ValueError:
+        raise ValueError(
+            f"not a Sentinel URL; write {_SENTINEL_FORM}, with an IPv6 host in brackets, "
+            "and special characters in the password percent-encoded"
+        ) from None
+
+
+def host_and_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def _split(text: str) -> SentinelUrl:
+    parts = _SENTINEL_URL.fullmatch(text)
+    if parts is None:
+        raise ValueError
+    sentinels = [_sentinel(host) for host in parts["hosts"].split(",")]
+    options = dict(parse_qsl(parts["query"] or "", keep_blank_values=True))
+    login = {name: options.pop(key) for key, name in _SENTINEL_OPTIONS.items() if key in options}
+    rest = f"{parts['scheme'].lower()}://{parts['login'] or ''}{host_and_port(*sentinels[0])}{parts['db'] or ''}"
+    return SentinelUrl(sentinels, unquote(parts["service"]), login, f"{rest}?{urlencode(options)}")
+
+
+def _sentinel(text: str) -> tuple[str, int]:
+    parts = urlsplit(f"//{text}")
+    if not (_HOST.fullmatch(text) and parts.hostname) or parts.port == 0:
+        raise ValueError
+    return parts.hostname, parts.port or _SENTINEL_PORT
+
+
+def _check(text: str) -> None:
+    try:
+        parts = urlsplit(text)
         on_tcp = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
         valid = (on_tcp and (parts.path.strip("/") or "0").isdigit()) or (parts.scheme == "unix" and parts.path)
     except ValueError:
         valid = False
     if not valid:
         raise ValueError(
-            "not a Redis URL; write redis://[:password@]host[:port][/db], rediss://... or unix:///path, "
-            "with special characters in the password percent-encoded"
+            f"not a Redis URL; write redis://[:password@]host[:port][/db], rediss://..., {_SENTINEL_FORM} "
+            "or unix:///path, with special characters in the password percent-encoded"
         )
     for key, value in parse_qsl(parts.query, keep_blank_values=True):
         if key not in _OPTIONS or (key.startswith("ssl_") and parts.scheme != "rediss"):
-            raise ValueError(f"the URL has an option that is not one of {', '.join(_OPTIONS)} (ssl_* need rediss://)")
+            raise ValueError(
+                f"the URL has an option that is not one of {', '.join(_OPTIONS | _SENTINEL_OPTIONS)} "
+                "(ssl_* need rediss:// or rediss+sentinel://, and sentinel_* a Sentinel URL)"
+            )
         if not re.fullmatch(_OPTIONS[key], value):
             raise ValueError(f"the URL's option {key} must match {_OPTIONS[key]}")
-    return text.strip()

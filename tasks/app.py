@@ -3,9 +3,11 @@
 from urllib.parse import quote
 
 from celery import Celery
-from redis.connection import parse_url
 
 from nodemend._store.connection import SOCKET_SECONDS
+from nodemend._store.primary import primary_at
+from nodemend.config.urls import host_and_port
+from nodemend.tasks import transport
 
 QUEUE = "nodemend"
 
@@ -26,31 +28,35 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_redirect_stdouts=False,
     broker_connection_retry_on_startup=True,
-    broker_connection_max_retries=None,
     broker_channel_error_retry=True,
     broker_transport_options={
         # With it, Celery 5.7.0 exits if Redis dies while a message is unacknowledged.
         "ack_emulation": False,
+        "max_retries": 0,  # or a send would spend seconds on connecting again, and hold up the leader's loop
         "priority_steps": [0],
         "socket_timeout": SOCKET_SECONDS,
         "socket_connect_timeout": 2,
         "socket_keepalive": True,
-        "health_check_interval": 10,
+        "health_check_interval": 3,  # also how long a silent connection keeps a worker from its queue
     },
 )
 
 
 def use_redis(url: str) -> None:
-    """Kombu spells a Redis URL differently from redis-py, and checks no certificate unless it is told to."""
-    parts = parse_url(url)  # type: ignore[no-untyped-call]
+    """Kombu checks no certificate unless it is told to."""
+    primary = primary_at(url)
+    transport.install(primary.connection_class)
+    app.conf.update(broker_url=broker_url(url), broker_use_ssl=False)
+    if primary.tls:
+        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required"} | primary.tls_options
+
+
+def broker_url(url: str) -> str:
+    """The primary, as last known, in the spelling of kombu and Flower."""
+    parts = primary_at(url).options
     login, db = "", parts.get("db", 0)
     if "password" in parts:
         login = ":".join(quote(parts.get(key, ""), safe="") for key in ("username", "password")) + "@"
     if "path" in parts:
-        broker = f"redis+socket://{login}{quote(parts['path'])}?virtual_host={db}"
-    else:
-        host = f"[{parts['host']}]" if ":" in parts["host"] else parts["host"]
-        broker = f"redis://{login}{host}:{parts.get('port', 6379)}/{db}"
-    app.conf.update(broker_url=broker)
-    if url.startswith("rediss:"):
-        app.conf.broker_use_ssl = {"ssl_cert_reqs": "required"} | {k: v for k, v in parts.items() if k[:4] == "ssl_"}
+        return f"redis+socket://{login}{quote(parts['path'])}?virtual_host={db}"
+    return f"redis://{login}{host_and_port(parts['host'], parts.get('port', 6379))}/{db}"

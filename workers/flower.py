@@ -4,21 +4,28 @@ import logging
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
 import structlog
+from celery.events import EventReceiver
 from flower.app import Flower
+from flower.events import Events
 from flower.urls import settings as web_settings
+from tornado.ioloop import IOLoop
 from tornado.options import options
 from tornado.web import RequestHandler
 
 from nodemend._errors import UnavailableError
 from nodemend.config.listeners import require_password
 from nodemend.config.settings import Settings
-from nodemend.tasks.app import app, use_redis
+from nodemend.tasks.app import app, broker_url, use_redis
+from nodemend.workers import startup
 
 log = structlog.get_logger()
+
+_RETRY_SECONDS = 1
 
 
 def address(settings: Settings) -> str:
@@ -29,18 +36,21 @@ def address(settings: Settings) -> str:
 def run(settings: Settings, redis_url: str) -> None:
     require_password(settings.flower)
     use_redis(redis_url)
+    startup.follow_primary(redis_url)
     logging.getLogger("flower.inspector").setLevel(logging.ERROR)  # it warns of each worker that has yet to start
     secret = settings.flower.basic_auth
     options.address, options.port = settings.flower.host, settings.flower.port
     options.basic_auth = [secret.get_secret_value()] if secret else []
     options.read_only = True
-    options.enable_events = False  # our workers always send them
     options.tasks_columns = "name,args,state,result,received,worker"
     options.format_task = _with_reason
     if not secret:
         os.environ["FLOWER_UNAUTHENTICATED_API"] = "true"  # it shows no more than the pages do
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    flower = Flower(capp=app, options=options, **web_settings)
+    limits = {"max_workers_in_memory": options.max_workers, "max_tasks_in_memory": options.max_tasks}
+    events = _Events(app, IOLoop.current(), enable_events=False, **limits)  # our workers always send them
+    flower = _Flower(capp=app, options=options, events=events, **web_settings)
+    flower.redis_url = redis_url
     flower.add_handlers(".*", [(r"/static/css/flower\.css", _Stylesheet)])
     try:
         flower.start_http_server()
@@ -52,6 +62,33 @@ def run(settings: Settings, redis_url: str) -> None:
         flower.start()
     finally:
         flower.stop()
+
+
+class _Flower(Flower):  # type: ignore[misc]
+    redis_url: str
+
+    @property
+    def broker_uri_with_password(self) -> str:
+        """The broker page connects by itself, so it has to be told where the Sentinels' primary is now."""
+        return broker_url(self.redis_url)
+
+
+class _Events(Events):  # type: ignore[misc]
+    def run(self) -> None:
+        """Flower's own loop doubles its wait without limit, and so stays away for as long again as Redis did."""
+        said = ""
+        while True:
+            try:
+                with app.connection() as broker:
+                    receiver: Any = EventReceiver(broker, handlers={"*": self.on_event}, app=app)
+                    receiver.connect_max_retries = 0
+                    for _ in receiver.itercapture():
+                        said = ""
+            except Exception as error:  # also whatever an event that cannot be read raises
+                if str(error) != said:
+                    said = str(error)
+                    log.warning("cannot receive task events; trying again", error=said)
+                time.sleep(_RETRY_SECONDS)
 
 
 class _Stylesheet(RequestHandler):

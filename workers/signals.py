@@ -1,9 +1,12 @@
 """What stops a process."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+RESTART = os.EX_TEMPFAIL  # the exit status of a process whose trouble a restart would cure
 
 
 def stop_event() -> threading.Event:

@@ -17,6 +17,7 @@ from nodemend._programs.child import Child
 from nodemend._store import connection, discovery, heartbeats
 from nodemend.config.listeners import require_password, require_token
 from nodemend.config.settings import Settings
+from nodemend.workers import signals
 
 log = structlog.get_logger()
 
@@ -48,12 +49,12 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
 
 
 def _supervise(children: Sequence[Child], stop: threading.Event) -> None:
-    """A part that was killed starts again. One that gave up has said why, and would give up again."""
+    """A part that was killed, or asks for it, starts again. One that gave up has said why, and would again."""
     while not stop.wait(0.2):
         for child in children:
             if (code := child.exit_code) is None:
                 continue
-            if code > 0:
+            if code > 0 and code != signals.RESTART:
                 raise NodemendError(f"{child.name} exited with status {code}, so the other parts are stopped too")
             log.warning(f"{child.name} ended; starting it again")
             child.start()

@@ -41,11 +41,17 @@ def _run_for_leader(
     namespace = settings.namespace or api.own_namespace
     election = _Election(Lease(api, namespace, name, settings.lease), settings.lease, stop, probes)
     election.start()
+
+    def leading() -> bool:
+        probes.last_main_loop = time.monotonic()
+        return election.leading()
+
     try:
         while not stop.is_set():
-            if election.won.wait(0.1) and election.leading():
+            election.won.wait(0.1)
+            if leading():
                 log.info("leading", name=name)
-                Leader(settings, connections, namespace, name, probes).lead(election.leading)
+                Leader(settings, connections, namespace, name, probes).lead(leading)
                 log.info("no longer leading", name=name)
     finally:
         stop.set()
@@ -72,6 +78,7 @@ class _Election(threading.Thread):
     def run(self) -> None:
         while not self._stopping.is_set():
             asked, held = time.monotonic(), False
+            self._probes.last_election = asked
             try:
                 held = self.lease.hold()
                 self._until = asked + self._seconds if held else 0
