@@ -17,7 +17,7 @@ class Channel(stock.Channel):
     def maybe_refresh_binding_expiry(self) -> None:
         """Kombu would log a traceback each second for as long as Redis refuses."""
         with suppress(ResponseError):
-            super().maybe_refresh_binding_expiry()
+            super().maybe_refresh_binding_expiry()  # type: ignore[misc]  # newer than its stubs
 
 
 class Transport(stock.Transport):

@@ -26,6 +26,7 @@ from nodemend.workers import startup
 log = structlog.get_logger()
 
 _RETRY_SECONDS = 1
+_SILENCE_SECONDS = 6  # each worker sends an event every two
 
 
 def address(settings: Settings) -> str:
@@ -82,8 +83,10 @@ class _Events(Events):  # type: ignore[misc]
                 with app.connection() as broker:
                     receiver: Any = EventReceiver(broker, handlers={"*": self.on_event}, app=app)
                     receiver.connect_max_retries = 0
-                    for _ in receiver.itercapture():
+                    for _ in receiver.itercapture(timeout=_SILENCE_SECONDS):
                         said = ""
+            except TimeoutError:  # no worker runs, or the subscription is dead
+                continue
             except Exception as error:  # also whatever an event that cannot be read raises
                 if str(error) != said:
                     said = str(error)

@@ -34,10 +34,11 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     heartbeat, told_to_stop = Heartbeat(connections, settings.lease, name), threading.Event()
     worker_ready.connect(heartbeat.worker_ready)
+    # About a setting for redelivery, which is off. Celery's start-up would undo an earlier filter.
+    worker_ready.connect(lambda **_: warnings.simplefilter("ignore", CPendingDeprecationWarning), weak=False)
     worker_shutting_down.connect(lambda **_: told_to_stop.set(), weak=False)
     logging.getLogger("celery.app.trace").addFilter(_without_traceback_for_redis)
     warnings.simplefilter("ignore", SecurityWarning)  # about root with pickle, and we accept only JSON
-    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # seven lines when Redis is first lost
     app.set_default()
     worker: Any = app.Worker(
         hostname=f"nodemend@{name}",

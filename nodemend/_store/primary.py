@@ -22,6 +22,7 @@ from weakref import WeakValueDictionary
 
 import redis
 from redis.connection import AbstractConnection, parse_url
+from redis.exceptions import OutOfMemoryError
 
 from nodemend._store.sentinels import Sentinels
 from nodemend.config.urls import sentinel_url
@@ -116,20 +117,28 @@ class _Connection(AbstractConnection):
 
     def read_response(self, *arguments: Any, **keywords: Any) -> Any:
         try:
-            return super().read_response(*arguments, **keywords)
+            reply = super().read_response(*arguments, **keywords)
         except redis.ResponseError as error:
-            if any(words in str(error) for words in _DEMOTED):
-                self.disconnect()  # type: ignore[no-untyped-call]
-                raise redis.ConnectionError(f"{self._address()} is a read-only replica, not the primary") from None
-            if _FULL in str(error):
-                raise redis.exceptions.OutOfMemoryError(str(error)) from None
+            self._raise_if_demoted_or_full(error)
             raise
+        if isinstance(reply, list):  # a transaction's errors are among its results
+            for result in reply:
+                if isinstance(result, redis.ResponseError):
+                    self._raise_if_demoted_or_full(result)
+        return reply
 
     def shut_down(self) -> None:
         """Unlike `disconnect`, this is safe from any thread. After a fork, the parent's sockets are left alone."""
         if self.server and (sock := self._sock) and self.pid == os.getpid():
             with suppress(OSError):
                 socket.socket.shutdown(sock, socket.SHUT_RDWR)  # an SSLSocket's own method would drop its encryption
+
+    def _raise_if_demoted_or_full(self, error: redis.ResponseError) -> None:
+        if any(words in str(error) for words in _DEMOTED):
+            self.disconnect()  # type: ignore[no-untyped-call]
+            raise redis.ConnectionError(f"{self._address()} is a read-only replica, not the primary") from None
+        if _FULL in str(error) and not isinstance(error, OutOfMemoryError):
+            raise OutOfMemoryError(str(error)) from None
 
     def _address(self) -> str:
         return str(self._host_error())  # type: ignore[no-untyped-call]

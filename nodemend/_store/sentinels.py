@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import ConnectionError, RedisError
 from redis.sentinel import Sentinel
@@ -11,6 +11,11 @@ from nodemend.config.urls import SentinelUrl, host_and_port
 
 _TIMEOUT_SECONDS = 1
 _FRESH_SECONDS = 0.5  # after a failover many connections are made at once, and they share one answer
+
+
+class _Answer(NamedTuple):
+    epoch: int
+    address: tuple[str, int]
 
 
 class Sentinels:
@@ -23,24 +28,28 @@ class Sentinels:
         )
         self._clients = dict(zip(url.sentinels, manager.sentinels, strict=True))
         self._service = url.service
-        self._address: tuple[str, int] | None = None
+        self._answer: _Answer | None = None
         self._asked_at = -math.inf
 
     def primary(self) -> tuple[str, int]:
-        """The answer with the highest epoch, which each failover raises. While none answers, the last one stands."""
-        if self._address and time.monotonic() - self._asked_at < _FRESH_SECONDS:
-            return self._address
+        """The answer with the highest epoch, which each failover raises.
+
+        The last answer stays in the running unless most Sentinels answer. Then it is dropped, since Sentinels that
+        were set up anew count their epochs from 0.
+        """
+        if self._answer and time.monotonic() - self._asked_at < _FRESH_SECONDS:
+            return self._answer.address
         answers, problems = [], []
         for where, client in self._clients.items():
             try:
                 epoch = client.sentinel_master(self._service)["config-epoch"]
                 if address := client.sentinel_get_master_addr_by_name(self._service):
-                    answers.append((epoch, address))
+                    answers.append(_Answer(epoch, address))
             except RedisError as error:
                 problems.append(f"{host_and_port(*where)}: {error}")
-        if answers:
-            _, self._address = max(answers, key=lambda answer: answer[0])
-        self._asked_at = time.monotonic()
-        if self._address is None:
+        if self._answer and len(answers) <= len(self._clients) / 2:
+            answers.append(self._answer)
+        if not answers:
             raise ConnectionError(f"no Sentinel names the primary of {self._service} ({'; '.join(problems)})")
-        return self._address
+        self._answer, self._asked_at = max(answers, key=lambda answer: answer.epoch), time.monotonic()
+        return self._answer.address

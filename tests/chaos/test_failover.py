@@ -160,6 +160,7 @@ def test_connections_that_go_silent_are_replaced_without_a_failover(engine_on, s
     node.reboot()
 
     assert run.wait(90).state == "succeeded"
+    until(lambda: engine.submit(cluster.node()).wait(45).id in json.dumps(flower(engine, "/api/tasks")))
 
 
 def fail_to_save(server):
