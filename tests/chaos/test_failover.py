@@ -32,17 +32,17 @@ def servers(sandbox, stack):
 
 
 @pytest.fixture
-def engine_on(sandbox, cluster, servers, stack):
+def engine_on(sandbox, _engine, cluster, servers, stack):
     """Starts a controller, a worker and Flower on a URL."""
+    _engine.stop()  # the one that tests share would keep the Lease
 
-    def start(url, before=lambda engine: None):
+    def start(url):
         env = sandbox.environment() | {"NODEMEND_REDIS_URL": url}
         engine = Engine(SimpleNamespace(**vars(sandbox) | {"redis_url": url, "environment": lambda: env}))
         stack.callback(engine.far_end.close)
         stack.callback(lambda: print(engine.log.read_text()))
         stack.callback(lambda: [child.kill() for child in engine.children])
         engine.clear()
-        before(engine)
         engine.flower_port = free_port()
         engine.restart({"flower": {"port": engine.flower_port}})
         engine.spawn("flower").wait_until(lambda: flower(engine, "/api/workers?status=1"))
