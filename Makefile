@@ -12,7 +12,7 @@ help:
 	@echo "make test       Set everything up, then run the tests"
 	@echo "make packaging  Test the Helm chart, Compose, and installing from a wheel and from git"
 	@echo "make handover   Test upgrades and rollbacks against the last release, installed from git"
-	@echo "make chaos      Test against stale and doubled state, and test the checker of the promises"
+	@echo "make chaos      Test against stale state, noisy neighbours and failovers, and test the checker"
 	@echo "make sweep      Fail the engine at every write"
 	@echo "make soak       1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
 	@echo "make bench      Measure the engine beside kubectl and the floor; CASES=... names some"
@@ -38,7 +38,7 @@ handover: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/handover
 
 chaos: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal tests/chaos/test_calls_in_doubt.py tests/chaos/test_checker.py tests/chaos/test_stale.py
+	$(BIN)/pytest -n 3 --dist worksteal tests/chaos --ignore tests/chaos/test_crash_points.py --ignore tests/chaos/test_soak.py
 
 sweep: $(VENV)/installed-dev
 	$(BIN)/pytest -n 4 --dist worksteal tests/chaos/test_crash_points.py

@@ -10,12 +10,12 @@ from redis import RedisError
 
 from nodemend._store import connection
 from nodemend.tasks import runtime
-from nodemend.tasks.flower_events import BatchingConsumer
+from nodemend.workers.prefetch import ElasticConsumer
 
 _RETRY_SECONDS = 1
 
 
-class ReconnectingConsumer(BatchingConsumer):
+class ReconnectingConsumer(ElasticConsumer):
     """Tries once a second.
 
     Celery's own waits grow to 30 s, and it does not wait at all if Redis takes the connection and refuses writes.

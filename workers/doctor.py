@@ -17,7 +17,7 @@ from nodemend._kube.watch import list_all
 from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Query
 from nodemend._records.objects import DisruptionBudget, Node
-from nodemend._store import connection, heartbeats, intake, status_store
+from nodemend._store import capacity, connection, heartbeats, intake, status_store
 from nodemend._text import count, some
 from nodemend.config import lint
 from nodemend.config.lint.warning import SettingsWarning
@@ -88,7 +88,11 @@ class Doctor:
             yield Finding("leader", "ok", f"{leader} leads")
             yield _allowed("the controller", session.ask(Query(id=new_id(), about="permissions")).names)
             if (fleet := status_store.fleet(session.redis)) and fleet.problem:
-                yield Finding("leader", "error", fleet.problem, "Nothing is admitted until the ledger can be written.")
+                yield Finding("leader", "error", fleet.problem, "Nothing is admitted until that is mended.")
+            for what, why in fleet.set_aside.items() if fleet else ():
+                yield Finding(
+                    "set aside", "warning", f"{what}: {why}", "The rest goes on; the controller's log says more."
+                )
             if fleet and not fleet.managed:
                 yield Finding("nodes", "warning", "it manages no node", "Check node_selector and ignore_labels.")
             return
@@ -159,6 +163,10 @@ def _allowed(who: str, lacking: list[str]) -> Finding:
 
 def _durability(redis: connection.Redis) -> Iterator[Finding]:
     info = redis.info()
+    if full := capacity.problem(share := capacity.used(redis)):
+        yield Finding(
+            "redis memory", "error" if share >= 1 else "warning", full, "The engine works off its own backlog."
+        )
     if info.get("aof_enabled"):
         yield Finding("redis persistence", "ok", "every write goes to the append-only file")
     else:

@@ -18,7 +18,7 @@ from nodemend.config.settings import Settings
 from nodemend.providers._installed import provider_names
 from nodemend.tasks import chain, clear_deadlines, probe, runtime  # noqa: F401  (importing them registers their tasks)
 from nodemend.tasks.app import QUEUE, app
-from nodemend.workers import signals, startup
+from nodemend.workers import prefetch, signals, startup
 from nodemend.workers.consumer import ReconnectingConsumer
 from nodemend.workers.heartbeat import Heartbeat
 
@@ -44,12 +44,13 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
         hostname=f"nodemend@{name}",
         pool="threads",
         consumer_cls=ReconnectingConsumer,
-        concurrency=threads,
+        concurrency=prefetch.MOST_STEPS,  # threads start only as they are needed
         queues=[QUEUE, heartbeat.queue],
         without_gossip=True,
         without_mingle=True,
         quiet=True,
     )
+    worker.consumer.initial_prefetch_count = threads
     heartbeat.start(worker.consumer)
     worker.start()
     heartbeat.stop()

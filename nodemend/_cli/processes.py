@@ -49,13 +49,14 @@ def controller(
     from nodemend.workers.controller import process
 
     logs.configure(json=output is Format.json)
+    options.log_warnings(settings)
     process.run(settings, context)
 
 
 @app.command(rich_help_panel=_PANEL)
 def worker(
     name: Annotated[str, Option(help="Tells apart workers on one host.", show_default="the host name")] = "",
-    threads: Annotated[int, Option(min=1, max=64, help="How many steps it takes at once.")] = 8,
+    threads: Annotated[int, Option(min=1, max=64, help="How many steps it takes at once, slow ones aside.")] = 8,
     check: Annotated[bool, Option("--check", help="Start nothing; exit 0 if this worker is consuming.")] = False,
     assignments: Set = None,
     output: Logs = Format.text,

@@ -15,6 +15,7 @@ from nodemend.config.urls import host_and_port, sentinel_url
 
 PREFIX = "nodemend:v1:"
 SOCKET_SECONDS = 4
+_CONNECTIONS_AT_MOST = 1024  # each thread that is busy may need one
 # Scripts tell the time by Redis's clock, so that the processes' clocks need not agree.
 LUA_NOW = "local time = redis.call('TIME'); local now = time[1] + time[2] / 1e6\n"
 
@@ -28,6 +29,7 @@ def connect(url: str) -> Redis:
         connection_class=primary.connection_class,
         decode_responses=True,
         encoding_errors="replace",
+        max_connections=_CONNECTIONS_AT_MOST,
         protocol=2,
         socket_timeout=SOCKET_SECONDS,
         socket_connect_timeout=2,

@@ -9,6 +9,7 @@ _LEADER = PREFIX + "leader"
 _TERM = PREFIX + "term"
 WORKERS = PREFIX + "workers"
 
+# A full Redis runs this only because its first write deletes.
 _HEARTBEAT = (
     LUA_NOW
     + """

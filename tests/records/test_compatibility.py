@@ -25,6 +25,7 @@ from nodemend._records.signal import signal_annotation
 from nodemend._records.status import HealthEventEntry, OpenFault, Status
 from nodemend._records.steps import StepCache, StepMessage, StepReport
 from nodemend._store import metrics
+from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import app as celery
 from nodemend.workers import worker  # noqa: F401  (importing it registers every task)
@@ -112,7 +113,7 @@ def test_a_client_reads_the_released_keys(stopped):
 
 def test_the_engine_finishes_a_run_that_a_release_began(stopped, cluster):
     node = cluster.node({"pool": "h100"})
-    node.condition("GPUDriverReady", "True")
+    node.condition("GPUDriverReady", "True", lastHeartbeatTime=rfc3339(sample("run")["signal"]["at"] + 60))
     stored = sample("run") | {"nodeUid": node.uid, "deadline": time.time() + 600}
     stored["demands"].pop("unverified")
     node.patch(metadata={"annotations": {keys.RUN: json.dumps(stored)}}, spec={"unschedulable": True})

@@ -30,7 +30,7 @@ def test_a_platform_that_never_acts_fails_the_run_and_the_label_is_withdrawn(eng
     assert (run.state, run.code, node.cordoned) == ("failed", "RemediationTimeout", True)
     assert "has not picked up" in node.event("RemediationTimeout")["note"]
     assert node.event("RemediationFailed")["note"] == f"RemediationTimeout: {run.message}"
-    assert sorted(node.marks) == ["nodemend.io/run", "nodemend.io/stage", "nodemend.io/state"]
+    assert sorted(node.marks) == [f"nodemend.io/{key}" for key in ("opt-outs", "run", "stage", "state")]
 
 
 def test_a_timeout_tells_never_finished_from_never_picked_up_and_release_needs_force(engine, cluster):

@@ -64,6 +64,16 @@ class DeletedNodes:
             node = self._cache.node(status.node)
             if (node is None or node.uid != status.node_uid) and status.id in self._runs.live:
                 self._close_rest(status.node, status.node_uid, deletions.fate_without_place(status))
+        self._restore_statuses()
+
+    def _restore_statuses(self) -> None:
+        """A vacant place outlives Redis, and `status` and `release` need the run that left it."""
+        vacant = {uid: place for uid, place in self._budget.ledger.places.items() if place.vacant_since is not None}
+        stored = status_store.find_all(self._redis, [place.run for place in vacant.values()])
+        for (uid, place), status in zip(vacant.items(), stored, strict=True):
+            if status is None and not self._runs.runs_of(place.node):
+                present = (node := self._cache.node(place.node)) is not None and node.uid == uid
+                self._runs.end(place.node, uid, deletions.outcome_behind(place, present=present))
 
     def _missed(self, uid: str, place: Place) -> None:
         now, live = shared_clock.now(), self._statuses(place.node, uid)

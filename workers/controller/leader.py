@@ -12,7 +12,7 @@ from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import ATTACHMENTS, NODES
 from nodemend._kube.ledger import LedgerConfigMap
 from nodemend._records.steps import StepReport
-from nodemend._store import capacity, heartbeats, metrics, shared_clock
+from nodemend._store import capacity, connection, heartbeats, metrics, schedule, shared_clock
 from nodemend._values.durations import format_duration
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import BudgetLedger
@@ -49,6 +49,7 @@ class Leader:
         api, redis = connections.cluster.api, connections.redis
         self._heartbeat: str | None = None  # None until Redis is known to be in line with the cluster
         self._heartbeat_at = self._resynced_at = 0.0
+        self._server = connection.server(redis)
 
         self._informers, self._inputs, self._cache = Informers(api, 2 * settings.lease), Inputs(redis), Cache(settings)
         self._full_until = 0.0  # Redis is taken to be full until then
@@ -161,6 +162,9 @@ class Leader:
             if heartbeats.lead(redis, self._name, self._heartbeat, self._settings.lease) != last or last is None:
                 heartbeats.stamp(redis, self._connections.identity)
                 self._resynced_at = 0
+            if (server := connection.server(redis)) != self._server:  # a failover, which loses the latest steps
+                schedule.cap_leases(redis, self._settings.lease / 2)
+                self._server, self._resynced_at = server, 0
             if abs(shared_clock.follow(redis)) > _JUMP_SECONDS:
                 self._resynced_at = 0
             self._reporter.tick()

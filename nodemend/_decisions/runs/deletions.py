@@ -84,6 +84,16 @@ def outcome_for(name: str, request: RunRequest, fate: Fate, *, failed: bool, now
     return transitions.outcome_of(request, state, code, explanation(name, summary), now)
 
 
+def outcome_behind(place: Place, *, present: bool) -> Outcome:
+    """Of the run that left this place vacant. `present` is whether its Node still exists."""
+    request = RunRequest.model_validate({"id": place.run, "action": place.action, "created": place.since})
+    ended = place.vacant_since or place.since
+    if present:
+        why = explanation(place.node, "its record was removed from the Node")
+        return transitions.outcome_of(request, "cancelled", Code.RECORD_REMOVED, why, ended)
+    return outcome_for(place.node, request, "lost" if place.lost else "terminated", failed=False, now=ended)
+
+
 def _reached_the_signal(status: Status) -> bool:
     return status.stage in table.BY_NAME and not table.is_after("remediate", status.stage or "")
 

@@ -261,11 +261,20 @@ def test_repeats_ends_the_loop_of_a_fault_that_returns_after_every_reboot_but_sp
     assert engine.submit(node).wait(45).state == "succeeded"
 
 
-@pytest.mark.parametrize("how", ["uncordon", "cancel"])
-def test_a_fault_that_a_person_overruled_starts_nothing_until_it_clears_and_returns(engine, cluster, how):
+def test_an_uncordon_is_a_warning_and_the_next_fatal_event_takes_the_node_again(engine, cluster):
     node, run = blocked(engine, cluster)
 
-    node.uncordon() if how == "uncordon" else engine.client.cancel(node.name)
+    node.uncordon()
+    assert (run.wait(45).state, node.event("Uncordoned")["type"]) == ("cancelled", "Warning")
+    engine.publish(node)
+
+    assert (node.cordoned, engine.client.faults(node.name)[0].dismissed) == (True, False)
+
+
+def test_a_fault_that_a_person_overruled_starts_nothing_until_it_clears_and_returns(engine, cluster):
+    node, run = blocked(engine, cluster)
+
+    engine.client.cancel(node.name)
     assert run.wait(45).state == "cancelled"
     engine.publish(node)
 

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import pytest
 
+from nodemend._text import rfc3339
 from tests.harness.waiting import until
 
 TAINT, ANNOTATION = "readiness.k8s.io/gpu", "nodemend.io/gate-gpu"
@@ -149,4 +150,5 @@ def test_verify_waits_for_a_gate_that_completed_long_ago(engine, cluster):
 
     assert "gate gpu: Driver is False and must be True" in engine.reaches(node, code="NodeUnhealthy").message
     node.condition("Driver", "True")
+    node.condition("Broken", "False", lastHeartbeatTime=rfc3339(time.time()))
     assert run.wait(45).state == "succeeded"

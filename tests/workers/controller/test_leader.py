@@ -124,7 +124,8 @@ def test_a_term_ends_although_its_events_cannot_be_written(recorder, proxy):
     answer = threading.Event()
     proxy.refuse = lambda _: answer.wait(45) and 500
     event = Event(run="slow", reason="RemediationStarted", message="")
-    writes = [recorder.record("gpu-7", "uid", event) for _ in range(10)]
+    writes = [recorder.record("gpu-7", "uid", event) for _ in range(12)]
+    until(lambda: sum(write.running() for write in writes) == 4)
 
     recorder.close()
     answer.set()
