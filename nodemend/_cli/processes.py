@@ -5,6 +5,7 @@ from socket import gethostname
 from typing import Annotated
 from urllib.parse import urlsplit
 
+from typer import Context as Invocation
 from typer import Exit, Option, Typer
 
 from nodemend import _arguments as arguments
@@ -15,6 +16,7 @@ from nodemend._errors import InvalidInputError
 app = Typer()
 
 _PANEL = "Run the engine"
+_MONITORS_SOCKET = Path("/var/run/nvsentinel.sock")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -97,13 +99,29 @@ def flower(
     flower.run(settings, startup.redis_url(settings, startup.cluster_of(context)))
 
 
+def _check_relay(invocation: Invocation, asked: bool) -> None:
+    """As a callback it runs after the eager --socket is read, and before --node and --controller are missed."""
+    if asked:
+        from nodemend.workers.intake.relay_check import require_relay
+
+        require_relay(socket := Path(invocation.params["socket"]))
+        display.say(f"a relay serves {socket}")
+        raise Exit
+
+
 @app.command(rich_help_panel=_PANEL)
 def relay(
-    node: Annotated[str, Option(envvar="NODE_NAME", help="The node on which it runs; events for others are refused.")],
+    node: Annotated[str, Option(envvar="NODE_NAME", help="The node on which it runs.")],
     controller: Annotated[str, Option(metavar="URL", help="Such as https://nodemend.example:8470.")],
-    socket: Annotated[Path, Option(help="The socket that the monitors dial.")] = Path("/var/run/nvsentinel.sock"),
+    socket: Annotated[Path, Option(is_eager=True, help="The socket that the monitors dial.")] = _MONITORS_SOCKET,
     socket_mode: Annotated[str, Option(help="Its permissions. Whoever can write to it can reboot this node.")] = "660",
     ca_file: Annotated[Path | None, Option(exists=True, help="The CA of the controller's certificate.")] = None,
+    any_node: Annotated[
+        bool, Option("--any-node", help="Forward events for other nodes too. The socket can then reboot any node.")
+    ] = False,
+    _: Annotated[
+        bool, Option("--check", callback=_check_relay, help="Start nothing; exit 0 if a relay serves the socket.")
+    ] = False,
     output: Logs = Format.text,
     config: Config = None,
 ) -> None:
@@ -118,7 +136,7 @@ def relay(
     from nodemend.workers.relay import Relay
 
     logs.configure(json=output is Format.json)
-    relay = Relay(node, url, token.get_secret_value() if token else None, ca_file)
+    relay = Relay(node, url, token.get_secret_value() if token else None, ca_file, any_node=any_node)
     relay.run(socket, int(socket_mode, 8), signals.stop_event())
 
 

@@ -3,15 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any
 
 from nodemend._errors import InvalidInputError, TooLargeError
 
 BODY_BYTES = 4 << 20  # gRPC's usual limit too
 TOO_LARGE = f"larger than {BODY_BYTES >> 20} MiB; send it in several batches"
+BATCH = 5000
 _DEPTH = 32
+_CONTAINERS = 250_000  # `[],` is 3 bytes as JSON, and 64 once decoded
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NESTING = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _NEXT = re.compile(r"\S")
 _TOO_DEEP = f"nested more than {_DEPTH} levels deep"
+_TOO_MANY = f"more than {_CONTAINERS:,} objects and lists; send it in several batches"
 
 
 def require_size(size: int) -> None:
@@ -23,9 +29,9 @@ def parse_json(data: bytes) -> list[Any]:
     """The JSON values in `data`: one, or several as in JSON Lines."""
     require_size(len(data))
     try:
-        return _shallow(list(_json_values(data.decode(json.detect_encoding(data)))))
-    except RecursionError:
-        raise InvalidInputError(_TOO_DEEP) from None
+        text = data.decode(json.detect_encoding(data))
+        _require_modest_structure(text)
+        return list(_json_values(text))
     except UnicodeDecodeError as error:
         raise InvalidInputError(f"not UTF-8 text: {error.reason} at byte {error.start}") from None
     except InvalidInputError:
@@ -60,9 +66,26 @@ def items(documents: list[Any]) -> list[Any]:
 
 def _json_values(text: str) -> Iterator[Any]:
     decoder, position = json.JSONDecoder(), 0
-    while found := _NEXT.search(text, position):
+    for _ in range(BATCH + 1):
+        if not (found := _NEXT.search(text, position)):
+            return
         value, position = decoder.raw_decode(text, found.start())
         yield value
+    raise TooLargeError(f"a batch has at most {BATCH} events, and this one has more")
+
+
+def _require_modest_structure(text: str) -> None:
+    """Judged from the brackets outside strings, since decoding is what takes the memory and holds the GIL."""
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    # Dropping two quotes in a row moves no bracket into or out of a string, and leaves few pieces to split into.
+    marks = unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    if marks.count(b'"') > 2 * _CONTAINERS:
+        raise TooLargeError(_TOO_MANY)
+    brackets = b"".join(marks.split(b'"')[::2])
+    if brackets.count(b"[") + brackets.count(b"{") > _CONTAINERS:
+        raise TooLargeError(_TOO_MANY)
+    if max(accumulate(map(_NESTING.__getitem__, brackets[: 2 * _CONTAINERS])), default=0) > _DEPTH:
+        raise InvalidInputError(_TOO_DEEP)
 
 
 def _shallow(documents: list[Any]) -> list[Any]:

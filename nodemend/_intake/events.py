@@ -1,34 +1,65 @@
-"""Checks health events against the format and its limits. A batch with one bad event is refused whole."""
+"""Checks health events against the format and its limits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import IntEnum
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from nodemend._errors import InvalidInputError, TooLargeError
+from nodemend._intake.documents import BATCH
 from nodemend._records.health_events import HealthEvent, ProcessingStrategy, RecommendedAction
 from nodemend._records.intake import OPEN_FAULTS
 from nodemend._text import printable, suggestion
 from nodemend._values.names import node_name
 
-BATCH = 5000
 _FIELD_LENGTH = 1024
 _MESSAGE_LENGTH = 32_768
-_METADATA_ENTRIES = 256
+METADATA_ENTRIES = 256
 _CLOUD_EVENT = "com.nvidia.nvsentinel.health.v1"
 _TEXTS = ("nodeName", "agent", "componentClass", "checkName", "customRecommendedAction", "id")
+_OVERRIDES = ("quarantineOverrides", "drainOverrides")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A part of a batch that gave no event."""
+
+    cause: Literal["invalid", "no node", "truncated"]
+    what: str
+    why: str
+    number: int = 1
+
+
+class _Overrides(msgspec.Struct):
+    """NVSentinel's `force` is not read: no publisher may lift a budget or a PodDisruptionBudget."""
+
+    skip: bool | None = None
 
 
 def parse_batch(document: object) -> list[HealthEvent]:
-    """One event, a list, `{"events": [...]}`, or CloudEvents that hold them."""
+    """One event, a list, `{"events": [...]}`, or CloudEvents that hold them. One bad event refuses them all."""
     if isinstance(document, Mapping) and "events" in document:
         document = document["events"]
     items = list(document) if isinstance(document, list | tuple) else [document]
     require_batch_size(len(items))
     return [parse_event(item, f"event {index}") for index, item in enumerate(items)]
+
+
+def parse_each(items: Iterable[object]) -> Iterator[HealthEvent | Skipped]:
+    for index, item in enumerate(items):
+        try:
+            yield parse_event(item, f"event {index}")
+        except InvalidInputError as error:
+            yield Skipped("invalid", _described(item), str(error))
+
+
+def _described(item: object) -> str:
+    node = item.get("nodeName") if isinstance(item, Mapping) else None
+    return f"a health event for {printable(node[:80])}" if node and isinstance(node, str) else "a health event"
 
 
 def require_batch_size(size: int) -> None:
@@ -66,14 +97,24 @@ def _normal(given: Mapping[str, Any]) -> dict[str, Any]:
     fields["errorCode"] = [_text("errorCode", code) for code in _list("errorCode", fields)]
     fields["entitiesImpacted"] = [_entity(entity) for entity in _list("entitiesImpacted", fields)]
     if isinstance(metadata := fields.get("metadata"), Mapping):
-        if len(metadata) > _METADATA_ENTRIES:
-            raise ValueError(f"metadata: more than {_METADATA_ENTRIES} entries")
+        if len(metadata) > METADATA_ENTRIES:
+            raise ValueError(f"metadata: more than {METADATA_ENTRIES} entries")
         fields["metadata"] = {
             _text("metadata", k): _text(f"metadata.{k}", v, _MESSAGE_LENGTH) for k, v in metadata.items()
         }
     if isinstance(stamp := fields.get("generatedTimestamp"), Mapping):  # as Go's encoding/json writes it
         fields["generatedTimestamp"] = _timestamp(stamp)
+    for key in fields.keys() & _OVERRIDES:
+        fields[key] = _overrides(key, fields[key])
     return fields
+
+
+def _overrides(field: str, given: object) -> dict[str, bool]:
+    try:
+        skip = msgspec.convert(given, _Overrides, strict=False).skip
+    except msgspec.ValidationError:
+        raise ValueError(f'{field}: expected an object such as {{"skip": true}}') from None
+    return {"skip": True} if skip else {}
 
 
 def _checked(event: HealthEvent) -> HealthEvent:

@@ -50,8 +50,13 @@ GATE_HOLD = Metric(
     (1, 5, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600),
 )
 EVENTS = Metric("nodemend_health_events", "Health events that the controller took in, by their effect.", ("effect",))
-REFUSED = Metric("nodemend_intake_refused", "Batches that HTTP or gRPC intake refused, by HTTP status.", ("status",))
+REFUSED = Metric(
+    "nodemend_intake_refused",
+    "Batches that intake refused in whole or in part, by HTTP status; any overload counts as 429.",
+    ("status",),
+)
 NODELESS = Metric("nodemend_alerts_without_node", "Alerts that were skipped because they name no node.")
+TRUNCATED = Metric("nodemend_alerts_truncated", "Alerts that Alertmanager left out of a webhook, past its max_alerts.")
 POISON = Metric("nodemend_intake_poison", "Entries of the intake stream that were set aside.")
 STAGE_DURATION = Metric(
     "nodemend_stage_duration_seconds",
@@ -68,7 +73,7 @@ REQUESTS = Metric(
 )
 ALL = (
     *(STAGE_DURATION, STAGE_RETRIES, STAGE_ERRORS, STAGE_TIMEOUTS, OUTCOMES, REQUESTS),
-    *(GATE_HOLD, EVENTS, REFUSED, NODELESS, POISON),
+    *(GATE_HOLD, EVENTS, REFUSED, NODELESS, TRUNCATED, POISON),
 )
 
 

@@ -1,30 +1,78 @@
-"""What HTTP and gRPC intake share: the token, the store, and one status for each way of refusing."""
+"""What HTTP and gRPC intake share: the token, the queues, and the way into Redis.
 
+One event loop serves every publisher, and shares the GIL with the leader. These rules keep a flood from costing more
+than a fixed amount of memory, or delaying another publisher's event:
+
+- Only a few large bodies are read at once (`bodies.py`, `rpc.py`).
+- Large and small batches wait in separate queues, which are bounded in bytes and in time, and smaller ones go first.
+- A batch is checked on the loop, in slices. In a thread it would make every system call of the loop wait for the GIL.
+- Redis is called from threads, with a deadline. While a call is overdue, batches are refused at once.
+"""
+
+import asyncio
 import hmac
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import random
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from redis import RedisError
 
 from nodemend._errors import InvalidInputError, OverloadedError, TooLargeError
+from nodemend._intake.events import Skipped
 from nodemend._records.health_events import HealthEvent
-from nodemend._store import metrics, publishing
+from nodemend._store import publishing
 from nodemend._store.connection import Redis
 from nodemend.config.listeners import Http
+from nodemend.workers.intake.refusals import RefusalError
+from nodemend.workers.intake.reports import Reports
+from nodemend.workers.intake.slots import Rank, Slots
+from nodemend.workers.intake.threads import Threads
+
+SMALL_BYTES = 64 << 10
+_LEAST_BYTES = 4 << 10  # what a request costs besides its body
+_STORE_SECONDS = 2
+_SLICE_SECONDS = 0.002
+_SPLITS = 32  # enough to single out one node among 5,000
+_NOT_STORED = "the events could not be stored; try again"
 
 
-class RefusalError(Exception):
-    """`status` is HTTP's."""
+@dataclass(frozen=True)
+class Batch:
+    """`lenient` is for senders that drop a refused batch: whatever can be stored of theirs is stored."""
 
-    def __init__(self, status: int, text: str) -> None:
-        super().__init__(text)
-        self.status = status
+    size: int
+    rank: Rank
+    parse: Callable[[], Iterable[HealthEvent | Skipped]]
+    lenient: bool
+
+
+@dataclass(frozen=True)
+class Taken:
+    accepted: int
+    skipped: list[Skipped]
+
+    def require_all(self) -> None:
+        if self.skipped:
+            others = f"; {self.accepted} of the batch's events were stored" if self.accepted else ""
+            raise RefusalError(400, self.skipped[0].why + others)
+
+
+class _Lane:
+    def __init__(self, name: str, at_once: int, *, capacity: int, patience: float) -> None:
+        self.slots = Slots(at_once, capacity=capacity, patience=patience)
+        self.threads = Threads(name, at_once, _STORE_SECONDS)
 
 
 class Intake:
     def __init__(self, settings: Http) -> None:
         self.redis: Redis | None = None  # until it is known to be this cluster's
+        self.reports = Reports(lambda: self.redis)
         self._token = settings.token.get_secret_value().encode() if settings.token else None
+        self._small = _Lane("small batches", 4, capacity=16 << 20, patience=2.5)
+        self._large = _Lane("large batches", 1, capacity=24 << 20, patience=5)
 
     def check(self, authorization: str) -> None:
         scheme, _, token = authorization.strip().partition(" ")
@@ -32,26 +80,72 @@ class Intake:
         if self._token and not (hmac.compare_digest(given, self._token) and scheme.lower() == "bearer"):
             raise RefusalError(401, "send the token as 'Authorization: Bearer <token>'")
 
-    def take(self, parse: Callable[[], Sequence[HealthEvent]]) -> int:
+    async def take(self, batch: Batch) -> Taken:
         """Returns only once Redis has the events."""
-        try:
-            events = parse()
+        lane = self._small if batch.size <= SMALL_BYTES else self._large
+        weight = max(batch.size, _LEAST_BYTES)
+        async with lane.slots.hold((weight.bit_length(), *batch.rank), weight):
+            if lane.threads.stalled:
+                raise RefusalError(503, _NOT_STORED)
+            events, skipped = await _parse(batch)
             if self.redis is None:
                 raise RefusalError(503, "the controller is not connected yet; try again")
-            publishing.publish(self.redis, events)
-        except InvalidInputError as error:
-            raise RefusalError(413 if isinstance(error, TooLargeError) else 400, str(error)) from None
+            try:
+                refusal = await lane.threads.call(partial(_store, self.redis, events, batch.lenient))
+            except TimeoutError:
+                refusal = 503, _NOT_STORED
+        if refusal:
+            raise RefusalError(*refusal)
+        self.reports.skipped(skipped)
+        return Taken(len(events), skipped)
+
+
+async def _parse(batch: Batch) -> tuple[list[HealthEvent], list[Skipped]]:
+    events, skipped, resumed = [], [], time.monotonic()
+    try:
+        for parsed in batch.parse():
+            if isinstance(parsed, HealthEvent):
+                events.append(parsed)
+            elif batch.lenient:
+                skipped.append(parsed)
+            else:
+                raise RefusalError(400, parsed.why)
+            if time.monotonic() - resumed > _SLICE_SECONDS:
+                await asyncio.sleep(0)
+                resumed = time.monotonic()
+    except InvalidInputError as error:
+        raise RefusalError(413 if isinstance(error, TooLargeError) else 400, str(error)) from None
+    return events, skipped
+
+
+def _store(redis: Redis, events: list[HealthEvent], lenient: bool) -> tuple[int, str] | None:
+    """Returns a refusal. Raised across threads it would form a cycle, which keeps the batch until a collection."""
+    try:
+        if lenient:
+            _publish_what_fits(redis, events)
+        else:
+            publishing.publish(redis, events)
+    except OverloadedError as error:
+        return 429, str(error)
+    except RedisError:
+        return 503, _NOT_STORED
+    return None
+
+
+def _publish_what_fits(redis: Redis, events: Sequence[HealthEvent]) -> None:
+    """One node that is at its limit must not hold up the others, so a refused batch is halved by node."""
+    parts, why = deque([events]), ""
+    for _ in range(_SPLITS):
+        if not parts:
+            break
+        part = parts.popleft()
+        try:
+            publishing.publish(redis, part)
         except OverloadedError as error:
-            raise RefusalError(429, str(error)) from None
-        except RedisError:
-            raise RefusalError(503, "the events could not be stored; try again") from None
-        return len(events)
-
-    def count_refusal(self, refusal: RefusalError) -> None:
-        if refusal.status != 503:  # then Redis is away
-            self.count(metrics.REFUSED, str(refusal.status))
-
-    def count(self, metric: metrics.Metric, *labels: str, amount: int = 1) -> None:
-        if self.redis is not None:
-            with suppress(RedisError):
-                metric.add(self.redis, *labels, amount=amount)
+            why = str(error)
+            if len(nodes := list({event.node_name for event in part})) > 1:
+                first = set(random.sample(nodes, len(nodes) // 2))  # so that a retry reaches those left over
+                parts.append([event for event in part if event.node_name in first])
+                parts.append([event for event in part if event.node_name not in first])
+    if why:
+        raise OverloadedError(why)

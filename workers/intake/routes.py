@@ -1,73 +1,86 @@
 """`POST /v1/health-events` and `POST /v1/alertmanager`."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from nodemend._errors import InvalidInputError
 from nodemend._intake import alerts, documents, events
 from nodemend._records.health_events import HealthEvent
-from nodemend._store import metrics
-from nodemend.workers.intake.intake import Intake, RefusalError
+from nodemend.workers.intake.bodies import Bodies
+from nodemend.workers.intake.intake import Batch, Intake, Taken
+from nodemend.workers.intake.refusals import RefusalError
+from nodemend.workers.intake.slots import Usage
+
+Parsed = Iterator[HealthEvent | events.Skipped]
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
 
 
 def routes(intake: Intake, node_labels: Sequence[str]) -> list[web.RouteDef]:
-    def take_events(body: bytes) -> dict[str, int]:
-        return {"accepted": intake.take(lambda: events.parse_batch(documents.items(_parsed(body))))}
-
-    def take_alerts(body: bytes) -> dict[str, int]:
-        skipped = 0
-
-        def parse() -> list[HealthEvent]:
-            nonlocal skipped
-            document, *more = _parsed(body)
-            if more:
-                raise InvalidInputError("expected one JSON object")
-            found, skipped = alerts.parse_alerts(document, node_labels)
-            return found
-
-        accepted = intake.take(parse)
-        intake.count(metrics.NODELESS, amount=skipped)
-        return {"accepted": accepted, "skipped": skipped}
-
-    return [
-        web.post("/v1/health-events", _handler(intake, take_events)),
-        web.post("/v1/alertmanager", _handler(intake, take_alerts)),
-    ]
+    handlers = _Handlers(intake, node_labels)
+    return [web.post("/v1/health-events", handlers.events), web.post("/v1/alertmanager", handlers.alerts)]
 
 
-def _parsed(body: bytes) -> list[object]:
+class _Handlers:
+    def __init__(self, intake: Intake, node_labels: Sequence[str]) -> None:
+        self._intake, self._node_labels = intake, node_labels
+        self._bodies, self._usage = Bodies(), Usage()
+
+    async def events(self, request: web.Request) -> web.Response:
+        lenient = "handling=lenient" in request.headers.get("Prefer", "")  # the relay asks for that
+        try:
+            taken = await self._take(request, _parse_events, lenient=lenient)
+            taken.require_all()
+        except RefusalError as refusal:
+            self._intake.reports.refused(refusal, request.path)
+            return _refuse(refusal.status, refusal)
+        return web.json_response({"accepted": taken.accepted}, status=202)
+
+    async def alerts(self, request: web.Request) -> web.Response:
+        try:
+            taken = await self._take(request, self._parse_alerts, lenient=True)
+        except RefusalError as refusal:
+            self._intake.reports.refused(refusal, request.path)
+            if refusal.status in (400, 413):
+                self._intake.reports.set_aside("a webhook from Alertmanager", str(refusal))
+            return _refuse(503 if refusal.status == 429 else refusal.status, refusal)  # it retries only 5xx
+        causes = [one.cause for one in taken.skipped if one.cause != "truncated"]
+        if "invalid" in causes:
+            self._intake.reports.refused_in_part()
+        return web.json_response({"accepted": taken.accepted, "skipped": len(causes)}, status=202)
+
+    async def _take(self, request: web.Request, parse: Callable[[bytes], Parsed], *, lenient: bool) -> Taken:
+        if "Origin" in request.headers:  # any page that an operator opens could otherwise post to loopback
+            raise RefusalError(403, "requests from web pages are refused")
+        self._intake.check(request.headers.get("Authorization", ""))
+        host, port, *_ = request.get_extra_info("peername") or ("", 0)
+        rank = self._usage.rank(f"{host}:{port}")
+        body = await self._bodies.read(request, rank)
+        try:
+            size = body.size()
+        except InvalidInputError as error:
+            raise RefusalError(400, str(error)) from None
+        return await self._intake.take(Batch(size, rank, lambda: parse(body.content()), lenient))
+
+    def _parse_alerts(self, body: bytes) -> Parsed:
+        document, *more = _documents(body)
+        if more:
+            raise InvalidInputError("expected one JSON object")
+        return alerts.parse_alerts(document, self._node_labels)
+
+
+def _parse_events(body: bytes) -> Parsed:
+    items = documents.items(_documents(body))
+    events.require_batch_size(len(items))
+    return events.parse_each(items)
+
+
+def _documents(body: bytes) -> list[object]:
     if not (found := documents.parse_json(body)):
         raise InvalidInputError("the body is empty")
     return found
 
 
-def _handler(intake: Intake, take: Callable[[bytes], dict[str, int]]) -> Handler:
-    async def handle(request: web.Request) -> web.Response:
-        try:
-            if "Origin" in request.headers:  # any page that an operator opens could otherwise post to loopback
-                raise RefusalError(403, "requests from web pages are refused")
-            intake.check(request.headers.get("Authorization", ""))
-            return web.json_response(await asyncio.to_thread(take, await _body(request)), status=202)
-        except RefusalError as refusal:
-            await asyncio.to_thread(intake.count_refusal, refusal)
-            headers = _HEADERS.get(refusal.status)
-            return web.json_response({"error": str(refusal)}, status=refusal.status, headers=headers)
-
-    return handle
-
-
-async def _body(request: web.Request) -> bytes:
-    too_large = RefusalError(413, documents.TOO_LARGE)
-    if (request.content_length or 0) > documents.BODY_BYTES:
-        raise too_large
-    try:
-        return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
-    except (web.RequestPayloadError, ConnectionError):
-        raise RefusalError(400, "the body could not be read") from None
+def _refuse(status: int, refusal: RefusalError) -> web.Response:
+    return web.json_response({"error": str(refusal)}, status=status, headers=_HEADERS.get(status))

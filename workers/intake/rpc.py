@@ -1,39 +1,65 @@
 """NVSentinel's gRPC method, for the controller and for the relay."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
-from google.protobuf import descriptor_pb2, json_format, message_factory
-from google.protobuf.message import DecodeError
 
 from nodemend._errors import UnavailableError
-from nodemend._intake.documents import BODY_BYTES, TOO_LARGE
-from nodemend._store.discovery import listening
-from nodemend.workers.intake.intake import RefusalError
+from nodemend._intake.documents import BODY_BYTES
+from nodemend.workers.intake.refusals import RefusalError
+from nodemend.workers.intake.slots import Rank, Slots, Usage
 
-_SOCKET_MODE = 0o660
+# Anything else is UNAVAILABLE, overload included: NVSentinel's monitors do not retry RESOURCE_EXHAUSTED.
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
     403: grpc.StatusCode.PERMISSION_DENIED,
     413: grpc.StatusCode.INVALID_ARGUMENT,
-    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
 }
+_OPTIONS = {
+    "grpc.so_reuseport": 0,
+    "grpc.max_receive_message_length": BODY_BYTES + (1 << 20),  # so that ours is the refusal that names the limit
+    # A call whose message has not been asked for holds at most its flow-control window, which must not grow.
+    "grpc.http2.bdp_probe": 0,
+    "grpc.http2.lookahead_bytes": 16 << 10,
+    "grpc.max_concurrent_streams": 128,
+    # Past these gRPC would cancel calls itself, with a code that is not retried.
+    "grpc.server.max_pending_requests": 100_000,
+    "grpc.server.max_pending_requests_hard_limit": 100_000,
+    # Idle connections make room for others. A client reconnects by itself at its next call.
+    "grpc.max_connection_idle_ms": 2000,
+    "grpc.server_handshake_timeout_ms": 3000,
+}
+_CONNECTIONS = 2048
 
-Accept = Callable[[list[dict[str, Any]], str], object]  # the events as JSON values, and the authorization
+Context = grpc.aio.ServicerContext[bytes, bytes]
+Handler = Callable[[Any, Context], Awaitable[bytes]]
 
 
-def serve(address: str, accept: Accept, tls: tuple[Path, Path] | None = None, mode: int = _SOCKET_MODE) -> grpc.Server:
-    """`accept` returns once the events are stored, or raises RefusalError. `tls` is the certificate and its key."""
-    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4 * BODY_BYTES)]
-    server = grpc.server(ThreadPoolExecutor(8), [_handlers(accept)], options=options, maximum_concurrent_rpcs=256)
-    path = Path(address.removeprefix("unix://")) if address.startswith("unix://") else None
-    if path and listening(path):  # gRPC would replace the socket, and take its publishers from their server
-        raise UnavailableError(f"another server is listening on {path}")
+class Receiver(Protocol):
+    """Each method may raise RefusalError."""
+
+    def check(self, authorization: str) -> None:
+        """Called before the message is read."""
+
+    async def accept(self, message: bytes, rank: Rank) -> None:
+        """Returns once the events are stored."""
+
+    def refused(self, refusal: RefusalError) -> None: ...
+
+
+async def serve(
+    address: str,
+    handlers: Sequence[grpc.GenericRpcHandler],
+    tls: tuple[Path, Path] | None = None,
+    files: int = _CONNECTIONS,
+) -> grpc.aio.Server:
+    """`tls` is the certificate and its key."""
+    options = _OPTIONS | {"grpc.max_allowed_incoming_connections": min(files, _CONNECTIONS)}
+    server = grpc.aio.server(handlers=handlers, options=list(options.items()))
     try:
         if tls:
             server.add_secure_port(address, grpc.ssl_server_credentials([(tls[1].read_bytes(), tls[0].read_bytes())]))
@@ -41,30 +67,37 @@ def serve(address: str, accept: Accept, tls: tuple[Path, Path] | None = None, mo
             server.add_insecure_port(address)
     except RuntimeError:
         raise UnavailableError(f"cannot listen on {address}: it is in use, or not ours to use") from None
-    if path:
-        path.chmod(mode)
-    server.start()
+    await server.start()
     return server
 
 
-def _handlers(accept: Accept) -> grpc.GenericRpcHandler:
-    compiled = descriptor_pb2.FileDescriptorSet.FromString(
-        files(__package__).joinpath("health_events.binpb").read_bytes()
-    )
-    batch = message_factory.GetMessages(compiled.file)["datamodels.HealthEvents"]
+def platform_connector(receiver: Receiver) -> grpc.GenericRpcHandler:
+    """The method is unary. As a stream, which is the same on the wire, it can refuse a call before reading it."""
+    method: dict[str, Any] = {"HealthEventOccurredV1": grpc.stream_unary_rpc_method_handler(_Method(receiver).call)}
+    return grpc.method_handlers_generic_handler("datamodels.PlatformConnector", method)
 
-    def occurred(data: bytes, context: grpc.ServicerContext) -> bytes:
+
+class _Method:
+    """A message's size is unknown until it has been read, so every call needs a slot for that."""
+
+    def __init__(self, receiver: Receiver) -> None:
+        self._receiver, self._usage = receiver, Usage()
+        self._reading = Slots(8, capacity=1024, patience=2)
+
+    async def call(self, _: object, context: Context) -> bytes:
         try:
-            if len(data) > BODY_BYTES:  # gRPC's own refusal has the code that tells a publisher to try again
-                raise RefusalError(413, TOO_LARGE)
-            try:
-                events = json_format.MessageToDict(batch.FromString(data)).get("events", [])
-            except (DecodeError, json_format.Error, ValueError) as error:
-                raise RefusalError(400, f"not a valid HealthEvents message: {error}") from None
-            accept(events, str(dict(context.invocation_metadata()).get("authorization", "")))
+            self._receiver.check(str(dict(context.invocation_metadata() or ()).get("authorization", "")))
+            rank = self._usage.rank(context.peer())
+            await self._receiver.accept(await self._read(context, rank), rank)
         except RefusalError as refusal:
-            context.abort(_CODES.get(refusal.status, grpc.StatusCode.UNAVAILABLE), str(refusal))
+            self._receiver.refused(refusal)
+            context.set_code(_CODES.get(refusal.status, grpc.StatusCode.UNAVAILABLE))
+            context.set_details(str(refusal))
         return b""  # google.protobuf.Empty
 
-    method: dict[str, Any] = {"HealthEventOccurredV1": grpc.unary_unary_rpc_method_handler(occurred)}
-    return grpc.method_handlers_generic_handler("datamodels.PlatformConnector", method)
+    async def _read(self, context: Context, rank: Rank) -> bytes:
+        async with self._reading.hold((*rank, -time.monotonic())):
+            message = await self._reading.receive(context.read(), grace=0.4)
+        if not isinstance(message, bytes):
+            raise RefusalError(400, "the call has no message, or it is far too large")
+        return message
