@@ -61,7 +61,7 @@ def empty_lists(stack: ExitStack) -> Iterator[Figure]:
 def large_batches(stack: ExitStack) -> Iterator[Figure]:
     rig = Rig(stack)
     noisy = rig.add_nodes(_NOISY_NODES, 0, platform_acts_in=None)
-    events = [fault(noisy[number % _NOISY_NODES]) | {"message": "x" * 560} for number in range(5000)]
+    events = [fault(noisy[number % _NOISY_NODES]) | {"message": "x" * 540} for number in range(5000)]
     yield from _floods(rig, "valid 4 MiB bodies", senders.post_at_once, json.dumps(events).encode(), 250)
 
 
@@ -72,7 +72,8 @@ def idle_publishers(stack: ExitStack) -> Iterator[Figure]:
 def _floods(
     rig: Rig, what: str, send: Callable[[int, bytes, int], Counter[str]], body: bytes, size: int, files: int = 0
 ) -> Iterator[Figure]:
-    cordons, peaks, answers = {}, {}, {}
+    cordons, peaks = {}, {}
+    answers: dict[str, list[float]] = {}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         process.submit(send, 0, b"", 0).result()  # so that its start is not taken for the flood
         for number in (size, 10 * size):

@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import socket
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -38,6 +39,8 @@ def _gather(senders: int, send: Callable[[], Awaitable[str]], per_second: float 
 async def _post(port: int, body: bytes, idle: float) -> str:
     with suppress(OSError, IndexError):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        # Or thousands of senders on one machine would use up the kernel's memory for TCP, and stall everything on it.
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _PIECE)
         try:
             writer.write(b"POST /v1/health-events HTTP/1.1\r\nHost: nodemend\r\nContent-Length: %d\r\n\r\n" % len(body))
             for start in range(0, len(body), _PIECE):

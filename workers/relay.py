@@ -26,6 +26,7 @@ log = structlog.get_logger()
 _TIMEOUT = urllib3.Timeout(connect=2, read=10)
 _SMALL_BYTES = 64 << 10
 _SMALL_AT_ONCE = 16
+_CONNECTIONS = 512
 
 
 class Relay:
@@ -64,7 +65,7 @@ class Relay:
         self._log.warning("refused a batch", status=refusal.status, why=str(refusal))
 
     async def _serve(self, socket: Path, mode: int, stop: threading.Event) -> None:
-        server = UnixServer(socket, mode, [rpc.platform_connector(self), relay_check.handler()])
+        server = UnixServer(socket, mode, [rpc.platform_connector(self), relay_check.handler()], _CONNECTIONS)
 
         def relaying() -> None:
             log.info("relaying", node=self._node, any_node=self._any_node, socket=str(socket))

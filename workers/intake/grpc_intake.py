@@ -25,13 +25,14 @@ Stop = Callable[[float], Awaitable[None]]  # it takes the seconds of grace
 async def serve_tcp(address: str, settings: Http, intake: Intake) -> Stop:
     tls = (settings.tls_cert, settings.tls_key) if settings.tls_cert and settings.tls_key else None
     handlers = [rpc.platform_connector(_Receiver(intake, needs_token=True))]
-    server = await rpc.serve(address, handlers, tls, files_for_each_server())
+    server = await rpc.serve(address, handlers, files_for_each_server(), tls)
     return server.stop
 
 
 async def serve_unix(path: Path, intake: Intake) -> tuple[Stop, Callable[[], Awaitable[None]]]:
     """Also returns the watch on the socket. Its permissions stand in for the token, which the monitors do not send."""
-    server = UnixServer(path, _SOCKET_MODE, [rpc.platform_connector(_Receiver(intake, needs_token=False))])
+    handlers = [rpc.platform_connector(_Receiver(intake, needs_token=False))]
+    server = UnixServer(path, _SOCKET_MODE, handlers, files_for_each_server())
     await server.start()
     lost = partial(intake.reports.set_aside, "the socket of grpc.address")
     return server.stop, partial(server.watch, lost, partial(log.info, "serving the socket again", socket=str(path)))

@@ -21,6 +21,7 @@ from functools import partial
 from redis import RedisError
 
 from nodemend._errors import InvalidInputError, OverloadedError, TooLargeError
+from nodemend._intake.documents import BODY_BYTES
 from nodemend._intake.events import Skipped
 from nodemend._records.health_events import HealthEvent
 from nodemend._store import publishing
@@ -34,7 +35,8 @@ from nodemend.workers.intake.threads import Threads
 SMALL_BYTES = 64 << 10
 _LEAST_BYTES = 4 << 10  # what a request costs besides its body
 _STORE_SECONDS = 2
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS, _REST_SECONDS = 0.003, 0.001
+_DECODING_REST_SECONDS = 0.02  # for a body of the largest size
 _SPLITS = 32  # enough to single out one node among 5,000
 _NOT_STORED = "the events could not be stored; try again"
 
@@ -87,6 +89,8 @@ class Intake:
         async with lane.slots.hold((weight.bit_length(), *batch.rank), weight):
             if lane.threads.stalled:
                 raise RefusalError(503, _NOT_STORED)
+            # Decoding is one step that holds the loop. Without a rest, a run of bad bodies would never let go of it.
+            await asyncio.sleep(0 if lane is self._small else _DECODING_REST_SECONDS * batch.size / BODY_BYTES)
             events, skipped = await _parse(batch)
             if self.redis is None:
                 raise RefusalError(503, "the controller is not connected yet; try again")
@@ -111,7 +115,7 @@ async def _parse(batch: Batch) -> tuple[list[HealthEvent], list[Skipped]]:
             else:
                 raise RefusalError(400, parsed.why)
             if time.monotonic() - resumed > _SLICE_SECONDS:
-                await asyncio.sleep(0)
+                await asyncio.sleep(_REST_SECONDS)
                 resumed = time.monotonic()
     except InvalidInputError as error:
         raise RefusalError(413 if isinstance(error, TooLargeError) else 400, str(error)) from None

@@ -9,6 +9,7 @@ import errno
 import resource
 import socket
 import ssl
+import sys
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from nodemend.workers.intake.slots import Slots
 from nodemend.workers.intake.throttled_log import ThrottledLog
 
 _CONNECTIONS = 4096
-_TLS_CONNECTIONS = 192  # asyncio buffers up to 0.7 MB for each
+_TLS_CONNECTIONS = 128  # asyncio buffers up to 0.7 MB for each
 _FILES_WANTED = 10_240
 _FILES_RESERVED = 256  # for the API server, Redis and credential plugins
 _BUFFERED_BYTES = 32 << 20  # of headers and small bodies, over all connections
@@ -136,11 +137,13 @@ class Listener:
         self._tls = tls
         self._open: OrderedDict[Connection, None] = OrderedDict()  # the longest silent first
         self._buffered, self._log = 0, ThrottledLog()
-        self._discarding = Slots(8, capacity=_CONNECTIONS, patience=60)
+        self._discarding = Slots(8, capacity=_CONNECTIONS, patience=30)
 
     async def accept(self, listening: socket.socket, http: Callable[[], asyncio.Protocol]) -> None:
         listening.setblocking(False)
         listening.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _KERNEL_BUFFER_BYTES)
+        if sys.platform == "linux":  # a connection then takes no file until it has something to say
+            listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_DEFER_ACCEPT, _HANDSHAKE_SECONDS)
         while True:
             # `sock_accept` does not yield while connections wait, and a closed one keeps its file until we do.
             for _ in range(32):
@@ -227,7 +230,7 @@ class Listener:
             self.count(connection, -connection.buffered)
             if transport and not request.content.is_eof():
                 transport.pause_reading()
-                async with self._discarding.hold((-time.monotonic(),)):
+                async with self._discarding.hold():
                     with connection.streaming():
                         transport.resume_reading()
                         await self._discarding.receive(_discard(request), grace=2)

@@ -1,6 +1,5 @@
 """NVSentinel's gRPC method, for the controller and for the relay."""
 
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -25,10 +24,11 @@ _OPTIONS = {
     # A call whose message has not been asked for holds at most its flow-control window, which must not grow.
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 16 << 10,
-    "grpc.max_concurrent_streams": 128,
+    "grpc.max_concurrent_streams": 16,  # gRPC hands us calls in their order, so a flood must queue at its sender
     # Past these gRPC would cancel calls itself, with a code that is not retried.
     "grpc.server.max_pending_requests": 100_000,
     "grpc.server.max_pending_requests_hard_limit": 100_000,
+    "grpc.server_max_unrequested_time_in_server": 600,
     # Idle connections make room for others. A client reconnects by itself at its next call.
     "grpc.max_connection_idle_ms": 2000,
     "grpc.server_handshake_timeout_ms": 3000,
@@ -54,10 +54,10 @@ class Receiver(Protocol):
 async def serve(
     address: str,
     handlers: Sequence[grpc.GenericRpcHandler],
+    files: int,
     tls: tuple[Path, Path] | None = None,
-    files: int = _CONNECTIONS,
 ) -> grpc.aio.Server:
-    """`tls` is the certificate and its key."""
+    """`files` is how many its connections may take. `tls` is the certificate and its key."""
     options = _OPTIONS | {"grpc.max_allowed_incoming_connections": min(files, _CONNECTIONS)}
     server = grpc.aio.server(handlers=handlers, options=list(options.items()))
     try:
@@ -96,7 +96,7 @@ class _Method:
         return b""  # google.protobuf.Empty
 
     async def _read(self, context: Context, rank: Rank) -> bytes:
-        async with self._reading.hold((*rank, -time.monotonic())):
+        async with self._reading.hold(rank):
             message = await self._reading.receive(context.read(), grace=0.4)
         if not isinstance(message, bytes):
             raise RefusalError(400, "the call has no message, or it is far too large")

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from bisect import insort
+from bisect import insort_left
 from collections import Counter
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
@@ -26,7 +26,10 @@ class _Waiter:
 
 
 class Slots:
-    """A semaphore whose queue is ranked, and bounded by `capacity`, the sum of its weights, and by `patience`."""
+    """A semaphore whose queue is ranked, and bounded by `capacity`, the sum of its weights, and by `patience`.
+
+    Of equal ranks the newest goes first: in an overload some are then served at once, rather than all of them late.
+    """
 
     def __init__(self, number: int, *, capacity: int, patience: float) -> None:
         self._free, self._room, self._patience = number, capacity, patience
@@ -59,7 +62,7 @@ class Slots:
 
     async def _wait(self, rank: Rank, weight: int) -> bool:
         waiter = _Waiter(rank, weight, asyncio.get_running_loop().create_future())
-        insort(self._waiting, waiter, key=lambda one: one.rank)
+        insort_left(self._waiting, waiter, key=lambda one: one.rank)
         self._room -= weight
         while self._room < 0:
             self._answer(self._waiting[-1], admitted=False)

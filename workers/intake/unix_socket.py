@@ -20,8 +20,8 @@ _ADVICE = "if that is NVSentinel's platform connector, give it another socketPat
 
 
 class UnixServer:
-    def __init__(self, path: Path, mode: int, handlers: Sequence[grpc.GenericRpcHandler]) -> None:
-        self._path, self._mode, self._handlers = path, mode, handlers
+    def __init__(self, path: Path, mode: int, handlers: Sequence[grpc.GenericRpcHandler], files: int) -> None:
+        self._path, self._mode, self._handlers, self._files = path, mode, handlers, files
         self._server: grpc.aio.Server | None = None
         self._ours: os.stat_result | None = None
 
@@ -59,7 +59,7 @@ class UnixServer:
             raise UnavailableError(f"another server is listening on {self._path}, and gets its events; {_ADVICE}")
         private = self._path.with_name(f".{os.urandom(2).hex()}")
         try:
-            self._server = await rpc.serve(f"unix://{private}", self._handlers)
+            self._server = await rpc.serve(f"unix://{private}", self._handlers, self._files)
         except UnavailableError:
             raise UnavailableError(
                 f"cannot listen on {self._path}: its folder is missing, or not ours to use"

@@ -6,7 +6,8 @@ import stat
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import grpc
@@ -14,9 +15,12 @@ import pytest
 import urllib3
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
+from nodemend import InvalidInputError
+from nodemend._intake.events import parse_batch
 from nodemend._programs import installer
 from nodemend._programs.child import Child, free_port
-from nodemend._store import faults
+from nodemend._store import faults, set_aside
+from nodemend.workers.intake import messages
 from tests.harness.engine import NODEMEND, cli, xid
 from tests.harness.paths import ROOT
 from tests.harness.publishers import TOKEN, certificate
@@ -107,6 +111,20 @@ def relay(folder):
         yield start
 
 
+@contextmanager
+def foreign_server(path):
+    """As NVSentinel's platform connector does, it replaces the socket, and removes it when it ends."""
+    server, bound = grpc.server(ThreadPoolExecutor(1)), path.with_name("foreign")
+    server.add_insecure_port(f"unix://{bound}")
+    server.start()
+    bound.replace(path)
+    try:
+        yield
+    finally:
+        path.unlink()
+        server.stop(0).wait()
+
+
 def test_an_event_over_tcp_reboots_the_node_and_needs_the_token(served, cluster, grpcurl, address):
     node = cluster.node()
     for flags in ((), ("-H", "authorization: Bearer wrong")):
@@ -127,7 +145,7 @@ def test_an_event_over_tcp_reboots_the_node_and_needs_the_token(served, cluster,
     [
         ({"recommendedAction": "CUSTOM", "customRecommendedAction": "reseat"}, "cordon", "opened"),
         ({"recommendedAction": "OF_A_LATER_RELEASE", "ofALaterRelease": "x"}, "drain", "opened"),
-        ({"quarantineOverrides": {"skip": True}, "drainOverrides": {"force": True}, "id": "1"}, "reboot", "opened"),
+        ({"quarantineOverrides": {"force": True}, "drainOverrides": {"force": True}, "id": "1"}, "reboot", "opened"),
         ({"processingStrategy": "STORE_ONLY"}, None, "noted"),
         ({"generatedTimestamp": "2020-01-01T00:00:00.123456789Z"}, None, "stale"),
         ({"isHealthy": True}, None, "healthy"),
@@ -143,11 +161,20 @@ def test_each_field_arrives(served, cluster, grpcurl, address, fields, action, e
     assert [entry.effect for entry, _ in faults.history(served.redis, node.name)] == [effect]
 
 
-def test_a_bad_batch_is_refused_whole(served, cluster, grpcurl, address):
+def test_a_bad_event_is_named_and_costs_only_itself(served, cluster, grpcurl, address):
     node = cluster.node()
 
     said = grpcurl(address, [xid(node.name), xid("Not a name")], *AUTHORIZED)
+
     assert said.startswith("InvalidArgument: event 1: nodeName")
+    assert said.endswith("1 of the batch's events were stored")
+    served.reaches(node, action="reboot", state="succeeded")
+    until(lambda: "a health event for Not a name" in set_aside.recent(served.redis))
+
+
+def test_a_batch_that_is_too_large_or_no_message_is_refused_whole(served, cluster, grpcurl, address):
+    node = cluster.node()
+
     assert "at most 5000 events" in grpcurl(address, [{"nodeName": node.name}] * 5001, *AUTHORIZED)
     said = grpcurl(address, [xid(node.name, message="x" * (4 << 20))], *AUTHORIZED)
     assert said.startswith("InvalidArgument: larger than 4 MiB")
@@ -181,6 +208,49 @@ def test_the_relay_forwards_its_own_nodes_events_without_cluster_or_redis(served
     assert (child.exit_code, socket.exists(), TOKEN in log) == (0, False, False)
 
 
+def test_a_relay_fills_in_a_blank_name_and_can_speak_for_the_cluster(served, cluster, grpcurl, relay):
+    own, other = cluster.node(), cluster.node()
+    socket, _ = relay(own.name, f"http://127.0.0.1:{served.port}", "--any-node")
+
+    said = grpcurl(socket, [xid(""), xid(other.name), xid(other.name, checkName="x" * 1025)])
+
+    assert said.startswith("InvalidArgument: the controller says: event 2: checkName")
+    for node in (own, other):
+        served.reaches(node, action="reboot", state="succeeded")
+
+
+def test_overload_is_unavailable_and_one_full_node_does_not_hold_up_another(served, cluster, grpcurl, address, relay):
+    full, other = cluster.node(), cluster.node()
+    socket, _ = relay(full.name, f"http://127.0.0.1:{served.port}")
+    served.publish(full, errorCode=list(range(128)), recommendedAction="CONTACT_SUPPORT")
+    one_more = xid(full.name, errorCode=["new"])
+
+    for said in (grpcurl(address, [one_more, xid(other.name)], *AUTHORIZED), grpcurl(socket, [one_more])):
+        assert (said.startswith("Unavailable"), "128 open faults" in said) == (True, True), said
+
+    served.reaches(other, action="reboot", state="succeeded")
+
+
+def test_a_relay_notices_that_its_socket_is_taken_and_takes_it_back_once_it_is_free(relay):
+    socket, child = relay("gpu-7", f"http://127.0.0.1:{free_port()}")
+
+    def check():
+        done = cli("relay", "--check", "--socket", socket, env={})
+        return done.returncode, (done.stdout + done.stderr).strip()
+
+    assert check() == (0, f"a relay serves {socket}")
+
+    with foreign_server(socket):
+        until(lambda: "another server is listening" in child.log.read_text())
+        assert check() == (1, f"another server, not a nodemend relay, is listening on {socket}")
+    until(lambda: check()[0] == 0)
+
+    with foreign_server(socket):
+        child.stop()
+        assert (child.exit_code, "another server" in check()[1]) == (0, True)
+    assert check() == (1, f"no relay answers on {socket}")
+
+
 def test_a_relay_with_the_wrong_token_has_the_monitor_retry_and_keeps_its_socket(served, grpcurl, relay):
     url = f"http://127.0.0.1:{served.port}"
     socket, child = relay("gpu-7", url, "--socket-mode", "600", token="out-of-date")
@@ -201,6 +271,11 @@ def test_a_unix_socket_needs_no_token_and_nothing_is_acknowledged_unless_stored(
 
     assert grpcurl(direct, [xid(node.name)]) == "OK"
     stopped.reaches(node, action="reboot", state="succeeded")
+
+    assert cli("relay", "--check", "--socket", direct, env={}).returncode == 1
+    with foreign_server(direct):
+        until(lambda: "another server" in set_aside.recent(stopped.redis).get("the socket of grpc.address", ""))
+    until(lambda: grpcurl(direct, [xid(node.name, isFatal=False)]) == "OK")
 
     stopped.sandbox.redis.kill()
     try:
@@ -248,6 +323,30 @@ def test_the_relay_names_a_mistaken_flag(folder, flags, said):
     done = cli("relay", "--node", "gpu-7", "--socket", folder / "relay.sock", *flags, env=os.environ)
 
     assert (done.returncode, said in done.stderr) == (2, True)
+
+
+def field(number, content):
+    """A length-delimited field of under 16,384 bytes, as it is on the wire."""
+    return bytes([number << 3 | 2, len(content) & 0x7F | 0x80, len(content) >> 7]) + content
+
+
+def test_the_overrides_arrive():
+    skip = b"\x10\x01"
+
+    [event] = parse_batch(list(messages.events(field(2, field(13, b"a") + field(14, skip) + field(15, skip)))))
+
+    assert event.quarantine_overrides == event.drain_overrides == {"skip": True}
+
+
+def test_a_message_is_counted_before_it_is_decoded():
+    with pytest.raises(InvalidInputError, match="at most 5000 events, and this one has 100000"):
+        next(messages.events(b"\x12\x00" * 100_000))
+
+    [event] = messages.events(field(2, b"\x52\x00" * 8000 + field(13, b"a")))
+
+    assert (event["nodeName"], len(event["entitiesImpacted"])) == ("a", 257)
+    with pytest.raises(InvalidInputError, match="entitiesImpacted: more than 128"):
+        parse_batch(event)
 
 
 def test_the_compiled_descriptor_is_in_step_with_the_proto(tmp_path):

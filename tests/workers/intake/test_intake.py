@@ -5,6 +5,7 @@ import socket
 from datetime import UTC, datetime
 
 import pytest
+from msgspec import to_builtins
 
 from nodemend import InvalidInputError
 from nodemend._cli.publishing import _documents
@@ -13,7 +14,7 @@ from nodemend._intake import documents
 from nodemend._intake.alerts import parse_alerts
 from nodemend._intake.events import parse_batch
 from nodemend._programs.child import free_port
-from nodemend._store import faults
+from nodemend._store import faults, set_aside
 from nodemend.config.listeners import Grpc, Http, require_token
 from nodemend.config.loading import load_settings
 from tests.harness.engine import xid
@@ -97,6 +98,8 @@ def test_a_file_of_events_reads_the_same_however_it_was_typed_and_saved(read, na
         ("a.json", nested(32), "event 0: expected an object"),
         ("a.json", nested(33), "nested more than 32"),
         pytest.param("a.json", nested(200_000), "nested more than 32", id="very deep"),
+        pytest.param("a.json", b"[" + b"[]," * 250_000 + b"0]", "more than 250,000 objects and lists", id="many lists"),
+        pytest.param("a.jsonl", b"0\n" * 2_000_000, "at most 5000 events", id="many lines"),
         pytest.param("a.yaml", b" " * ((4 << 20) + 1), "larger than 4 MiB", id="too large"),
     ],
 )
@@ -119,6 +122,8 @@ def test_a_bad_file_is_refused_with_its_cause(read, name, content, said):
         ({"generatedTimestamp": "yesterday"}, "generatedTimestamp"),
         ({"generatedTimestamp": "2026-01-02T03:04:05"}, "generatedTimestamp: it has no time zone"),
         ({"generatedTimestamp": {"seconds": 1e30}}, "generatedTimestamp: not a time"),
+        ({"drainOverrides": True}, "drainOverrides: expected an object"),
+        ({"quarantineOverrides": {"skip": "perhaps"}}, "quarantineOverrides: expected an object"),
         ({"specversion": "1.0", "type": "other"}, f"type: a CloudEvent must be a {CLOUD_TYPE}"),
     ],
 )
@@ -148,7 +153,7 @@ def test_a_field_may_reach_its_limit_but_not_pass_it(field, limit, of_size):
 def test_a_batch_and_the_faults_of_one_event_are_limited():
     assert len(parse_batch([{"nodeName": "a"}] * 5000)) == 5000
     with pytest.raises(TooLargeError, match="at most 5000"):
-        parse_alerts(webhook(*[alert("A")] * 5001), ["node"])
+        list(parse_alerts(webhook(*[alert("A")] * 5001), ["node"]))
     with pytest.raises(InvalidInputError, match="more than 128 faults"):
         parse_batch(xid("a", errorCode=list(range(65)), entitiesImpacted=[{"entityValue": 0}, {"entityValue": 1}]))
 
@@ -162,15 +167,31 @@ def test_an_event_may_be_written_as_go_and_protobuf_write_it():
     assert event.generated_timestamp == datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def test_an_alerts_node_is_the_first_listed_label_and_each_gpu_has_its_own_fault():
-    alerts = [alert("A", Hostname="b", node="a", gpu="0"), alert("A", node="", Hostname="a", gpu="1")]
-    alerts += [alert("A"), alert("A", node="a:9400")]
+@pytest.mark.parametrize("field", ["drainOverrides", "quarantineOverrides"])
+@pytest.mark.parametrize(
+    ("given", "skips"),
+    [
+        ({"skip": True}, True),
+        ({"skip": "true", "force": True, "later": 1}, True),
+        ({"skip": False, "force": True}, False),
+        ({"skip": None}, False),
+        ({}, False),
+        (None, False),
+    ],
+)
+def test_an_override_is_either_skip_or_nothing(field, given, skips):
+    event = xid("a", **{field: given})
+    expected = {field: {"skip": True}} if skips else {}
 
-    (first, second), skipped = parse_alerts(webhook(*alerts), ["node", "Hostname"])
+    for parsed in (*parse_batch([event, cloud_event(event)]), *parse_batch(parse_batch(event))):
+        assert {key: value for key, value in to_builtins(parsed).items() if "Overrides" in key} == expected
 
-    assert (first.node_name, second.node_name, skipped) == ("a", "a", 2)
-    assert (first.agent, first.check_name, first.metadata["gpu"]) == ("alertmanager", "A", "0")
-    assert first.entities_impacted != second.entities_impacted
+
+@pytest.mark.parametrize("inside", ["[" * 300_000, "{" * 40, '"[' * 40, "\\", '\\"[' * 40], ids=range(5))
+def test_brackets_in_a_string_are_not_structure(inside):
+    document = [{inside: ""}, "", inside, "[" * 40]
+
+    assert documents.parse_json(json.dumps(document).encode()) == [document]
 
 
 def test_publish_sends_a_file_or_standard_input(engine, cluster, tmp_path):
@@ -274,8 +295,7 @@ def test_http_refuses_a_bad_request_whole_and_says_why(engine, cluster):
         (EVENTS, json.dumps(good).ljust(limit + 1), 413, "larger than 4 MiB"),
         (EVENTS, iter([json.dumps(good).encode(), b" " * limit]), 413, "larger than 4 MiB"),
         (ALERTS, good, 400, "not an Alertmanager webhook"),
-        (ALERTS, rb'{"alerts": [{"status": "\ud800", "labels": {}}]}', 400, "not an Alertmanager webhook"),
-        (ALERTS, webhook(alert("GpuLost", node=node.name), alert("x" * 1025, node="a")), 400, "alert 1: checkName"),
+        (ALERTS, {"alerts": {}}, 400, "not an Alertmanager webhook"),
     ):
         reply = post(engine.port, path, content)
         assert (reply.status, said in reply.data.decode()) == (status, True), reply.data
@@ -294,6 +314,23 @@ def test_a_node_with_all_its_faults_open_gets_429_for_another(engine, cluster):
     assert (reply.status, "128 open faults" in reply.json()["error"], reply.headers["Retry-After"]) == (429, True, "5")
     assert post(engine.port, EVENTS, xid(node.name, isHealthy=True, errorCode=[])).status == 202
     until(lambda: not node.marks)
+
+
+def test_a_bad_alert_costs_only_itself_and_what_is_lost_is_reported(engine, cluster):
+    node, before = cluster.node(), engine.metrics()
+    alerts = [alert("x" * 1025, node="a"), alert("Nameless", job="dcgm"), alert("GpuLost", node=node.name)]
+
+    reply = post(engine.port, ALERTS, webhook(*alerts) | {"truncatedAlerts": 7})
+
+    assert (reply.status, reply.json()) == (202, {"accepted": 1, "skipped": 2})
+    engine.reaches(node, state="succeeded")
+    after, notes = engine.metrics(), set_aside.recent(engine.redis)
+    assert after["nodemend_alerts_truncated_total",] == before["nodemend_alerts_truncated_total",] + 7
+    assert after["nodemend_intake_refused_total", "400"] == before["nodemend_intake_refused_total", "400"] + 1
+    assert "none of the labels in alertmanager.node_labels" in notes["alert Nameless"]
+    assert "truncatedAlerts" in notes["alerts past max_alerts"]
+    assert "checkName: longer than 1024" in notes[f"alert {'x' * 80} for a"]
+    assert all(said in engine.log.read_text() for said in ("alert Nameless", "truncatedAlerts"))
 
 
 def test_a_publishers_text_stays_text(engine, cluster):
