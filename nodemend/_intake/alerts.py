@@ -1,4 +1,4 @@
-"""Alertmanager's webhook. It never sends a refused group again at once, so one bad alert must not cost the others."""
+"""Alertmanager's webhook. It does not retry a 400, so one bad alert must not cost the others in its group."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -53,7 +53,7 @@ def _parse_alert(given: object, node_labels: Sequence[str]) -> HealthEvent | Ski
         return Skipped("no node", what, _why_no_node(alert.labels, node_labels))
     try:
         return parse_event(_fields(alert, host), "it is malformed")
-    except (InvalidInputError, UnicodeError) as error:
+    except InvalidInputError as error:
         return Skipped("invalid", f"{what} for {host}", str(error))
 
 

@@ -1,4 +1,4 @@
-"""Tells the operator what intake refused or skipped: in the log, the metrics and `status`. No answer waits for that."""
+"""What intake refused or skipped, for the log, the metrics and `status`. No answer waits for these."""
 
 import asyncio
 import threading

@@ -65,7 +65,7 @@ def test_the_gpu_and_the_code_follow_the_digest_of_the_labels(status, labels, en
         (alert("A", node="[::"), "no node", "its label node is '[::'"),
         (alert("A", "pending", node="a"), "invalid", "status"),
         (alert("A", "\ud800", node="a"), "invalid", "malformed"),
-        (alert("A", node="a", other="\ud800"), "invalid", "surrogates"),
+        (alert("A", node="a", other="x" * 32_769), "invalid", "metadata.other: longer than"),
         (alert("x" * 1025, node="a"), "invalid", "checkName: longer than 1024"),
         (alert("A", node="a") | {"startsAt": "today"}, "invalid", "generatedTimestamp"),
         (None, "invalid", "malformed"),

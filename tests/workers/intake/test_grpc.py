@@ -236,7 +236,7 @@ def test_a_relay_notices_that_its_socket_is_taken_and_takes_it_back_once_it_is_f
 
     def check():
         done = cli("relay", "--check", "--socket", socket, env={})
-        return done.returncode, (done.stdout + done.stderr).strip()
+        return done.returncode, (done.stdout + done.stderr).strip().removeprefix("nodemend: ")
 
     assert check() == (0, f"a relay serves {socket}")
 
