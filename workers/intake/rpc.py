@@ -1,5 +1,7 @@
 """NVSentinel's gRPC method, for the controller and for the relay."""
 
+import logging
+import os
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -25,6 +27,7 @@ _OPTIONS = {
     "grpc.http2.bdp_probe": 0,
     "grpc.http2.lookahead_bytes": 16 << 10,
     "grpc.max_concurrent_streams": 16,  # gRPC hands us calls in their order, so a flood must queue at its sender
+    "grpc.http.overload_protection": 0,  # it resets calls of a client that keeps to that limit
     # Past these gRPC would cancel calls itself, with a code that is not retried.
     "grpc.server.max_pending_requests": 100_000,
     "grpc.server.max_pending_requests_hard_limit": 100_000,
@@ -59,6 +62,8 @@ async def serve(
 ) -> grpc.aio.Server:
     """`files` is how many its connections may take. `tls` is the certificate and its key."""
     options = _OPTIONS | {"grpc.max_allowed_incoming_connections": min(files, _CONNECTIONS)}
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it logs every failed TLS handshake
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_hang_up)
     server = grpc.aio.server(handlers=handlers, options=list(options.items()))
     try:
         if tls:
@@ -69,6 +74,11 @@ async def serve(
         raise UnavailableError(f"cannot listen on {address}: it is in use, or not ours to use") from None
     await server.start()
     return server
+
+
+def _is_not_a_hang_up(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback for each answer that finds its call already ended."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 def platform_connector(receiver: Receiver) -> grpc.GenericRpcHandler:
