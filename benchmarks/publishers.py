@@ -75,7 +75,7 @@ def _floods(
     cordons, peaks = {}, {}
     answers: dict[str, list[float]] = {}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        process.submit(send, 0, b"", 0).result()  # so that its start is not taken for the flood
+        process.submit(senders.post_at_once, 0, b"", 0).result()  # so that its start is not taken for the flood
         for number in (size, 10 * size):
             with rig.engine():
                 if files:

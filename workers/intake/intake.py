@@ -91,7 +91,7 @@ class Intake:
                 raise RefusalError(503, _NOT_STORED)
             # Decoding is one step that holds the loop. Without a rest, a run of bad bodies would never let go of it.
             await asyncio.sleep(0 if lane is self._small else _DECODING_REST_SECONDS * batch.size / BODY_BYTES)
-            events, skipped = await _parse(batch)
+            events, skipped = await _parse(batch, lane.slots)
             if self.redis is None:
                 raise RefusalError(503, "the controller is not connected yet; try again")
             try:
@@ -104,7 +104,7 @@ class Intake:
         return Taken(len(events), skipped)
 
 
-async def _parse(batch: Batch) -> tuple[list[HealthEvent], list[Skipped]]:
+async def _parse(batch: Batch, slots: Slots) -> tuple[list[HealthEvent], list[Skipped]]:
     events, skipped, resumed = [], [], time.monotonic()
     try:
         for parsed in batch.parse():
@@ -115,7 +115,8 @@ async def _parse(batch: Batch) -> tuple[list[HealthEvent], list[Skipped]]:
             else:
                 raise RefusalError(400, parsed.why)
             if time.monotonic() - resumed > _SLICE_SECONDS:
-                await asyncio.sleep(_REST_SECONDS)
+                # In a flood, the loop and the leader need more than one turn between slices.
+                await asyncio.sleep(_REST_SECONDS if slots.contended else 0)
                 resumed = time.monotonic()
     except InvalidInputError as error:
         raise RefusalError(413 if isinstance(error, TooLargeError) else 400, str(error)) from None

@@ -137,7 +137,7 @@ class Listener:
         self._tls = tls
         self._open: OrderedDict[Connection, None] = OrderedDict()  # the longest silent first
         self._buffered, self._log = 0, ThrottledLog()
-        self._discarding = Slots(8, capacity=_CONNECTIONS, patience=30)
+        self._discarding = Slots(8, capacity=_CONNECTIONS, patience=60)
 
     async def accept(self, listening: socket.socket, http: Callable[[], asyncio.Protocol]) -> None:
         listening.setblocking(False)

@@ -16,7 +16,7 @@ from nodemend.workers.intake.throttled_log import ThrottledLog
 
 _COUNTERS = {"no node": metrics.NODELESS, "truncated": metrics.TRUNCATED}
 _NOTES_AT_ONCE = 5  # so that one batch does not push everything else out of `status`
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS, _RETRY_SECONDS = 0.1, 1
 
 
 class Reports:
@@ -56,7 +56,9 @@ class Reports:
             await asyncio.to_thread(self.write)
             if self._counts or self._notes:
                 self._pending.set()
-            await asyncio.sleep(_PAUSE_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                await asyncio.sleep(_PAUSE_SECONDS)
 
     def write(self) -> None:
         """What Redis does not take is kept for the next time."""

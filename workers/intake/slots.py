@@ -35,6 +35,10 @@ class Slots:
         self._free, self._room, self._patience = number, capacity, patience
         self._waiting: list[_Waiter] = []
 
+    @property
+    def contended(self) -> bool:
+        return bool(self._waiting)
+
     @asynccontextmanager
     async def hold(self, rank: Rank = (), weight: int = 1) -> AsyncIterator[None]:
         if self._free:
@@ -52,7 +56,7 @@ class Slots:
         try:
             await asyncio.wait([task], timeout=grace)
             while not task.done():
-                if self._waiting or time.monotonic() > deadline:
+                if self.contended or time.monotonic() > deadline:
                     raise BusyError("the batch arrived too slowly; try again")
                 await asyncio.wait([task], timeout=0.1)
             return task.result()
