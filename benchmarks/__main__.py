@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import costs, figures, growth, races
+from benchmarks import costs, figures, growth, neighbours, outages, publishers, races
 
 CASES = {
     case.__name__: case
@@ -15,6 +15,9 @@ CASES = {
         *(races.one_node, races.storm, races.budget_opens, races.event_to_cordon),
         *(costs.requests, costs.flood, costs.start_up),
         *(growth.storms, growth.two_workers, growth.large_clusters, growth.admission),
+        *(neighbours.many_faults, neighbours.unknown_names, neighbours.busy_budget, neighbours.lifted_cordons),
+        *(publishers.empty_lists, publishers.large_batches, publishers.idle_publishers),
+        *(neighbours.slow_webhook, outages.failover, publishers.redis_hangs),
     )
 }
 

@@ -5,7 +5,13 @@ from nodemend.workers.prefetch import prefetch_count, slow_steps
 
 @pytest.mark.parametrize(
     ("age", "known", "quiet_for", "slow"),
-    [(0.1, False, 5, False), (0.3, False, 0.3, True), (1.5, False, 0, False), (2, False, 0, True), (0.4, True, 0, True)],
+    [
+        (0.1, False, 5, False),
+        (0.3, False, 0.3, True),
+        (1.5, False, 0, False),
+        (2, False, 0, True),
+        (0.4, True, 0, True),
+    ],
 )
 def test_a_step_is_slow_if_it_is_old_or_nothing_else_begins(age, known, quiet_for, slow):
     assert slow_steps({"a": age}, {"a", "ended"} if known else set(), quiet_for) == ({"a"} if slow else set())
