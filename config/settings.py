@@ -45,7 +45,9 @@ class Budget(Section):
 
 class Alertmanager(Section):
     node_labels: Many[Text] = Field(
-        ["node", "Hostname"], min_length=1, description="The alert labels that may name its node; the first one wins."
+        ["node", "Hostname", "hostname"],
+        min_length=1,
+        description="The alert labels that may name its node; the first one wins.",
     )
 
 

@@ -46,20 +46,11 @@ def parse_batch(document: object) -> list[HealthEvent]:
         document = document["events"]
     items = list(document) if isinstance(document, list | tuple) else [document]
     require_batch_size(len(items))
-    return [parse_event(item, f"event {index}") for index, item in enumerate(items)]
+    return list(parse_each(items))
 
 
-def parse_each(items: Iterable[object]) -> Iterator[HealthEvent | Skipped]:
-    for index, item in enumerate(items):
-        try:
-            yield parse_event(item, f"event {index}")
-        except InvalidInputError as error:
-            yield Skipped("invalid", _described(item), str(error))
-
-
-def _described(item: object) -> str:
-    node = item.get("nodeName") if isinstance(item, Mapping) else None
-    return f"a health event for {printable(node[:80])}" if node and isinstance(node, str) else "a health event"
+def parse_each(items: Iterable[object]) -> Iterator[HealthEvent]:
+    return (parse_event(item, f"event {index}") for index, item in enumerate(items))
 
 
 def require_batch_size(size: int) -> None:

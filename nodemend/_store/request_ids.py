@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from redis import WatchError
+
 from nodemend._store.connection import PREFIX, Redis
 
 _REQUEST = PREFIX + "request:"
@@ -14,13 +16,18 @@ def once(redis: Redis, key: str, content: str, queue: Callable[[Redis], None]) -
     The key is watched, so of two tries only one takes effect, even if a Redis that had stalled runs the first one late.
     """
 
-    def attempt(transaction: Redis) -> str | None:
-        earlier: str | None = transaction.get(_REQUEST + key)
-        if earlier is None:
-            transaction.multi()
-            transaction.set(_REQUEST + key, content, ex=KEPT_SECONDS)
-            queue(transaction)
-        return earlier
+    def attempt() -> str | None:
+        with redis.pipeline() as transaction:
+            transaction.watch(_REQUEST + key)
+            earlier: str | None = transaction.get(_REQUEST + key)
+            if earlier is None:
+                transaction.multi()
+                transaction.set(_REQUEST + key, content, ex=KEPT_SECONDS)
+                queue(transaction)
+                transaction.execute()
+            return earlier
 
-    found: str | None = redis.transaction(attempt, _REQUEST + key, value_from_callable=True)
-    return found
+    try:
+        return attempt()
+    except WatchError:  # another try came first, or the connection broke
+        return attempt()

@@ -151,7 +151,7 @@ ALERT = {"status": "firing", "labels": {"node": "gpu-7", "alertname": "Xid"}, "a
 @given(damaged({"alerts": [ALERT | {"startsAt": "2027-01-04T11:00:00Z", "endsAt": "0001-01-01T00:00:00Z"}]}))
 def test_any_json_gives_alerts_that_can_be_used_or_is_refused(document):
     try:
-        found, _ = alerts.parse_alerts(document, ["node"])
+        found = [one for one in alerts.parse_alerts(document, ["node"]) if not isinstance(one, events.Skipped)]
     except InvalidInputError:
         return
     reaches_the_node(found)

@@ -48,9 +48,9 @@ class _Receiver:
 
     async def accept(self, message: bytes, rank: Rank) -> None:
         batch = Batch(len(message), rank, lambda: parse_each(messages.events(message)), lenient=True)
-        (await self._intake.take(batch)).require_all()
+        await self._intake.take(batch)
 
     def refused(self, refusal: RefusalError) -> None:
         self._intake.reports.refused(refusal, "gRPC")
-        if refusal.status == 413:
+        if refusal.status in (400, 413):  # the monitor drops it
             self._intake.reports.set_aside("a batch of health events", str(refusal))

@@ -43,7 +43,7 @@ _NOT_STORED = "the events could not be stored; try again"
 
 @dataclass(frozen=True)
 class Batch:
-    """`lenient` is for senders that drop a refused batch: whatever can be stored of theirs is stored."""
+    """`lenient` is for senders that cannot split a batch: the events of the nodes that have room are stored."""
 
     size: int
     rank: Rank
@@ -55,11 +55,6 @@ class Batch:
 class Taken:
     accepted: int
     skipped: list[Skipped]
-
-    def require_all(self) -> None:
-        if self.skipped:
-            others = f"; {self.accepted} of the batch's events were stored" if self.accepted else ""
-            raise RefusalError(400, self.skipped[0].why + others)
 
 
 class _Lane:
@@ -110,10 +105,8 @@ async def _parse(batch: Batch, slots: Slots) -> tuple[list[HealthEvent], list[Sk
         for parsed in batch.parse():
             if isinstance(parsed, HealthEvent):
                 events.append(parsed)
-            elif batch.lenient:
-                skipped.append(parsed)
             else:
-                raise RefusalError(400, parsed.why)
+                skipped.append(parsed)
             if time.monotonic() - resumed > _SLICE_SECONDS:
                 # In a flood, the loop and the leader need more than one turn between slices.
                 await asyncio.sleep(_REST_SECONDS if slots.contended else 0)

@@ -31,9 +31,10 @@ class _Handlers:
         lenient = "handling=lenient" in request.headers.get("Prefer", "")  # the relay asks for that
         try:
             taken = await self._take(request, _parse_events, lenient=lenient)
-            taken.require_all()
         except RefusalError as refusal:
             self._intake.reports.refused(refusal, request.path)
+            if lenient and refusal.status in (400, 413):
+                self._intake.reports.set_aside("a batch of health events", str(refusal))
             return _refuse(refusal.status, refusal)
         return web.json_response({"accepted": taken.accepted}, status=202)
 

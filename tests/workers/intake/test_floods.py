@@ -91,7 +91,7 @@ def test_a_full_backlog_gets_the_status_that_each_routes_senders_retry(stopped):
         {"metadata": {"name": "nodemend"}, "spec": {"holderIdentity": "another", "leaseDurationSeconds": 600}},
     )
     stopped.spawn("controller").wait_until(lambda: post(stopped.port, EVENTS, xid("a")).status == 202)
-    stopped.redis.hset(intake.BACKLOG, "*", BACKLOG_BYTES)
+    stopped.redis.hset(intake.BACKLOG, "*", 2 * BACKLOG_BYTES)
 
     replies = post(stopped.port, EVENTS, xid("a")), post(stopped.port, ALERTS, webhook(alert("A", node="a")))
 

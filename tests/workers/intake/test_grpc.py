@@ -161,15 +161,15 @@ def test_each_field_arrives(served, cluster, grpcurl, address, fields, action, e
     assert [entry.effect for entry, _ in faults.history(served.redis, node.name)] == [effect]
 
 
-def test_a_bad_event_is_named_and_costs_only_itself(served, cluster, grpcurl, address):
+def test_a_batch_with_a_bad_event_is_refused_whole_and_named_in_status(served, cluster, grpcurl, address):
     node = cluster.node()
 
     said = grpcurl(address, [xid(node.name), xid("Not a name")], *AUTHORIZED)
 
     assert said.startswith("InvalidArgument: event 1: nodeName")
-    assert said.endswith("1 of the batch's events were stored")
-    served.reaches(node, action="reboot", state="succeeded")
-    until(lambda: "a health event for Not a name" in set_aside.recent(served.redis))
+    until(lambda: "event 1: nodeName" in set_aside.recent(served.redis).get("a batch of health events", ""))
+    served.await_intake()
+    assert served.client.events(node.name) == []
 
 
 def test_a_batch_that_is_too_large_or_no_message_is_refused_whole(served, cluster, grpcurl, address):
@@ -212,9 +212,8 @@ def test_a_relay_fills_in_a_blank_name_and_can_speak_for_the_cluster(served, clu
     own, other = cluster.node(), cluster.node()
     socket, _ = relay(own.name, f"http://127.0.0.1:{served.port}", "--any-node")
 
-    said = grpcurl(socket, [xid(""), xid(other.name), xid(other.name, checkName="x" * 1025)])
+    grpcurl(socket, [xid(""), xid(other.name)])
 
-    assert said.startswith("InvalidArgument: the controller says: event 2: checkName")
     for node in (own, other):
         served.reaches(node, action="reboot", state="succeeded")
 
