@@ -1,13 +1,16 @@
 """A child process that does not outlive us."""
 
 import ctypes
+import secrets
 import signal
 import socket
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -15,15 +18,19 @@ from nodemend._errors import UnavailableError
 
 _PR_SET_PDEATHSIG = 1
 _START_SECONDS = 90
+_PORTS = range(10_000, 32_768)
+_handed_out: deque[int] = deque(maxlen=1000)
 
 
 def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """Not one that the kernel would pick, since any connection could take that before our program listens on it."""
+    unused = (port for port in secrets.SystemRandom().sample(_PORTS, 100) if port not in _handed_out)
+    for port in chain([preferred] if preferred else [], unused):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            _handed_out.append(port)
+            return port
+    raise UnavailableError("no port on 127.0.0.1 is free")
 
 
 def _dying_with_us() -> Callable[[], object] | None:

@@ -1,6 +1,7 @@
 """The requests that Redis has accepted lately, so that one which is sent again is not queued twice."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from redis import WatchError
 
@@ -27,7 +28,9 @@ def once(redis: Redis, key: str, content: str, queue: Callable[[Redis], None]) -
                 transaction.execute()
             return earlier
 
+    with suppress(WatchError):  # another try came first, or the connection broke
+        return attempt()
     try:
         return attempt()
-    except WatchError:  # another try came first, or the connection broke
-        return attempt()
+    except WatchError as error:
+        raise error.__context__ or error from None
