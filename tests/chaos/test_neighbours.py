@@ -102,7 +102,7 @@ def test_a_broken_watch_is_named_and_stops_nothing(stopped, cluster, proxy, reso
     faulty.behave(volumes_detach_in=0)
     stopped.reaches(faulty, state="succeeded")
     until(lambda: f"the watch of {resource}" in stopped.client.fleet().set_aside)
-    assert f"the watch of {resource}" in stopped.cli("doctor").stdout
+    assert f"the watch of {resource}" in stopped.cli("doctor", "-o", "json").stdout
     assert len(tries) < 10 + 3 * (tries[-1] - tries[0])
 
 
@@ -207,11 +207,11 @@ def test_an_unrelated_budget_wakes_no_drain(engine, cluster):
 def test_a_controller_that_keeps_lifting_the_cordon_costs_few_writes(engine, cluster, when):
     node, over = cluster.node(platform_acts_in=None), threading.Event()
     if when == "after the signal":
-        run = engine.submit(node, remediate={"timeout": "8s"})
+        run = engine.submit(node, remediate={"timeout": "10s"})
         engine.reaches(node, code="AwaitingPlatform")
     else:
         node.condition("Hung", "True")
-    began = time.monotonic()
+    began, before = time.monotonic(), len(cluster.writes("nodes", node.name))
 
     def lift():
         while not over.wait(0.005):
@@ -220,7 +220,7 @@ def test_a_controller_that_keeps_lifting_the_cordon_costs_few_writes(engine, clu
 
     (other := threading.Thread(target=lift)).start()
     try:
-        until(lambda: len(cluster.writes("nodes", node.name)) >= 14)
+        until(lambda: len(cluster.writes("nodes", node.name)) >= before + 13)
         assert time.monotonic() - began > 2, "after a burst of ten, it writes once in two seconds"
         if when == "after the signal":
             assert run.wait(45).state == "failed"

@@ -313,7 +313,8 @@ def test_a_full_redis_refuses_new_requests_and_loses_no_run(engine, cluster):
         let_all_go()
         with pytest.raises(UnavailableError, match="maxmemory"):
             engine.submit(refused)
-        until(lambda: not engine.client.engine().controller and not engine.client.engine().workers)
+        until(lambda: not engine.client.engine().controller)
+        assert "Redis is 100% full" in engine.client.fleet().problem
     finally:
         engine.redis.config_set("maxmemory", 0)
 

@@ -3,6 +3,7 @@
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 
 import structlog
 
@@ -26,7 +27,7 @@ from nodemend.workers.controller.throttle import Throttle
 log = structlog.get_logger()
 
 _TOLD_KEPT = 50_000
-_OWED_KEPT = 20_000
+_OWED_KEPT, _OWED_AT_ONCE = 20_000, 64
 _SECONDS_A_NAME = 3
 
 
@@ -59,7 +60,13 @@ class Replies:
                 self._owed.append(replace(item, inputs=asked, result=result))
 
     def answer(self, items: list[WorkItem]) -> None:
-        items = [*self._owed, *items]
+        while self._owed:
+            self._answer(first := list(islice(self._owed, _OWED_AT_ONCE)))
+            for _ in first:
+                self._owed.popleft()
+        self._answer(items)
+
+    def _answer(self, items: list[WorkItem]) -> None:
         served = self._served(items)
         for item in items:
             self._tell(item, served)
@@ -72,7 +79,6 @@ class Replies:
                     _reply(transaction, item, given)
                     intake.remove(transaction, entry_id)
             transaction.execute()
-        self._owed.clear()
         for item in items:
             self._inputs.done(item.name, item.inputs)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -21,6 +22,9 @@ from nodemend._values.codes import Code
 from nodemend.workers.controller.cache import CachedNode
 
 _TIMELINE_KEPT = 40
+
+
+_AT_ONCE = 128  # statuses; a transaction takes memory in Redis until it runs, so a large one could fill it
 
 
 class RunStatus:
@@ -116,6 +120,13 @@ class RunStatus:
         if self._limits and self._limits != self._limits_sent:
             status_store.post_limits(redis, self._limits)
             self._limits_sent = self._limits
+        while len(self._unsent) > _AT_ONCE:
+            with redis.pipeline() as transaction:
+                for status, current in (first := list(islice(self._unsent.values(), _AT_ONCE))):
+                    status_store.post(transaction, status, current=current)
+                transaction.execute()
+            for status, _ in first:
+                del self._unsent[status.id]
         with redis.pipeline() as transaction:
             for status, current in self._unsent.values():
                 status_store.post(transaction, status, current=current)
