@@ -84,7 +84,7 @@ class Step:
 
     def commit(self) -> Node:
         """Write the draft, if it differs from the Node, and then its Events."""
-        body = self.patch.body()
+        body = self.patch.body(by_worker=True)
         node = self.node
         if body:
             node = self.cluster.patch_node(node, body)

@@ -55,6 +55,7 @@ def stopped(_engine, cluster, request):
         if not request.node.get_closest_marker("breaks_promises"):
             _engine.assert_promises(cluster)
     finally:
+        _engine.not_promised = ()
         _engine.stop()
 
 

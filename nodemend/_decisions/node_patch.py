@@ -89,14 +89,18 @@ class NodePatch:
         """For a draft that leaves the cordon and the taints as they are."""
         return DeferredPatch(self.stored(), self.labels, self.annotations, [event.encode() for event in self.events])
 
-    def body(self) -> dict[str, Any] | None:
-        """A JSON merge patch that holds only for this version of this Node; None if nothing changes."""
+    def body(self, *, by_worker: bool = False) -> dict[str, Any] | None:
+        """A JSON merge patch that holds only for this version of this Node; None if nothing changes.
+
+        A worker adds no opt-outs, since its controller may be of a release that would never undo them.
+        """
         node = self.node
         labels: dict[str, str | None] = dict.fromkeys((keys.STATE_LABEL, keys.STAGE_LABEL))
         if self.run:
             labels = {keys.STATE_LABEL: self.run.state, keys.STAGE_LABEL: self.run.stage}
         annotations = dict.fromkeys(keys.RECORDS) | self.stored() | self.annotations
-        annotations |= opt_outs.annotations(node, wanted=bool(self.run and self.run.cordon))
+        if not ((taken := bool(self.run and self.run.cordon)) and by_worker):
+            annotations |= opt_outs.annotations(node, wanted=taken)
         metadata: dict[str, Any] = {}
         if changed := _differences(node.labels, labels | self.labels):
             metadata["labels"] = changed

@@ -1,5 +1,6 @@
 """What the records in Kubernetes share: how they are written, and how one that cannot be read is told apart."""
 
+import operator
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -11,6 +12,10 @@ from nodemend._values.problems import explain
 
 # Bounded, so that a damaged record fails as it is read and not in the middle of a sentence about it.
 Time = Annotated[float, Field(ge=0, le=1e11)]
+
+
+# For a field that an older controller lacks. That would write the record again just to drop it, and wake the run.
+IF_SET = Field(exclude_if=operator.not_)
 
 
 class Stored(BaseModel):

@@ -1,6 +1,8 @@
 """The annotation `nodemend.io/faults`: a Node's open faults."""
 
-from nodemend._records.base import Record, Stored, Time
+from typing import Annotated
+
+from nodemend._records.base import IF_SET, Record, Stored, Time
 from nodemend._records.fault_keys import Identity
 from nodemend._records.snapshots import ConditionMatch
 from nodemend._values.actions import Action
@@ -36,7 +38,7 @@ class Fault(Stored):
     planned: bool = False
     handled: bool = False  # a run was asked for
     dismissed: bool = False  # by a person: it starts nothing until it clears and returns
-    lapsed: bool = False  # its run was ended from outside, so its next event asks for another
+    lapsed: Annotated[bool, IF_SET] = False  # its run was ended from outside, so its next event asks for another
     rebooted: bool = False  # it has had the reboot that it asked for
     escalated: Action | None = None  # what `repeats` gave it instead
 

@@ -1,6 +1,8 @@
 """The budget's ledger: who holds a place. `workers/controller/budget.py` has the protocol."""
 
-from nodemend._records.base import Record, Stored
+from typing import Annotated
+
+from nodemend._records.base import IF_SET, Record, Stored
 
 
 class Place(Stored):
@@ -14,7 +16,9 @@ class Place(Stored):
     node_version: int = 0  # the PATCH that uses the place holds only for this version of the Node
     deleted: bool = False  # someone else began the Node's deletion, so no replacement is due
     terminated: float | None = None  # when our signal removed the node, for which a replacement is due
-    unverified: bool = False  # an earlier run on the node signalled, and nothing has returned it to service
+    unverified: Annotated[bool, IF_SET] = (
+        False  # an earlier run on the node signalled, and nothing has returned it to service
+    )
     lost: float | None = None  # when its run vanished with the node still out of service; this never expires
 
     @property

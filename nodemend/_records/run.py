@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from nodemend._records.base import Record, Stored, Time
+from nodemend._records.base import IF_SET, Record, Stored, Time
 from nodemend._records.objects import Node
 from nodemend._records.snapshots import Contract, GateCondition, Policy
 from nodemend._values.actions import Action
@@ -50,8 +50,10 @@ class RunSpec(RunRequest):
     # last signal was never followed by a verify.
     demands: dict[Literal["person", "binding", "unverified"], Demand] = {}
     planned: bool = True  # maintenance, not a fault
-    urgent: bool = False  # it drains by a fault's policy
-    resources: dict[str, str] = {}  # the extended ones that the node offered when it was last healthy
+    urgent: Annotated[bool, IF_SET] = False  # it drains by a fault's policy
+    resources: Annotated[
+        dict[str, str], IF_SET
+    ] = {}  # the extended ones that the node offered when it was last healthy
     in_window: bool = False  # it may start only while one of the `windows` is open
     deletion: bool = False  # it drains a protected Node that someone deleted
 
@@ -68,6 +70,7 @@ class Boot(Stored):
     at: Time  # when the kubelet first reported it, as nearly as is known
     down_since: Time | None = None  # when Ready had turned Unknown before it
     before: dict[str, str] = {}  # by condition type: a report that is known to be older
+    assumed: bool = Field(False, exclude=True)  # it says only what the signal implies, so it is not stored
 
 
 class Signal(Stored):
@@ -80,7 +83,7 @@ class Signal(Stored):
     acknowledged: bool = False
     rebooted: bool = False
     given_up: bool = False  # the platform reported an error
-    boot: Boot | None = None  # the latest since the signal
+    boot: Boot | None = Field(None, exclude_if=lambda boot: boot and boot.assumed)  # the latest since the signal
 
     def outlived_by(self, node: Node) -> bool:
         """Whether the node has booted since."""
@@ -138,7 +141,7 @@ class Run(Record, RunSpec):
     next: RunSpec | None = None  # a stronger request that came after the signal
     batched: BatchState | None = None  # while it is queued
     parking: Parking | None = None
-    notes: dict[str, str] = {}  # by request id: what of its policy the run did not take
+    notes: Annotated[dict[str, str], IF_SET] = {}  # by request id: what of its policy the run did not take
 
     @property
     def signalled(self) -> bool:

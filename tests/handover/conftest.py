@@ -29,6 +29,7 @@ class Version:
     name: str
     python: list
     env: dict = field(default_factory=dict)
+    not_promised: tuple = ()
 
     @property
     def program(self):
@@ -39,6 +40,7 @@ class Version:
 
     def start_worker(self, engine, log=None):
         """The worker has the version's name. With `log`, it writes there instead of to the engine's log."""
+        engine.not_promised += self.not_promised
         redirect = ["sh", "-c", 'exec "$@" >"$0" 2>&1', log] if log else []
         engine.worker = engine.spawn("worker", "--name", self.name, env=self.env, program=[*redirect, *self.program])
 
@@ -108,7 +110,7 @@ def _installed(tmp_path_factory):
 @pytest.fixture(scope="session")
 def released(_installed):
     # -I keeps the current directory and PYTHONPATH off the module path.
-    version = Version("released", [str(_installed / "venv/bin/python"), "-I"])
+    version = Version("released", [str(_installed / "venv/bin/python"), "-I"], not_promised=(12,))
     [packages] = _installed.glob("venv/lib/*/site-packages")
     [origin] = packages.glob("nodemend-*.dist-info/direct_url.json")
     assert json.loads(origin.read_text())["vcs_info"]["commit_id"] == RELEASE

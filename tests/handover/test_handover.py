@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.handover.manual import KARPENTER, OPT_OUTS, remove_newer_marks
 from tests.harness.cluster import FINALIZERS
 from tests.harness.waiting import until
 
@@ -149,7 +150,7 @@ def shown(engine, nodes, redis_kept):
             if redis_kept:
                 seen["events", role] = client.events(node.name), [fault.last_seen for fault in faults]
             if found := node.get():
-                seen["node", role] = found["spec"], node.labels, node.finalizers, sorted(node.marks)
+                seen["node", role] = found["spec"], node.labels, node.finalizers, sorted(set(node.marks) - {OPT_OUTS})
     return seen
 
 
@@ -214,6 +215,8 @@ def test_runs_in_every_state_are_handed_over(
         stopped.redis.flushall()
     [request] = first.json(stopped, "reboot", nodes.in_intake.name)
     assert request["code"] == "Accepted"
+    if second.name == "released":
+        remove_newer_marks(cluster)
     second.start_worker(stopped)
     if redis_kept:  # no controller runs, so only the first version's message can do this
         await_equal(lambda: nodes.in_celery.marks, [])
@@ -233,7 +236,7 @@ def test_runs_in_every_state_are_handed_over(
 
     await_equal(client.runs, [])
     ended = ENDED | dict.fromkeys(["next", "in_intake", "retried", "protected"], "succeeded RemediationSucceeded")
-    if not redis_kept:
+    if not redis_kept and second.name == "released":
         del ended["terminated"]
     history = {run.id: run for run in client.history()}
     assert {role: summary(history.pop(runs[role].id, None)) for role in ended} == ended
@@ -257,5 +260,6 @@ def test_runs_in_every_state_are_handed_over(
         if node not in gone:
             marks = ["nodemend.io/gate-gpu"] if node is nodes.gated else []
             assert (node.marks, node.cordoned, client.faults(node.name)) == (marks, False, []), role
+            assert KARPENTER not in node.annotations, role
     assert client.fleet().paused is None
     assert_nothing_misread()

@@ -48,7 +48,8 @@ def test_runs_finish_with_mixed_versions(
         assert [signal["runId"] for signal in node.signals()] == ([] if run.action == "drain" else [run.id])
         assert (node.get() is None) == (run.action == "terminate")
     for node in (*nodes, silent, waiting, called):
-        assert node.get() is None or (node.marks, node.cordoned) == ([], False)
+        # A released worker leaves the opt-outs, for the current controller to undo.
+        until(lambda node=node: node.get() is None or (node.marks, node.cordoned) == ([], False))
     assert [pod["metadata"]["name"] for pod in cluster.pods()] == [job.name]
     assert_nothing_misread(*logs.values())
     # A worker logs a run's id when it writes one of its Events or finds that it must wait.

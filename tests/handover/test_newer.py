@@ -1,30 +1,21 @@
 """The release meets what a later one writes. That one is a copy of this tree, grown as docs/extending.md says."""
 
 import json
-import os
-import re
 import shutil
-import subprocess
 import sys
-import textwrap
 import threading
 from collections import Counter
 
 import pytest
 
-from nodemend._programs import installer
 from tests.handover.conftest import Version
+from tests.handover.manual import KARPENTER, OPT_OUTS, blocks, remove_newer_marks, shell
 from tests.harness.cluster import LEDGER, MARKED
 from tests.harness.paths import ROOT
 from tests.harness.waiting import until
 
 RUN, INTENT, NEXT = "nodemend.io/run", "nodemend.io/intent", 2
 NEW_KEY = ["--policy", "drain.later=true"]
-
-
-def blocks(page, language):
-    found = re.findall(rf"(?ms)^ *```{language}\n(.*?)^ *```", (ROOT / "docs" / page).read_text())
-    return [textwrap.dedent(block) if language == "sh" else block for block in found]
 
 
 def edit(path, old, new):
@@ -163,9 +154,9 @@ def test_the_release_finishes_a_run_that_has_an_intent(stopped, cluster, release
 
     released.start(stopped)
 
-    assert (run.wait(45).state, len(stopped.far_end.calls), node.marks) == ("succeeded", 1, [INTENT])
-    shell(cluster, blocks("upgrades.md", "sh")[1])
-    assert node.marks == []
+    assert (run.wait(45).state, len(stopped.far_end.calls), node.marks) == ("succeeded", 1, [INTENT, OPT_OUTS])
+    remove_newer_marks(cluster)
+    assert (node.marks, KARPENTER in node.annotations) == ([], False)
 
 
 def test_under_the_released_controller_calls_are_made_at_once_and_back_off(stopped, cluster, released):
@@ -183,17 +174,9 @@ def test_under_the_released_controller_calls_are_made_at_once_and_back_off(stopp
     assert {run.state for run in runs} == {"succeeded"}
     assert "ProviderCallPending" not in {entry.code for run in runs for entry in run.timeline}
     calls = Counter(call.node for call in far_end.calls)
-    assert (2 <= calls.pop(failing.name) <= 8, set(calls.values())) == (True, {1})
+    assert 2 <= calls.pop(failing.name) <= 8
+    assert set(calls.values()) == {1}
     assert timed_out.details == ("OSError: the far end said 503",)
-
-
-def shell(cluster, script):
-    sandbox = cluster.sandbox
-    path = os.pathsep.join(map(str, [sandbox.programs, installer.install(["jq=1.8"]), os.defpath]))
-    env = {"PATH": path, "HOME": sandbox.folder, "KUBECONFIG": sandbox.control_plane.kubeconfig("admin")}
-    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_the_manuals_command_removes_a_later_releases_marks_and_nothing_else(engine, cluster):
@@ -201,13 +184,14 @@ def test_the_manuals_command_removes_a_later_releases_marks_and_nothing_else(eng
     node.pod(metadata=MARKED)
     engine.submit(node)
     engine.reaches(node, code="DrainBlocked")
-    marks, new = sorted(node.marks), ["nodemend.io/pending", "example.com/theirs"]
+    engine.stop()
+    marks, new = sorted(set(node.marks) - {OPT_OUTS}), ["nodemend.io/pending", "example.com/theirs"]
     theirs = {"labels": dict.fromkeys(new, "a"), "annotations": dict.fromkeys(new, 'a\\b "c"')}
     taints = [{"key": key, "effect": "PreferNoSchedule"} for key in new]
     node.patch(metadata=theirs | {"finalizers": node.finalizers + new}, spec={"taints": taints})
     until(lambda: len(node.get()["spec"]["taints"]) == 3)  # Kubernetes has put back the cordon's
 
-    said = shell(cluster, blocks("upgrades.md", "sh")[1])
+    said = remove_newer_marks(cluster)
 
     assert said == f"node/{node.name} replaced\n"
     assert (sorted(node.marks), node.taints, node.annotations[new[1]]) == (marks, new[1:], 'a\\b "c"')

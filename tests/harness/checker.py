@@ -59,6 +59,7 @@ class Facts:
     now: float = 0  # 0 if the engine is not running, and so cannot end a stage
     calls: list = field(default_factory=list)  # apart from deletions of Nodes, which are in the log
     released: list = field(default_factory=list)  # (node name, when a person asked)
+    not_made: tuple = ()  # the promises that a release which took part did not make yet
 
 
 class Entry:
@@ -113,7 +114,7 @@ class Entry:
 def check(raw_entries, facts):
     log = _Log([Entry(raw) for raw in raw_entries if raw.get("responseStatus", {}).get("code", 500) < 300])
     checks = (_in_use, _one_signal, _one_call, _budget, _stages_end, _own_changes, _one_node, _nothing_lost, _returns)
-    return [broken for one in checks for broken in one(log, facts)]
+    return [broken for one in checks for broken in one(log, facts) if broken.promise not in facts.not_made]
 
 
 @dataclass

@@ -74,7 +74,7 @@ class Engine:
         self.sandbox, self.env = sandbox, sandbox.environment()
         self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
-        self.budgets, self.gate_taints = [], set()
+        self.budgets, self.gate_taints, self.not_promised = [], set(), ()
         self.far_end = FarEnd()
         self.children, self.settings, self.tampered = [], None, False
 
@@ -109,7 +109,7 @@ class Engine:
         facts = checker.Facts(
             self.budgets, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
         )
-        facts.calls, facts.released = self.far_end.calls, self.client.released
+        facts.calls, facts.released, facts.not_made = self.far_end.calls, self.client.released, self.not_promised
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):

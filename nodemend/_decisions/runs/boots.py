@@ -86,7 +86,7 @@ def _outlasts_a_reboot(fault: Fault) -> bool:
 def _unseen(node: Node, signal: Signal, now: float) -> Boot:
     """Ready's transition or else its heartbeat, if from after the signal, is the nearest to the boot's time."""
     if signal.rebooted and signal.boot is None:  # under a release that noted no boots
-        return Boot(id=node.boot_id, at=signal.at)
+        return Boot(id=node.boot_id, at=signal.at, assumed=True)
     ready, since = node.condition("Ready"), int(signal.boot.at + 1 if signal.boot else signal.at)
     stamps = [ready.changed, ready.heartbeat] if ready else []
     at = min([now, *(stamp for stamp in stamps if stamp and stamp >= since)])
