@@ -27,28 +27,16 @@ Scene = Callable[[Rig, int], Callable[[], object]]
 
 
 def _flood(what: str, unit: str, size: int, scene: Scene) -> Iterator[Figure]:
-    cordons, peaks, rates = {}, {}, {}
+    cordons, peaks = {}, {}
     for number in (size, 10 * size):
         with ExitStack() as stack:
-            rig, name = Rig(stack), f"{number:,} {unit}"
+            rig, name = Rig(stack), f"{unit}: {number:,}"
             stack.enter_context(rig.engine())
-            flood = scene(rig, number)
-            with rig.audit() as requests:
-                began, flooding = time.monotonic(), rig.pool.submit(flood)
-                cordons[name] = cordons_during(rig, flooding)
-                flooding.result()
-            others = [request for request in requests if not _timed(rig, request.name, request.body)]
-            peaks[name], rates[name] = rig.megabytes()[:1], [len(others) / (time.monotonic() - began)]
+            flood = rig.pool.submit(scene(rig, number))
+            cordons[name], peaks[name] = cordons_during(rig, flood), rig.megabytes()[:1]
+            flood.result()
     yield Figure(f"Under {what}, another node's fault until it is cordoned", "ms", cordons)
     yield Figure("Meanwhile, the controller's peak memory", "MB", peaks)
-    yield Figure("Meanwhile, API requests about the flood's own nodes", "a second", rates)
-
-
-def _timed(rig: Rig, name: str, body: str) -> bool:
-    """The nodes that were timed have been deleted since."""
-    if name.startswith("gpu-"):
-        return not any(name == node or name.startswith((f"{node}-", f"{node}.")) for node in rig.nodes)
-    return "nodemend-ledger" in name or ("involvedObject" in body and not any(node in body for node in rig.nodes))
 
 
 def _publish(rig: Rig, bodies: list[bytes]) -> None:
@@ -125,7 +113,7 @@ def slow_webhook(_: ExitStack) -> Iterator[Figure]:
         with ExitStack() as stack:
             rig = Rig(stack)
             stack.enter_context(rig.engine())
-            slow = rig.add_nodes(50, 2)
+            slow = rig.add_nodes(20, 2)
             is_slow = partial(_starts_with, slow[0].rpartition("-")[0])
             asked = stack.enter_context(hanging_webhook(rig.sandbox, [resource], _HANG_SECONDS, is_slow))
             reboot = partial(time_reboot, rig, partial(by_engine, rig), 1, 2)
