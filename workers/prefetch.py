@@ -9,8 +9,8 @@ from celery.worker import state
 from nodemend.tasks.flower_events import BatchingConsumer
 
 MOST_STEPS = 256
-_TICK_SECONDS = 0.1
-_STALLED_SECONDS = 0.2
+_TICK_SECONDS = 0.05
+_STALLED_SECONDS = 0.1
 _SLOW_SECONDS = 2
 
 

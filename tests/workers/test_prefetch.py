@@ -6,7 +6,7 @@ from nodemend.workers.prefetch import prefetch_count, slow_steps
 @pytest.mark.parametrize(
     ("age", "known", "quiet_for", "slow"),
     [
-        (0.1, False, 5, False),
+        (0.05, False, 5, False),
         (0.3, False, 0.3, True),
         (1.5, False, 0, False),
         (2, False, 0, True),
