@@ -2,14 +2,14 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from benchmarks.contenders import by_engine
 from benchmarks.figures import Figure
 from benchmarks.publishers import cordons_during
-from benchmarks.races import fault, post_events, time_reboot, warm
+from benchmarks.races import fault, post_events, time_reboot
 from benchmarks.rig import NAMESPACE, Rig
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import NODES
@@ -19,7 +19,7 @@ from tests.harness.webhooks import hanging_webhook
 
 _BUDGETS = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets"
 _BATCH = 5000  # events
-_HANG_SECONDS = 20
+_HANG_SECONDS, _SLOW_NODES = 20, 20
 _LOOP_SECONDS = 5
 
 # Given the rig and a size, it sets the scene and returns the flood.
@@ -108,30 +108,36 @@ def lifted_cordons(_: ExitStack) -> Iterator[Figure]:
 
 
 def slow_webhook(_: ExitStack) -> Iterator[Figure]:
+    """Draining the other nodes takes the CPU for a moment, hang or no hang, so the baseline drains as many."""
     samples = {}
     for resource in ("pods/eviction", "nodes"):
         with ExitStack() as stack:
             rig = Rig(stack)
             stack.enter_context(rig.engine())
-            slow = rig.add_nodes(20, 2)
+            quick, slow = rig.add_nodes(_SLOW_NODES, 2), rig.add_nodes(_SLOW_NODES, 2)
             is_slow = partial(_starts_with, slow[0].rpartition("-")[0])
             asked = stack.enter_context(hanging_webhook(rig.sandbox, [resource], _HANG_SECONDS, is_slow))
-            reboot = partial(time_reboot, rig, partial(by_engine, rig), 1, 2)
             while not asked:  # the API server takes a moment to begin calling it
-                reboot()
-            samples[f"{resource}: none hangs"] = warm(reboot, 7)
-            rig.client.submit_batch(slow, "drain")
-            rig.processes["controller"].wait_until(partial(_any, is_slow, asked))
-            end, times = time.monotonic() + 1.5 * _HANG_SECONDS, []
-            while time.monotonic() < end:
-                times.append(reboot())
-            samples[f"{resource}: {len(slow)} nodes hang"] = times
-    yield Figure(f"Another node's reboot, with a webhook that hangs for {_HANG_SECONDS} s", "s", samples)
+                _reboots_beside(rig, [], 0)
+            samples[f"{resource}: none hangs"] = _reboots_beside(rig, quick, _LOOP_SECONDS)
+            samples[f"{resource}: all hang"] = _reboots_beside(rig, slow, 1.5 * _HANG_SECONDS)
+    case = f"Another node's reboot, beside {_SLOW_NODES} drains on which a webhook hangs for {_HANG_SECONDS} s"
+    yield Figure(case, "s", samples)
+
+
+def _reboots_beside(rig: Rig, draining: list[str], seconds: float) -> list[float]:
+    end = time.monotonic() + seconds
+    times: list[float] = []
+
+    def reboot(names: Sequence[str]) -> float:
+        if draining and not times:
+            rig.client.submit_batch(draining, "drain")
+        return by_engine(rig, names)
+
+    while not times or time.monotonic() < end:
+        times.append(time_reboot(rig, reboot, 1, 2))
+    return times
 
 
 def _starts_with(prefix: str, name: str) -> bool:
     return name.startswith(prefix)
-
-
-def _any(picks: Callable[[str], bool], names: list[str]) -> bool:
-    return any(map(picks, names))

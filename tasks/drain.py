@@ -1,8 +1,8 @@
 """Evict the node's pods."""
 
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import structlog
 
@@ -11,7 +11,7 @@ from nodemend._decisions.stages.detach_volumes import may_be_unseen
 from nodemend._kube import events
 from nodemend._kube.api import ApiError, ConflictError, NotFoundError
 from nodemend._records.memory import Event
-from nodemend._records.objects import Pod
+from nodemend._records.objects import DisruptionBudget, Pod
 from nodemend._store import shared_clock
 from nodemend._text import colon, rfc3339
 from nodemend.tasks.stage import stage
@@ -20,6 +20,7 @@ from nodemend.tasks.step import Step
 log = structlog.get_logger()
 
 _PATIENCE_PAST_DEADLINE = 2  # seconds for which a step still awaits evictions, which a webhook can hold for 30
+_PATIENCE_FOR_A_WAVE, _PATIENCE_ONCE_SLOW = 2.0, 0.1  # or a slow webhook's delays would add up
 _UNANSWERED = "the API server has not answered yet"
 
 
@@ -33,7 +34,7 @@ def drain(step: Step) -> decide.Evictions:
     answers = _evict(step, pods.evict)
     kept = {pod.uid: noted.refused_since[pod.uid] for pod in pods.later if pod.uid in noted.refused_since}
     noted.refused_since = kept | {uid: noted.refused_since.get(uid, step.now) for uid in answers}
-    budgets = cache(step.cluster.budgets)
+    budgets = cache(partial(_budgets, step))
     refused = [pod for pod in pods.evict if pod.uid in answers]
     causes = {
         pod.uid: decide.explain_refusal(pod, budgets(pod.metadata.namespace), answers[pod.uid]) for pod in refused
@@ -43,6 +44,15 @@ def drain(step: Step) -> decide.Evictions:
         step.confirm()
         _delete(step, pod, causes.pop(pod.uid))
     return decide.Evictions(pods, causes, list(selecting), noted.refused_since)
+
+
+def _budgets(step: Step, namespace: str) -> list[DisruptionBudget]:
+    """They only explain a refusal, which the API server's own answer does too."""
+    try:
+        return step.cluster.budgets(namespace)
+    except ApiError as error:
+        log.warning("cannot list PodDisruptionBudgets", namespace=namespace, error=str(error))
+        return []
 
 
 def _tell_deadline(step: Step, pods: list[Pod]) -> None:
@@ -58,27 +68,31 @@ def _tell_deadline(step: Step, pods: list[Pod]) -> None:
 
 def _evict(step: Step, pods: list[Pod]) -> dict[str, str]:
     """The API server's answer, by UID, for each pod that it refused. An error on one pod does not spare the others."""
-    answers: dict[str, str] = {}
-    errors: list[BaseException] = []
-    give_up = max(step.run.deadline, step.now + _PATIENCE_PAST_DEADLINE)
+    give_up, patience = max(step.run.deadline, step.now + _PATIENCE_PAST_DEADLINE), _PATIENCE_FOR_A_WAVE
+    asked: dict[str, Future[str | None]] = {}
     for wave in decide.waves(pods):
         if (left := give_up - shared_clock.now()) <= 0:
-            answers |= dict.fromkeys((pod.uid for pod in wave), _UNANSWERED)
-            continue
+            break
         step.confirm()
-        asked = {step.evictors.submit(_ask, step, pod): pod.uid for pod in wave}
-        answered, unanswered = wait(asked, left)
-        answers |= {asked[future]: _UNANSWERED for future in unanswered}
-        for future in answered:
-            if error := future.exception():
-                errors.append(error)
-            elif answer := future.result():
-                answers[asked[future]] = answer
-        if any(not isinstance(error, ApiError) or error.status in (0, 401, 429, 503) for error in errors):
-            break  # that is the API server's state, and not a pod's
-    if errors:
-        raise errors[0]
-    return answers
+        asked |= {pod.uid: step.evictors.submit(_ask, step, pod) for pod in wave}
+        if wait([asked[pod.uid] for pod in wave], min(left, patience)).not_done:
+            patience = _PATIENCE_ONCE_SLOW
+        if any(_about_the_server(future.exception()) for future in asked.values() if future.done()):
+            break
+    answered, unanswered = wait(asked.values(), max(give_up - shared_clock.now(), 0))
+    for future in unanswered:
+        future.add_done_callback(_log_failure)
+    answers = {pod.uid: asked[pod.uid].result() if asked.get(pod.uid) in answered else _UNANSWERED for pod in pods}
+    return {uid: answer for uid, answer in answers.items() if answer}
+
+
+def _about_the_server(error: BaseException | None) -> bool:
+    return error is not None and (not isinstance(error, ApiError) or error.status in (0, 401, 429, 503))
+
+
+def _log_failure(eviction: Future[str | None]) -> None:
+    if error := eviction.exception():
+        log.warning("a slow eviction failed", error=str(error))
 
 
 def _ask(step: Step, pod: Pod) -> str | None:

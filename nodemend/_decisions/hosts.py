@@ -30,7 +30,7 @@ class Hosts:
         """The names of the nodes that it may mean. Two full names that differ never mean one node."""
         found = self._whole.get(host, set()) | self._shortened.get(host, set())
         for short in _shortenings(host):
-            if short in self._names:
+            if short in self._names and short not in self._shortened.get(short, ()):  # else it has a domain of its own
                 found.add(short)
         return found
 

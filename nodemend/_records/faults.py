@@ -14,10 +14,11 @@ class Evidence(Stored):
     is_fatal: bool = False
     recommended_action: str = "NONE"
     custom_recommended_action: str | None = None
-    error_code: list[str] = []
-    entity_types: list[str] = []
-    metadata: dict[str, str] = {}  # as much as there is room for
-    skips_drain: bool = False
+    error_code: Annotated[list[str], IF_SET] = []  # unless the identity says it all
+    entity_types: Annotated[list[str], IF_SET] = []  # likewise
+    metadata: Annotated[dict[str, str], IF_SET] = {}
+    skips_drain: Annotated[bool, IF_SET] = False
+    cut: Annotated[list[str], IF_SET] = []  # which of those three had no room for everything
 
 
 class Fault(Stored):

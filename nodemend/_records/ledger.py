@@ -5,6 +5,13 @@ from typing import Annotated
 from nodemend._records.base import IF_SET, Record, Stored
 
 
+class GoingDown(Stored):
+    """A signal that the platform may be acting on. Ready stays True for a while after a machine has gone off."""
+
+    boot_id: str
+    until: float
+
+
 class Place(Stored):
     node: str
     run: str
@@ -20,6 +27,8 @@ class Place(Stored):
         False  # an earlier run on the node signalled, and nothing has returned it to service
     )
     lost: float | None = None  # when its run vanished with the node still out of service; this never expires
+
+    going_down: GoingDown | None = None  # only if the run's cordon vanished with it
 
     @property
     def vacant_since(self) -> float | None:

@@ -68,7 +68,7 @@ class Boot(Stored):
 
     id: str
     at: Time  # when the kubelet first reported it, as nearly as is known
-    down_since: Time | None = None  # when Ready had turned Unknown before it
+    down_since: Time | None = None  # when it had stopped being Ready before that
     before: dict[str, str] = {}  # by condition type: a report that is known to be older
     assumed: bool = Field(False, exclude=True)  # it says only what the signal implies, so it is not stored
 

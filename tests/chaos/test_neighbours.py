@@ -66,6 +66,29 @@ def test_an_eviction_that_hangs_does_not_hold_its_own_deadline(engine, cluster):
         assert (run.code, "has not answered yet" in run.message, pod.untouched) == ("DrainTimeout", True, True)
 
 
+def test_the_slow_evictions_of_one_owners_pods_do_not_add_up(engine, cluster):
+    node, owner = cluster.node(), {"apiVersion": "example.com/v1", "kind": "Set", "name": "web", "uid": "1"}
+    pods = [f"slow-{number}" for number in range(6)]
+    for name in pods:
+        node.pod(name, {"ownerReferences": [owner | {"controller": True}]})
+
+    with hanging_webhook(cluster.sandbox, ["pods/eviction"], 30, lambda name: name in pods) as asked:
+        await_webhook(engine, cluster, asked)
+        run = engine.submit(node, "drain")
+        until(lambda: set(pods) <= set(asked))
+
+    assert run.wait(45).code == "Drained"
+
+
+def test_force_needs_no_list_of_budgets(stopped, cluster, proxy):
+    proxy.refuse = lambda request: 403 if request.path.endswith("/poddisruptionbudgets") else None
+    stopped.start(env=proxy.env)
+    node = cluster.node()
+    node.guarded_pod()
+
+    assert stopped.submit(node, drain={"timeout": "2s", "on_timeout": "force"}).wait(45).state == "succeeded"
+
+
 def test_a_ledger_that_is_slow_to_write_still_admits(engine, cluster):
     with hanging_webhook(cluster.sandbox, ["configmaps"], 3, lambda _: True) as asked:
         await_webhook(engine, cluster, asked)

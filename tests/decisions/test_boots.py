@@ -65,6 +65,31 @@ def test_a_fault_that_a_monitor_reports_before_the_kubelet_is_back_is_from_after
     assert (node.run.stage, len(node.faults)) == (("drain", 1) if survives else ("verify", 0))
 
 
+@pytest.mark.parametrize(("status", "before_the_signal"), [("Unknown", True), ("False", True), ("False", False)])
+def test_a_new_fault_from_a_node_that_is_not_ready_may_be_from_after_the_boot(status, before_the_signal):
+    node = OneNode()
+    node.publish()
+    for step in (lambda: node.condition("Ready", status), node.signals)[:: 1 if before_the_signal else -1]:
+        step()
+        node.now += 30
+
+    node.publish(errorCode=[48])
+    node.reboots()
+    node.follows_the_platform()
+
+    assert (node.outcome.code, [fault.identity[4] for fault in node.faults]) == ("FaultAfterReboot", ["48"])
+
+
+def test_a_node_that_was_cordoned_to_be_reconfigured_must_offer_what_it_has_now():
+    node, sliced = OneNode(), {GPU: "0", "nvidia.com/mig-1g.10gb": "56"}
+    node.ask("cordon")
+    node.patch(status={"allocatable": sliced, "capacity": sliced})
+
+    node.ask()
+
+    assert node.run.resources == {"nvidia.com/mig-1g.10gb": "56"}
+
+
 def test_a_recovery_from_before_the_boot_is_not_the_one_that_verify_waits_for():
     node = signalled(rules=[{"name": "xid", "event": {"errorCode": 79}, "action": "reboot", "wait_for_recovery": True}])
 

@@ -24,6 +24,8 @@ PATIENT = {"timeout": "3d", "wait_for": [{"selector": "kind=job"}]}
         ({"NIC": "a", "NICPort": "1 2"}, [{"NIC": "a", "NICPort": "2"}], 1),
         ({"NIC": "a b", "NICPort": "1 2"}, [{"NIC": "a", "NICPort": "2"}], 2),
         ({"NIC": "a b", "NICPort": "1 2"}, [{"NIC": "a b", "NICPort": "1 2"}], 0),
+        ({"NIC": "c", "NICPort": "1"}, [{"NIC": "a b", "NICPort": "1 2 3"}], 1),
+        ({"NVSWITCH": "0", "NVLINK": "3"}, [{"GPU": "1", "NVLINK": "3"}], 1),
         ({"GPU": "0 1"}, [{"GPU": "1"}], 1),
         ({"GPU": "0"}, [{"PCI": "0000:3b:00"}], 1),
         ({"PCI": "0000:3b:00"}, [SLOT | {"GPU_UUID": "a"}], 0),
@@ -135,6 +137,51 @@ def test_an_events_fault_is_judged_by_todays_rules(fields, today, action):
     assert (node.run and node.run.action) == action
 
 
+@pytest.mark.parametrize(
+    ("event", "match", "ignored"),
+    [
+        ({"errorCode": [48, 63]}, {"errorCode": 48}, None),
+        ({"entitiesImpacted": entities(NIC="a b", NICPort="1 2 3")}, {"entityType": "NIC"}, None),
+        ({"errorCode": list(range(100))}, {"errorCode": 48}, "cordon"),  # too many to keep
+        ({"metadata": {"note": "benign" + "x" * 1020}}, {"metadata": {"note": "benign*"}}, "cordon"),
+    ],
+)
+@pytest.mark.parametrize("today", ["drain", "ignore"])
+def test_an_edited_rule_leaves_no_part_of_its_event_to_the_default_reboot(event, match, today, ignored):
+    rule = {"name": "mild", "event": match, "action": "cordon"}
+    node = OneNode(rules=[rule])
+    node.publish(**event)
+
+    node.settings = OneNode(rules=[rule | {"action": today}]).settings
+    node.reconcile()
+
+    assert (node.run and node.run.action) == (ignored if today == "ignore" else today)
+
+
+@pytest.mark.parametrize(("today", "action"), [({"limit": 1}, "drain"), ({"limit": 3, "then": "terminate"}, "reboot")])
+def test_a_termination_is_judged_by_todays_repeats(today, action):
+    node = OneNode(repeats={"limit": 1, "then": "terminate"})
+    node.publish()
+    node.signals()
+    node.reboots()
+    node.follows_the_platform()
+    node.publish()
+    assert node.run.action == "terminate"
+
+    node.settings = OneNode(repeats=today).settings
+    node.reconcile()
+
+    assert node.run.action == action
+
+
+def test_a_dismissed_warning_does_not_hide_the_same_fault_once_it_is_fatal():
+    node = OneNode(rules=[{"name": "warning", "event": {"isFatal": False}, "action": "cordon"}])
+    node.publish(isFatal=False)
+    node.command("release", force=True)
+
+    assert (node.publish(isFatal=False), node.publish(), node.run.action) == ("repeated", "opened", "reboot")
+
+
 @pytest.mark.parametrize(("today", "goes_on"), [([], False), ([DEAD, HUNG | {"cancel_on_recovery": False}], True)])
 def test_a_fault_that_has_cleared_binds_its_run_only_while_its_rule_stands(today, goes_on):
     node = OneNode(rules=[HUNG | {"cancel_on_recovery": False}])
@@ -211,6 +258,37 @@ def test_a_fault_and_planned_work_drain_by_the_faults_policy_until_it_clears(fau
     assert node.run.deadline <= node.now + 1800
     node.publish(**HEALTHY)
     assert (len(node.run.policy.drain.wait_for), node.run.deadline > node.now + 2 * DAY) == (1, True)
+
+
+@pytest.mark.parametrize("order", ["mild xid", "xid mild", "xid person", "xid uncordon batch"])
+def test_whoever_else_asks_a_fault_waits_for_no_pod_of_theirs(order):
+    mild = {"name": "ecc", "event": {"errorCode": 63}, "action": "reboot", "policy": {"drain": PATIENT}}
+    node = OneNode(rules=[mild])
+    steps = {
+        "mild": lambda: node.publish(errorCode=[63]),
+        "xid": node.publish,
+        "person": lambda: node.ask(drain=PATIENT),
+        "batch": lambda: node.ask(batch="roll", drain=PATIENT),
+        "uncordon": lambda: (node.patch(spec={"unschedulable": None}), node.reconcile()),
+    }
+    for step in order.split():
+        steps[step]()
+
+    assert (node.run.policy.drain.wait_for, node.run.deadline <= node.now + 1800) == ([], True)
+
+
+@pytest.mark.parametrize(("ready", "state"), [("Unknown", "held"), ("True", None)])
+def test_cancelling_a_retry_does_not_return_a_machine_that_never_came_back(ready, state):
+    node = OneNode()
+    node.ask()
+    node.signals()
+    node.condition("Ready", ready)
+    node.fails("RemediationTimeout")
+
+    node.command("retry")
+    node.command("cancel")
+
+    assert (node.run and node.run.state, node.node.cordoned) == (state, state is not None)
 
 
 def test_a_person_who_is_in_more_of_a_hurry_than_the_fault_stays_so():

@@ -21,6 +21,7 @@ NODES = [
     a_node("gpu-3.dc-b.example.com"),
     a_node("i-0abc", **{"kubernetes.io/hostname": "Rack7-U12"}),
     a_node("10.0.0.9"),
+    a_node("gpu-7", "gpu-7.prod.example.com"),
 ]
 
 
@@ -36,6 +37,8 @@ NODES = [
         ("rack7-u12", "i-0abc"),
         ("gpu-3", "gpu-3.dc-a.example.com gpu-3.dc-b.example.com"),
         ("gpu-1.dc-b.example.com", ""),
+        ("gpu-7.prod.example.com", "gpu-7"),
+        ("gpu-7.staging.example.com", ""),
         ("gpu-20", ""),
         ("10", ""),
         ("10.0.0.91", ""),

@@ -20,10 +20,10 @@ from dataclasses import replace
 
 from nodemend._decisions.admission import limits
 from nodemend._decisions.admission.limits import Admission, FleetState
-from nodemend._decisions.admission.places import describe, replaced, still_out
+from nodemend._decisions.admission.places import describe, going_down, replaced, still_out
 from nodemend._errors import RefusedError
 from nodemend._kube.api import ApiError
-from nodemend._records.ledger import Ledger, Place
+from nodemend._records.ledger import GoingDown, Ledger, Place
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.times import past
@@ -46,6 +46,7 @@ class BudgetLedger:
         self._unused: set[str] = set()  # we reserved the place, and have seen no run with it
         self._fresh: set[str] = set()  # of those, the places that one PATCH alone can use
         self._last_run: dict[str, str] = {}  # the id of the last run that was seen with the place
+        self._going_down: dict[str, GoingDown | None] = {}  # by that run's signal
         self._verdicts: dict[str, Place | None] = {}  # what the place is to become, for a Node that has gone
         self._released: set[str] = set()
         self._told_lost: set[str] = set()
@@ -80,7 +81,7 @@ class BudgetLedger:
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         if new and new.run and new.run.has_place and (uid := new.node.uid) in self.ledger.places:
-            self._last_run[uid] = new.run.id
+            self._last_run[uid], self._going_down[uid] = new.run.id, going_down(new.node, new.run)
             self._unused.discard(uid)
             self._fresh.discard(uid)
 
@@ -153,20 +154,22 @@ class BudgetLedger:
         self._unused &= kept | reserved
         self._fresh &= self._unused
         self._last_run = {uid: run_id for uid, run_id in self._last_run.items() if uid in kept}
+        self._going_down = {uid: self._going_down[uid] for uid in self._last_run}
         self._verdicts.clear()
         self._released.clear()
 
     def _freed(self) -> Ledger:
         places = {uid: kept for uid, place in self.ledger.places.items() if (kept := self._kept(uid, place))}
         ready = (entry.node for entry in self._cache.entries.values() if entry.managed and entry.node.ready == "True")
-        present = {uid for uid, place in places.items() if place.lost and self._present(uid, place)}
+        lost = (place.node for uid, place in places.items() if place.lost and self._present(uid, place))
+        present = {node.uid for name in lost if not (node := self._cache.entries[name].node).deleting}
         timeout = self._settings.budget.replacement_timeout
         return replaced(self.ledger.model_copy(update={"places": places}), ready, timeout, shared_clock.now(), present)
 
     def _kept(self, uid: str, place: Place) -> Place | None:
         entry = self._cache.entries[place.node] if self._present(uid, place) else None
         if entry and entry.run and entry.run.has_place:
-            now = describe(entry.node, entry.run, self._settings.budget.per_label)
+            now = describe(entry.node, entry.run, self._settings.budget.per_label, place)
             same = all(getattr(place, field) == value for field, value in now.items())
             return place if same else place.model_copy(update=now)
         if uid in self._released:
@@ -181,9 +184,12 @@ class BudgetLedger:
 
     def _kept_without_run(self, entry: CachedNode, place: Place) -> Place | None:
         accounted_for = entry.run and (entry.run.id == place.run or entry.run.state == "parked")
-        if entry.node.uid in self._unused or accounted_for or not still_out(place, entry.node, entry.memory):
+        node, now = entry.node, shared_clock.now()
+        if not (place.lost or node.cordoned):
+            place = place.model_copy(update={"going_down": self._going_down.get(node.uid)})
+        if node.uid in self._unused or accounted_for or not still_out(place, node, entry.memory, now):
             return None
-        return place.model_copy(update={"lost": place.lost or shared_clock.now()})
+        return place.model_copy(update={"lost": place.lost or now})
 
     def _present(self, uid: str, place: Place) -> bool:
         entry = self._cache.entries.get(place.node)

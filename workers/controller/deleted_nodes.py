@@ -2,8 +2,11 @@
 
 import time
 
+import structlog
+
 from nodemend._decisions.admission.places import Fate
 from nodemend._decisions.runs import deletions
+from nodemend._kube.api import ApiError
 from nodemend._records.ledger import Place
 from nodemend._records.memory import Event, Outcome
 from nodemend._records.run import RunRequest
@@ -15,6 +18,8 @@ from nodemend.workers.controller.budget import LOOK_SECONDS, BudgetLedger
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.status import StatusReporter
 from nodemend.workers.startup import Connections
+
+log = structlog.get_logger()
 
 _EVENTS: dict[str, Code | EventReason] = {
     "succeeded": Code.REMEDIATION_SUCCEEDED,
@@ -52,7 +57,12 @@ class DeletedNodes:
             return
         self._looked_at = time.monotonic()
         for uid, place in self._budget.unaccounted().items():
-            if (node := self._cluster.node(place.node)) and node.uid == uid:
+            try:
+                node = self._cluster.node(place.node)
+            except ApiError as error:  # the place stays, and the rest of the turn goes on
+                log.debug("cannot read the Node", node=place.node, error=str(error))
+                break
+            if node and node.uid == uid:
                 self._cache.update(node, listed=True)
             else:
                 self._missed(uid, place)
@@ -72,8 +82,11 @@ class DeletedNodes:
         stored = status_store.find_all(self._redis, [place.run for place in vacant.values()])
         for (uid, place), status in zip(vacant.items(), stored, strict=True):
             if status is None and not self._runs.runs_of(place.node):
-                present = (node := self._cache.node(place.node)) is not None and node.uid == uid
-                self._runs.end(place.node, uid, deletions.outcome_behind(place, present=present))
+                self._runs.end(place.node, uid, deletions.outcome_behind(place, present=self._present(uid, place)))
+
+    def _present(self, uid: str, place: Place) -> bool:
+        node = self._cache.node(place.node)
+        return node is not None and node.uid == uid and not node.deleting
 
     def _missed(self, uid: str, place: Place) -> None:
         now, live = shared_clock.now(), self._statuses(place.node, uid)
@@ -104,10 +117,11 @@ class DeletedNodes:
         self._runs.end(name, uid, outcome)
 
     def _warn(self, uid: str, place: Place) -> None:
-        name, present = place.node, (node := self._cache.node(place.node)) is not None and node.uid == uid
-        what, until = "its Node is gone", "a new node is Ready"
-        if present:
+        name, what, until = place.node, "its Node was deleted", "a new node is Ready"
+        if self._present(uid, place):
             what, until = "its record was removed", "it is Ready and uncordoned"
+            if place.going_down:
+                until = "it is back from the signal"
         text = f"{name}: {what}, and it never returned to service; it keeps its place until {until}"
         message = f"{text}, or `nodemend release {name}`"
         event = Event(run=place.run, reason=EventReason.NODE_LOST, message=message, warning=True, at=shared_clock.now())

@@ -26,11 +26,13 @@ class LedgerWriter:
         self.writes = 0
         self._config_map, self._dry_run = config_map, dry_run
         self._background: Background[None] = Background(wake, _PATIENCE)
+        self._reads: Background[Ledger | UnreadableError | None] = Background(wake, _PATIENCE)
         self._wanted = self.ledger
         self._failures, self._retry_at, self._said = 0, 0.0, ""
 
     def close(self) -> None:
         self._background.close()
+        self._reads.close()
 
     def load(self) -> bool:
         """Read the ledger if ours is in doubt, and say so.
@@ -39,13 +41,22 @@ class LedgerWriter:
         """
         for _, error in self._background.late():
             return self._settle(error)
-        if not self.problem or len(self._background) or time.monotonic() < self._retry_at:
-            return False
+        answers = dict(self._reads.late())
+        waiting = answers or len(self._reads) or len(self._background) or time.monotonic() < self._retry_at
+        if self.problem and not waiting:
+            answers = self._reads.send({"": self._read})
+        for found in answers.values():
+            if isinstance(found, Exception):
+                self._fail(found)
+            else:
+                self.ledger, self.known, self.problem = found or self.ledger, True, ""
+        return bool(answers) and not self.problem
+
+    def _read(self) -> Ledger | UnreadableError | None:
         try:
-            self.ledger, self.known, self.problem = self._config_map.read() or self.ledger, True, ""
-        except (ApiError, UnreadableError) as error:
-            self._fail(error)
-        return not self.problem
+            return self._config_map.read()
+        except UnreadableError as error:
+            return error
 
     def write(self, wanted: Ledger) -> bool:
         if wanted == self.ledger:

@@ -126,7 +126,7 @@ def _place(node: Node, run: Run, ledger: Ledger, fleet_state: FleetState) -> Pla
     old, leader = ledger.places.get(node.uid), fleet_state.leader
     if old and (old.by, old.run, old.node_version, old.lost) == (leader, run.id, node.version, None):
         return old
-    return place_for(node, run, fleet_state.settings.budget.per_label, leader, fleet_state.now)
+    return place_for(node, run, fleet_state.settings.budget.per_label, leader, fleet_state.now, old)
 
 
 def _stops(ledger: Ledger, fleet_state: FleetState) -> dict[Code, QueueReason]:

@@ -7,10 +7,11 @@ termination's `replacement_timeout`, a Node that someone deletes before any sign
 from collections.abc import Container, Iterable
 from typing import Literal
 
-from nodemend._records.ledger import Ledger, Place
+from nodemend._records.ledger import GoingDown, Ledger, Place
 from nodemend._records.memory import Memory
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
+from nodemend._values.codes import Code
 
 _REPLACEMENTS_KEPT = 1000
 
@@ -18,21 +19,22 @@ _REPLACEMENTS_KEPT = 1000
 Fate = Literal["terminated", "lost", "deleted"]
 
 
-def describe(node: Node, run: Run, keys: Iterable[str]) -> dict[str, object]:
+def describe(node: Node, run: Run, keys: Iterable[str], place: Place | None = None) -> dict[str, object]:
     """The fields of a place that follow its run, so that they are known once the Node has gone."""
     return {
         "run": run.id,
         "action": run.action,
         "labels": {key: node.labels[key] for key in keys if key in node.labels},
         "deleted": run.signal.while_deleting if run.signal else node.deleting,
-        "unverified": "unverified" in run.demands,
+        "unverified": "unverified" in run.demands or bool(place and (place.unverified or place.lost)),
         "lost": None,
+        "going_down": None,
     }
 
 
-def place_for(node: Node, run: Run, keys: Iterable[str], leader: str, now: float) -> Place:
+def place_for(node: Node, run: Run, keys: Iterable[str], leader: str, now: float, old: Place | None = None) -> Place:
     held = {"node": node.name, "control_plane": node.control_plane, "node_version": node.version}
-    return Place.model_validate(held | describe(node, run, keys) | {"by": leader, "since": now})
+    return Place.model_validate(held | describe(node, run, keys, old) | {"by": leader, "since": now})
 
 
 def fate(action: str, *, signalled: bool, unverified: bool) -> Fate:
@@ -53,14 +55,23 @@ def vacated(place: Place, how: Fate, at: float) -> Place | None:
     return None
 
 
-def still_out(place: Place, node: Node, memory: Memory | None) -> bool:
+def going_down(node: Node, run: Run) -> GoingDown | None:
+    signal = run.signal
+    if signal and signal.standing and not signal.outlived_by(node):
+        return GoingDown(boot_id=signal.boot_id, until=run.deadline)
+    return None
+
+
+def still_out(place: Place, node: Node, memory: Memory | None, now: float) -> bool:
     """For a node that has no run with a place: whether the one that it had has vanished and left it out of service."""
+    ended = next((one for one in memory.outcomes if one.id == place.run), None) if memory else None
     if node.ready == "True" and not node.cordoned:
-        return False
-    if memory is None:
-        return True
-    never_started = memory.write_barrier == place.node_version
-    return not (never_started or any(outcome.id == place.run for outcome in memory.outcomes))
+        down = place.going_down
+        return down is not None and ended is None and down.boot_id == node.boot_id and now < down.until
+    if ended:
+        return place.unverified and ended.code not in (Code.RELEASED, Code.RETRIED, Code.REMEDIATION_SUCCEEDED)
+    never_started = memory is not None and memory.write_barrier == place.node_version
+    return place.unverified or not never_started
 
 
 def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float, present: Container[str] = ()) -> Ledger:
@@ -71,7 +82,7 @@ def replaced(ledger: Ledger, ready: Iterable[Node], timeout: float, now: float, 
     places, used = dict(ledger.places), list(ledger.replacements)
     gone = ((place.vacant_since, uid) for uid, place in places.items() if uid not in present)
     vacant = sorted((since, uid) for since, uid in gone if since is not None)
-    if not any(place.action == "terminate" or place.lost for place in places.values()):
+    if not places:  # until then, a run that has one may yet lose its machine
         used = []
     new = []
     if vacant:

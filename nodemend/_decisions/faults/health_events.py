@@ -4,7 +4,7 @@ from nodemend._decisions.faults import event_rules, recoveries
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
 from nodemend._decisions.runs import boots
-from nodemend._records.fault_keys import Subject, part, subjects, summary
+from nodemend._records.fault_keys import Subject, part, subjects, summary, type_of
 from nodemend._records.faults import Evidence, Fault
 from nodemend._records.health_events import ALERTMANAGER, HealthEvent
 from nodemend._records.intake import OPEN_FAULTS
@@ -14,7 +14,7 @@ from nodemend.config.rules import Rule
 
 # A node's 128 faults have to fit into an annotation, so only its first ones keep their event's metadata.
 _METADATA_BYTES, _FAULTS_WITH_METADATA = 1024, 16
-_ITEMS_KEPT = 4
+_LIST_BYTES = 64
 
 
 def time_of(event: HealthEvent, accepted: float) -> float:
@@ -71,8 +71,8 @@ class _Sighting:
             return "overflow"
         self._last_seen[key] = max(self._at, past(self._last_seen.get(key, 0), now) if known else 0)
         if known is not None:
-            is_news = known.lapsed or known.since < self._booted or strength(self._action) > strength(known.action)
-            if known.dismissed or not is_news:
+            again = not known.dismissed and (known.lapsed or known.since < self._booted)
+            if not (again or strength(self._action) > strength(known.action)):
                 return "repeated"
         patch.faults[key] = self._fault(subject)
         return "opened"
@@ -113,7 +113,17 @@ class _Sighting:
             metadata=metadata,
             skips_drain=bool(event.drain_overrides.get("skip")),
         )
-        if event.agent == ALERTMANAGER and metadata:  # its identity has neither
-            evidence.error_code = [part(code) for code in event.error_code[:_ITEMS_KEPT]]
-            evidence.entity_types = [part(one.entity_type) for one in event.entities_impacted[:_ITEMS_KEPT]]
+        if len(metadata) < len(event.metadata):
+            evidence.cut = ["metadata"]
+        types = list(dict.fromkeys(one.entity_type for one in event.entities_impacted))
+        for field, whole, own in (
+            ("error_code", event.error_code, {subject.code}),
+            ("entity_types", types, set(map(type_of, subject.component))),
+        ):
+            if own.issuperset(whole):
+                continue
+            if len(whole) < _LIST_BYTES and len('","'.join(whole).encode()) <= _LIST_BYTES:
+                setattr(evidence, field, list(whole))
+            else:
+                evidence.cut = [*evidence.cut, field]
         return evidence

@@ -26,7 +26,7 @@ def recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str
     for fault in list(patch.faults.values()):
         if not fault.identity or fault.identity[:3] != check or (any(codes) and fault.identity[4] not in codes):
             continue
-        if named and (named.isdisjoint(fault.entities) or not any(covers(one, fault.entities) for one in healthy)):
+        if named and not (_may_be_among(fault.entities, named) and any(covers(one, fault.entities) for one in healthy)):
             continue
         sighted = max(past(fault.since, patch.now), past(last_seen.get(fault.key, 0), patch.now))
         if at < sighted or _predates_the_boot(patch, fault, at):
@@ -37,6 +37,15 @@ def recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str
         memory.recovered = dict([*memory.recovered.items(), (fault.key, at)][-OPEN_FAULTS:])
         effect = "cleared"
     return effect
+
+
+def _may_be_among(faulty: Component, named: set[str]) -> bool:
+    """For an event whose entities do not say which belong together: it must at least name each of the fault's."""
+    if named.isdisjoint(faulty):
+        return False
+    types = set(map(type_of, named))
+    unnamed = [entity for entity in _slot(faulty) if entity not in named and type_of(entity) in types]
+    return not unnamed or any(entity in named and _is_serial(type_of(entity)) for entity in faulty)
 
 
 def covers(healthy: Component, faulty: Component) -> bool:
@@ -51,7 +60,9 @@ def covers(healthy: Component, faulty: Component) -> bool:
     places = {kind: same for kind, same in agrees.items() if not _is_serial(kind)}
     if any(agrees[kind] for kind in agrees.keys() - places.keys()):
         return all(same for kind, same in places.items() if kind.upper() not in _SLOT_TYPES)
-    return bool(places) and all(places.values())
+    ours, others = (set(map(type_of, _slot(one))) for one in (faulty, healthy))
+    apart = bool(ours - others and others - ours)  # link 3 of a switch is not link 3 of a GPU
+    return bool(places) and all(places.values()) and not apart
 
 
 def last_healthy(subject: Subject, last_seen: dict[str, float], now: float) -> float:

@@ -1,5 +1,7 @@
 """Judges a node's open faults again once the rules are no longer those that opened them."""
 
+from collections.abc import Iterator
+
 from nodemend._decisions.faults import event_rules, recoveries
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
@@ -9,6 +11,7 @@ from nodemend._records.health_events import ALERTMANAGER, Entity, HealthEvent
 from nodemend._records.run import RunSpec
 from nodemend._records.snapshots import ConditionMatch
 from nodemend._records.times import past
+from nodemend._values.actions import Action, strength
 from nodemend._values.selectors import matches
 from nodemend.config.rules import Rule
 
@@ -28,10 +31,21 @@ def rejudge(patch: NodePatch, context: Context) -> bool:
             if (new.action, new.binding, new.planned) != (old.action, old.binding, old.planned):
                 new.handled, new.escalated = new.rebooted and new.action == old.action, None
                 overruled.add(old.asker)
+            elif old.escalated and not old.rebooted and (then := _escalation(patch, old, context)) != old.escalated:
+                new.handled, new.escalated = False, then
+                overruled.add(old.asker)
             patch.faults[old.key] = new
     specs = [spec for spec in (patch.run, patch.run and patch.run.next) if spec]
     unbound = [_unbind(patch, spec, overruled, context) for spec in specs]
     return bool(overruled) or any(unbound)
+
+
+def _escalation(patch: NodePatch, fault: Fault, context: Context) -> Action | None:
+    """A higher limit spares a machine, but does not reboot one that is held for a person."""
+    repeats = context.settings.repeats
+    if fault.escalated == "terminate" and len(patch.memory.reboots) < repeats.limit:
+        return None
+    return repeats.then
 
 
 def _unbind(patch: NodePatch, spec: RunSpec, overruled: set[str], context: Context) -> bool:
@@ -70,21 +84,42 @@ def _of_condition(fault: Fault, rules: list[Rule], context: Context) -> Fault | 
 
 
 def _of_event(fault: Fault, rules: list[Rule], context: Context) -> Fault | None:
-    """The fault keeps only a part of its event. So its own rule, if that is unchanged, is known to match."""
-    event, rulings = _event_of(fault), context.rulings
-
-    def applies(rule: Rule) -> bool:
-        own = rulings.by_rule[rule.name] == fault.rule_digest if fault.evidence else rule.name == fault.rule
-        return rule.event is not None and (own or event_rules.fits(event, rule.event))
-
-    rule = next(filter(applies, rules), None)
-    action = event_rules.action_for(event, rule)
+    """Where too little of the event was kept to tell which rule is first, it gets the least that any might give."""
+    event = _event_of(fault)
+    rulings = [(event_rules.action_for(event, rule), rule) for rule in _candidates(fault, event, rules, context)]
+    action, rule = min(rulings, key=lambda ruling: strength(ruling[0]) if ruling[0] else -1)
+    if action is None and any(other for other, _ in rulings):
+        action, rule = "cordon", None
     if rule is None and fault.evidence is None and event.agent != ALERTMANAGER:
         # A release that kept no evidence opened it. If a rule did, nothing says whether it was fatal.
         action = "cordon" if fault.rule else fault.action
     if action is None:
         return None
-    return fault.model_copy(update=rulings.fields(action, rule, event.agent))
+    return fault.model_copy(update=context.rulings.fields(action, rule, event.agent))
+
+
+def _candidates(fault: Fault, event: HealthEvent, rules: list[Rule], context: Context) -> Iterator[Rule | None]:
+    """The rules that may match, up to the first that does. The fault's own does, if it is unchanged."""
+    cut = fault.evidence.cut if fault.evidence else []
+    for rule in rules:
+        if (match := rule.event) is None:
+            continue
+        own = context.rulings.by_rule[rule.name] == fault.rule_digest if fault.evidence else rule.name == fault.rule
+        if own or event_rules.fits(event, match):
+            yield rule
+            return
+        known = {
+            "error_code": [] if "error_code" in cut else match.error_code,
+            "entity_type": [] if "entity_types" in cut else match.entity_type,
+            "metadata": {
+                key: patterns
+                for key, patterns in match.metadata.items()
+                if key in event.metadata or "metadata" not in cut
+            },
+        }
+        if cut and event_rules.fits(event, match.model_copy(update=known)):
+            yield rule
+    yield None
 
 
 def _event_of(fault: Fault) -> HealthEvent:
@@ -98,7 +133,7 @@ def _event_of(fault: Fault) -> HealthEvent:
         is_fatal=evidence.is_fatal,
         recommended_action=evidence.recommended_action,
         custom_recommended_action=evidence.custom_recommended_action or "",
-        error_code=[code] if code else evidence.error_code,
+        error_code=evidence.error_code or list(filter(None, [code])),
         entities_impacted=[Entity(kind) for kind in evidence.entity_types or map(type_of, fault.entities)],
         metadata=evidence.metadata,
         drain_overrides={"skip": evidence.skips_drain},

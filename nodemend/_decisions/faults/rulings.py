@@ -15,7 +15,8 @@ class Rulings:
     def __init__(self, settings: Settings) -> None:
         meaning = {"event", "condition", "nodes", "action", "cancel_on_recovery"}
         self.by_rule = {rule.name: digest(rule.model_dump_json(include=meaning)) for rule in settings.rules}
-        self.digest = digest(*((r.name, self.by_rule[r.name], r.planned, r.wait_for_recovery) for r in settings.rules))
+        each = ((rule.name, self.by_rule[rule.name], rule.planned, rule.wait_for_recovery) for rule in settings.rules)
+        self.digest = digest(*each, settings.repeats.limit, settings.repeats.then)
 
     def fields(self, action: Action, rule: Rule | None, agent: str = "") -> dict[str, Any]:
         """Those of a Fault that come from its rule."""

@@ -23,6 +23,9 @@ def trigger(patch: NodePatch, context: Context) -> None:
         return  # only a person restarts these
     if run and run.state == "running" and run.stage == "remediate" and run.signal and run.signal.boot:
         return  # a fault from after the boot is not served by this reboot, whose platform is still at work
+    for fault in patch.faults.values():
+        if fault.lapsed and run and run.state in UNDER_WAY and strength(fault.wants) <= strength(run.action):
+            fault.handled = fault.lapsed = False  # the node has been taken again, and is as faulty as it was
     fresh = [fault for fault in patch.faults.values() if not fault.handled and not fault.dismissed]
     for fault in sorted(fresh, key=lambda fault: -strength(fault.action)):
         fault.handled = True

@@ -25,7 +25,7 @@ def observed(before: Node, node: Node, now: float) -> Boot:
     old, new, at = before.condition("Ready"), node.condition("Ready"), now - 1
     if new and new.heartbeat and new.heartbeat > ((old and old.heartbeat) or 0):
         at = min(new.heartbeat, now)  # by the node's clock, which also dates its monitors' reports
-    down = old.changed if old and old.status == "Unknown" else None
+    down = old.changed if old and old.status != "True" else None
     return Boot(id=node.boot_id, at=at, down_since=down, before=_reports(before.status.conditions))
 
 
@@ -63,8 +63,8 @@ def down_since(patch: NodePatch) -> float | None:
 
 def _clear_faults(patch: NodePatch, signal: Signal, seen: Boot | None) -> None:
     booted, down = signal.at, float("inf")
-    if seen and seen.down_since and seen.down_since > signal.at:
-        booted = down = seen.down_since
+    if seen and seen.down_since:  # it may have booted at any time since, and run a monitor before its kubelet
+        booted = down = max(seen.down_since, signal.at)
     elif seen and not seen.at <= signal.at <= seen.at + 1:  # it has whole seconds
         booted = seen.at
     patch.memory.repaired, patch.memory.recovered = min(booted, patch.now), {}

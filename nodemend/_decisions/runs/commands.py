@@ -5,7 +5,7 @@ from functools import partial
 
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import batches, downgrades, policies, transitions
+from nodemend._decisions.runs import batches, downgrades, policies, protection, transitions
 from nodemend._decisions.runs.endings import final_state, release_obstacle
 from nodemend._decisions.runs.requests import demand
 from nodemend._decisions.scope import Exclusion
@@ -56,6 +56,12 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
         transitions.drop_next(patch)
         text = f"cancelled by {command.by} after the signal, on which the platform may be acting"
         transitions.hold(patch, Code.CANCELLED_AFTER_SIGNAL, text)
+    elif run.signalled and (lacking := verify.shortcomings(patch.node, run, patch.faults.values(), patch.now)):
+        text = f"cancelled by {command.by}, but the node is not back from an earlier signal"
+        if run.has_place:
+            transitions.hold(patch, Code.CANCELLED_AFTER_SIGNAL, text, lacking)
+        else:
+            transitions.park(patch, f", since it was {text}")
     else:
         transitions.finish(patch, "cancelled", Code.CANCELLED, f"cancelled by {command.by}{_because(command)}")
 
@@ -84,7 +90,11 @@ def _extend(patch: NodePatch, run: Run, command: Command) -> None:
         seconds = parse_duration(command.duration)
     except ValueError as error:
         raise RefusedError(f"{name}: {error}") from None
-    run.deadline = max(run.deadline, patch.now) + seconds
+    deadline, let_go = max(run.deadline, patch.now) + seconds, protection.let_go_at(patch.node, run)
+    if let_go and patch.deletion_held and let_go < deadline:
+        why = f"the deleted Node is let go at {clock(let_go, patch.now)}, since its kubelet is unreachable"
+        raise RefusedError(f"{name}: {why}; `cancel` holds it")
+    run.deadline = deadline
     if run.stage == "drain":
         run.drain_deadline = run.deadline
     if run.signal and run.signal.standing:  # a platform does not begin past the deadline that it reads there

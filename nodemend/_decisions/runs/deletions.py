@@ -44,7 +44,7 @@ def seen(
             fate = places.fate(run.action, signalled=signalled, unverified="unverified" in run.demands)
         outcome = outcome_for(node.name, run, fate, failed=final_state(run) == "failed", now=now)
     if place and run.has_place:
-        place = place.model_copy(update=places.describe(node, run, keys))
+        place = place.model_copy(update=places.describe(node, run, keys, place))
     elif place and (place.lost is None or run.state == "parked"):
         place = None
     return Settlement(fate, place and places.vacated(place, fate, run.signal.at if run.signal else now), outcome)

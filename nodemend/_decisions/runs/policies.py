@@ -57,6 +57,16 @@ def draining_as(policy: Policy, faults_policy: Policy) -> Policy:
     return policy.model_copy(update={section: getattr(faults_policy, section) for section in _EMPTYING})
 
 
+def waiting_no_longer(policy: Policy, faults_policy: Policy) -> Policy:
+    """It waits for no pod that the fault would not wait for."""
+    ours, theirs = policy.drain, faults_policy.drain
+    waits = {
+        "wait_for": [match for match in ours.wait_for if match in theirs.wait_for],
+        "respect_do_not_disrupt": ours.respect_do_not_disrupt and theirs.respect_do_not_disrupt,
+    }
+    return policy.model_copy(update={"drain": ours.model_copy(update=waits)})
+
+
 def hastened(faults_policy: Policy, earlier: Policy) -> Policy:
     """A person who asked to get past the pods sooner than the fault would is not slowed down by it."""
     if earlier.drain.on_timeout == "fail" or earlier.drain.timeout >= faults_policy.drain.timeout:

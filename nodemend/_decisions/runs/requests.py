@@ -77,6 +77,8 @@ def _note_what_was_not_taken(patch: NodePatch, request_id: str, run_id: str, ove
 
 def _before_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> None:
     stronger, before, was_urgent = strength(spec.action) > strength(run.action), run.policy, run.urgent
+    if stronger and run.state not in UNDER_WAY and run.planned and spec.planned and not run.signalled:
+        run.resources = {}  # it may have been cordoned to be reconfigured
     _join(run, spec, overrides, at_rest=run.state not in UNDER_WAY)
     if stronger:
         run.version = max(run.version, table.version_for(run.action))
@@ -134,8 +136,7 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
 
 def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest: bool = False) -> None:
     """A stronger request brings its whole policy, and an equal one the keys that it sets. A run at rest has no
-    deadline left to keep; otherwise the shorter of two timeouts wins. But between a fault and planned work, whichever
-    came first, the node is drained by the fault's policy."""
+    deadline left to keep; otherwise the shorter of two timeouts wins."""
     before = run.policy
     _add(run, spec)
     stronger, equal = strength(spec.action) > strength(run.action), spec.action == run.action
@@ -146,6 +147,13 @@ def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest:
         run.policy = policies.joined(run, spec, spec.policy, {})
     else:
         run.policy = policies.joined(run, spec, run.policy, overrides if equal else {})
+    _keep_urgency(run, spec, before, at_rest=at_rest)
+    if stronger:
+        run.action, run.reason, run.by = spec.action, spec.reason or run.reason, spec.by
+
+
+def _keep_urgency(run: RunSpec, spec: RunSpec, before: Policy, *, at_rest: bool) -> None:
+    """Between a fault and planned work, whichever came first, the node is drained by the fault's policy."""
     if spec.urgent and not run.urgent:
         for earlier in run.demands.values():
             earlier.policy = earlier.policy or before
@@ -154,5 +162,7 @@ def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest:
         if asked := run.demands.get("person"):
             asked.policy = asked.policy or spec.policy
         run.policy = policies.draining_as(run.policy, before)
-    if stronger:
-        run.action, run.reason, run.by = spec.action, spec.reason or run.reason, spec.by
+    elif run.urgent and not at_rest:
+        run.policy = policies.waiting_no_longer(run.policy, before)
+        if spec.urgent:
+            run.policy = policies.waiting_no_longer(run.policy, spec.policy)
