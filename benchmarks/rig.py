@@ -102,7 +102,7 @@ class Rig:
                 self.sandbox.add_pod(NAMESPACE, f"{name}-{index}", name, {"labels": {"app": name}})
 
         for name in names:
-            self.sandbox.machines.set(name, **behaviour)
+            self.sandbox.machines.set(name, loses_devices=False, **behaviour)  # the baselines wait for none
         list(self.pool.map(add, names))
         self.await_nodes(names, lambda node: not (node.spec.taints and self.sandbox.node_lifecycle))
         for name in random.sample(names, min(number, 20)) + names[-8:] if behaviour.get("pods_start", True) else ():

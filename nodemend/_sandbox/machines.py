@@ -32,7 +32,8 @@ class Machine:
     pods_stop_spread: float = 0  # each takes up to this much longer
     volumes_detach_in: float | None = 0
     platform_acts_in: float | None = 0
-    devices_return_in: float | None = 0  # after a boot
+    loses_devices: bool = True  # at a boot
+    devices_return_in: float | None = 0
     acknowledges: bool = False
     contract: Contract = field(default_factory=Contract)
 
@@ -83,6 +84,9 @@ class Machines:
         """As a real kubelet, it first offers no GPU, until the device plugin has registered again."""
         boot_id, found = str(uuid.uuid4()), self._api.get(f"{NODES}/{node}", Node)
         devices = {name: amount for name, amount in found.status.allocatable.items() if "/" in name}
+        if not self._machines[node].loses_devices:
+            self.report(node, ready, boot_id)
+            return
         self.report(node, ready, boot_id, dict.fromkeys(devices, "0"))
         register = partial(self._api.request, "PATCH", f"{NODES}/{node}/status", {"status": {"allocatable": devices}})
         with self._lock:
