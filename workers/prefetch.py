@@ -11,11 +11,12 @@ from nodemend.tasks.flower_events import BatchingConsumer
 MOST_STEPS = 256
 _TICK_SECONDS = 0.05
 _STALLED_SECONDS = 0.1
-_SLOW_SECONDS = 2
+_SLOW_SECONDS = 5
+_BUSY_SHARE = 0.03  # of a core; one answer from the API server in a tick costs more
 
 
 def slow_steps(ages: Mapping[str, float], known: set[str], quiet_for: float) -> set[str]:
-    """A busy worker's steps take long too, so while others are beginning, only a very long one counts as slow."""
+    """A busy worker's steps take long too, and more of them would only make that worse. There, few count as slow."""
     limit = _STALLED_SECONDS if quiet_for >= _STALLED_SECONDS else _SLOW_SECONDS
     return {step for step, age in ages.items() if step in known or age >= limit}
 
@@ -34,17 +35,18 @@ class ElasticConsumer(BatchingConsumer):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._slow: set[str] = set()
-        self._begun, self._last_begun_at = 0, time.monotonic()
+        self._cpu, self._busy_at = time.process_time(), time.monotonic()
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
         hub.call_repeatedly(_TICK_SECONDS, self._adjust)
 
     def _adjust(self) -> None:
-        if self._begun != state.all_total_count[0]:
-            self._begun, self._last_begun_at = state.all_total_count[0], time.monotonic()
+        before, self._cpu = self._cpu, time.process_time()
+        if self._cpu - before > _BUSY_SHARE * _TICK_SECONDS:
+            self._busy_at = time.monotonic()
         now, requests = time.time(), state.requests.copy()
         ages = {task_id: now - request.time_start for task_id, request in requests.items() if request.time_start}
-        self._slow = slow_steps(ages, self._slow, time.monotonic() - self._last_begun_at)
+        self._slow = slow_steps(ages, self._slow, time.monotonic() - self._busy_at)
         self.qos.value = prefetch_count(self.initial_prefetch_count, len(self._slow))
         self.qos.update()

@@ -8,12 +8,12 @@ from nodemend.workers.prefetch import prefetch_count, slow_steps
     [
         (0.05, False, 5, False),
         (0.3, False, 0.3, True),
-        (1.5, False, 0, False),
-        (2, False, 0, True),
+        (4, False, 0, False),
+        (5, False, 0, True),
         (0.4, True, 0, True),
     ],
 )
-def test_a_step_is_slow_if_it_is_old_or_nothing_else_begins(age, known, quiet_for, slow):
+def test_a_step_is_slow_if_it_is_old_or_the_worker_only_waits(age, known, quiet_for, slow):
     assert slow_steps({"a": age}, {"a", "ended"} if known else set(), quiet_for) == ({"a"} if slow else set())
 
 
