@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 from nodemend._errors import InvalidInputError
 from nodemend._text import printable, suggestion
@@ -102,7 +103,7 @@ def reason(value: object) -> str:
 
 
 def request_id(value: object) -> str:
-    text = checked("request_id", value, str.strip)
+    text = checked("request_id", str(value) if isinstance(value, UUID) else value, str.strip)
     if not 0 < len(text) <= _REQUEST_ID_LENGTH or not text.isprintable():
         raise InvalidInputError(f"request_id: give 1 to {_REQUEST_ID_LENGTH} printable characters, such as a UUID")
     return text
@@ -113,7 +114,7 @@ def duration(value: object) -> str:
     try:
         if isinstance(value, int | float) and not isinstance(value, bool):
             value = timedelta(seconds=value)
-        if not (seconds := parse_duration(value)):
+        if (isinstance(value, timedelta) and value < timedelta()) or not (seconds := parse_duration(value)):
             raise ValueError("must be longer than 0s")
     except (ValueError, OverflowError) as error:
         raise InvalidInputError(f"duration: {error}") from None

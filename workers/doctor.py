@@ -17,6 +17,7 @@ from nodemend._kube.watch import list_all
 from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Query
 from nodemend._records.objects import DisruptionBudget, Node
+from nodemend._records.reports import Fleet
 from nodemend._store import capacity, connection, heartbeats, intake, status_store
 from nodemend._text import count, some
 from nodemend.config import lint
@@ -89,10 +90,7 @@ class Doctor:
             yield _allowed("the controller", session.ask(Query(id=new_id(), about="permissions")).names)
             if (fleet := status_store.fleet(session.redis)) and fleet.problem:
                 yield Finding("leader", "error", fleet.problem, "Nothing is admitted until that is mended.")
-            for what, why in fleet.set_aside.items() if fleet else ():
-                yield Finding(
-                    "set aside", "warning", f"{what}: {why}", "The rest goes on; the controller's log says more."
-                )
+            yield from _left_aside(fleet) if fleet else ()
             if fleet and not fleet.managed:
                 yield Finding("nodes", "warning", "it manages no node", "Check node_selector and ignore_labels.")
             return
@@ -153,6 +151,17 @@ def _guarded(check: str, look: Callable[[], Iterator[Finding]], fix: str) -> Ite
         yield from look()
     except (NodemendError, RedisError, KombuError) as error:
         yield Finding(check, "error", str(error), fix)
+
+
+def _left_aside(fleet: Fleet) -> Iterator[Finding]:
+    if lost := [name for name, state in fleet.places.items() if state == "lost"]:
+        fix = "Find out why they did not come back; then `nodemend release NODE` frees a place."
+        yield Finding("lost nodes", "warning", f"they keep their places in the budget: {some(lost, 5)}", fix)
+    for what, why in fleet.set_aside.items():
+        fix = "Mend that; the rest goes on meanwhile."
+        if not what.startswith(("node ", "the watch of ", "Redis's clock")):
+            fix = "Correct the sender or, for an alert, alertmanager.node_labels. This goes an hour after the last one."
+        yield Finding("set aside", "warning", f"{what}: {why}", fix)
 
 
 def _allowed(who: str, lacking: list[str]) -> Finding:

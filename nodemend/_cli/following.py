@@ -57,7 +57,7 @@ def watch(client: Client, node: str | None, output: Format) -> None:
 
     def render(runs: Sequence[Run]) -> RenderableType:
         if node:
-            return screens.node(node, runs[-1] if runs else None, client.faults(node))
+            return screens.node(node, runs[-1] if runs else None, client.faults(node), client.fleet())
         return screens.fleet(client.engine(), client.fleet(), runs)
 
     if output is Format.text:

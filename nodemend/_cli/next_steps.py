@@ -1,6 +1,8 @@
 """What a person should do about a run, by its code or else its state."""
 
-from nodemend import Run
+from collections.abc import Sequence
+
+from nodemend import Fault, Fleet, Run
 from nodemend._values.codes import Code
 
 _BY_CODE: dict[str, str] = {
@@ -37,9 +39,25 @@ _BY_STATE = {
 
 
 _HELD_IN_DOUBT = (
-    "It has an open fault, or its platform is at work. Once that is over, `nodemend release --force {node}` returns "
-    "it to service; meanwhile `nodemend park {node}` frees its place."
+    "Mend its fault, or see that its platform is done. `nodemend release --force {node}` returns it to service as it "
+    "is; `nodemend park {node}` frees its place."
 )
+_LOST = "It never returned to service, and keeps its place in the budget. `nodemend release {node}` frees that."
+_FAULTS_LEFT = "Its fault's next event takes it again. `nodemend release --force {node}` dismisses the fault."
+_VERIFY_TIMED_OUT = (
+    " A retry reboots it again. If its devices were meant to change, add `--policy verify.same_resources=false`; a "
+    "gate's condition that is set only once needs `fresh: false`."
+)
+
+
+def next_step_for_node(run: Run | None, faults: Sequence[Fault], fleet: Fleet | None) -> str | None:
+    if run is None or not run.ended:
+        return next_step(run) if run else None
+    if fleet and fleet.places.get(run.node) == "lost":
+        return _LOST.format(node=run.node)
+    if run.code in (Code.UNCORDONED, Code.RELEASED, Code.RECORD_REMOVED) and not all(one.dismissed for one in faults):
+        return _FAULTS_LEFT.format(node=run.node)
+    return next_step(run)
 
 
 def next_step(run: Run) -> str | None:
@@ -53,5 +71,7 @@ def next_step(run: Run) -> str | None:
         step = _HELD_IN_DOUBT
     else:
         step = _BY_CODE.get(run.code) or _BY_STATE.get(run.state)
+    if step and run.code == Code.VERIFY_TIMEOUT:
+        step += _VERIFY_TIMED_OUT
     release = "release --force" if run.release_needs_force else "release"
     return step and step.format(node=run.node, action=run.action, release=release)

@@ -10,7 +10,7 @@ from rich.text import Text
 from nodemend import Engine, Fault, Fleet, HeardEvent, Run
 from nodemend._cli import display
 from nodemend._cli.display import age, safe, state
-from nodemend._cli.next_steps import next_step
+from nodemend._cli.next_steps import next_step_for_node
 from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
 from nodemend._text import clock, colon, count, some
 from nodemend._values.codes import Code
@@ -46,7 +46,7 @@ def progress(runs: Sequence[Run]) -> RenderableType:
     return Group(bar, Text(), fitted(open_runs, 5)) if done < len(runs) else bar
 
 
-def node(name: str, run: Run | None, faults: Sequence[Fault]) -> RenderableType:
+def node(name: str, run: Run | None, faults: Sequence[Fault], limits: Fleet | None = None) -> RenderableType:
     facts = fact_table()
     facts.add_row("Node", name)
     if run:
@@ -58,7 +58,7 @@ def node(name: str, run: Run | None, faults: Sequence[Fault]) -> RenderableType:
     if len(lines) > _FAULTS_SHOWN:
         lines[_FAULTS_SHOWN:] = [f"and {len(lines) - _FAULTS_SHOWN} more; -o json has them all"]
     facts.add_row("Faults", safe("\n".join(lines)) or "none open")
-    if run and (step := next_step(run)):
+    if step := next_step_for_node(run, faults, limits):
         facts.add_row("Next", Text(step, "bold"))
     if not (run and run.timeline):
         return facts

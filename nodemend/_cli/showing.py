@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option, Typer
 
 from nodemend import _arguments as arguments
 from nodemend._cli import display, following, options, screens
-from nodemend._cli.next_steps import next_step
+from nodemend._cli.next_steps import next_step_for_node
 from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Set
 from nodemend._errors import InvalidInputError
 from nodemend._values.durations import parse_duration
@@ -40,13 +40,13 @@ def status(
     if watch:
         following.watch(client, node, output)
     elif output is Format.text and node:
-        display.out.print(screens.node(node, client.status(node), client.faults(node)))
+        display.out.print(screens.node(node, client.status(node), client.faults(node), client.fleet()))
     elif output is Format.text:
         display.out.print(screens.fleet(engine, client.fleet(), client.runs(), everything=everything))
     elif node:
-        run, faults = client.status(node), msgspec.to_builtins(client.faults(node))
-        shown = {"node": node, "run": run and run.to_dict(), "faults": faults}
-        display.print_json(shown | {"next_step": run and next_step(run)})
+        run, faults = client.status(node), client.faults(node)
+        shown = {"node": node, "run": run and run.to_dict(), "faults": msgspec.to_builtins(faults)}
+        display.print_json(shown | {"next_step": next_step_for_node(run, faults, client.fleet())})
     else:
         fleet, runs = client.fleet(), [run.to_dict() for run in client.runs()]
         display.print_json({"engine": asdict(engine), "fleet": fleet and fleet.to_dict(), "runs": runs})

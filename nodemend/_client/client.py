@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any, Self
+from uuid import UUID
 
 import msgspec
 from msgspec.structs import replace
@@ -56,7 +57,7 @@ class Client:
         params: _Values = None,
         force: bool = False,
         in_window: bool = False,
-        request_id: str | None = None,
+        request_id: str | UUID | None = None,
     ) -> Run:
         """Ask for `cordon`, `drain`, `reboot` or `terminate`. Returns as soon as Redis has the request.
 
@@ -78,7 +79,7 @@ class Client:
         params: _Values = None,
         force: bool = False,
         in_window: bool = False,
-        request_id: str | None = None,
+        request_id: str | UUID | None = None,
     ) -> Batch:
         """`submit` for each node, all or none. The engine rolls through them within its budget."""
         names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
@@ -262,7 +263,7 @@ def _only(results: list[Run | RefusedError]) -> Run:
     return result
 
 
-def _key(request_id: str | None) -> str:
+def _key(request_id: str | UUID | None) -> str:
     """Every request has one, so that after an error it can be sent again safely."""
     return new_id() if request_id is None else arguments.request_id(request_id)
 

@@ -61,7 +61,9 @@ class Session:
         if earlier is None:
             return runs
         if earlier != content:
-            raise InvalidInputError(f"request_id: {request_id!r} was used for other nodes, another action or policy")
+            raise InvalidInputError(
+                f"request_id: {request_id!r} was used for other nodes, another action or other options"
+            )
         return self.current(runs)
 
     @contextmanager
@@ -107,6 +109,8 @@ class Session:
                 status = status_store.find(self.redis, reply.run) or status_store.latest(self.redis, command.node)
             if status is None:
                 raise UnavailableError(f"{command.node}: the {command.verb} was applied, but Redis has lost its run")
+            if reply.done:
+                explanation(command.node, reply.done).apply_to(status)
             results.append(run_from(status, self))
         return results
 

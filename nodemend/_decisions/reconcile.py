@@ -77,7 +77,7 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
         result.decline(given, Exclusion(Code.NODE_REPLACED, "it was meant for an earlier Node of this name"))
     elif isinstance(given, Command):
         try:
-            result.replies[given.id] = Reply(run=commands.apply(patch, given, context))
+            result.replies[given.id] = commands.apply(patch, given, context)
             _note_applied(patch, given)
         except RefusedError as error:
             result.replies[given.id] = Reply(refusal=str(error))

@@ -75,6 +75,7 @@ class Reply(Struct, omit_defaults=True):
 
     refusal: str = ""
     run: str = ""
+    done: str = ""  # what a command did, where its run's message would not say that
     names: list[str] = []
     previews: list[Preview] = []
 

@@ -110,6 +110,8 @@ class _Connection(AbstractConnection):
         super().on_connect_check_health(check_health)
         info = self._info()
         _require_version(info.get("redis_version"))
+        if info.get("redis_mode") == "sentinel":
+            raise redis.ConnectionError(f"{self._address()} is a Sentinel; write redis+sentinel://host:port/service")
         if info.get("master_link_status") == "down":
             raise redis.ConnectionError(f"{self._address()} is a replica, and has lost its primary")
         self.server = Server(self._address(), info.get("run_id", ""))

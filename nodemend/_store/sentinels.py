@@ -4,7 +4,7 @@ import math
 import time
 from typing import Any, NamedTuple
 
-from redis import ConnectionError, RedisError
+from redis import AuthenticationError, ConnectionError, RedisError
 from redis.sentinel import Sentinel
 
 from nodemend.config.urls import SentinelUrl, host_and_port
@@ -45,6 +45,8 @@ class Sentinels:
                 epoch = client.sentinel_master(self._service)["config-epoch"]
                 if address := client.sentinel_get_master_addr_by_name(self._service):
                     answers.append(_Answer(epoch, address))
+            except AuthenticationError:
+                problems.append(f"{host_and_port(*where)}: it needs the right sentinel_password, an option of the URL")
             except RedisError as error:
                 problems.append(f"{host_and_port(*where)}: {error}")
         if self._answer and len(answers) <= len(self._clients) / 2:

@@ -37,7 +37,7 @@ def test_requests_with_one_id_are_one_request_however_they_race_and_whatever_red
 
     with ThreadPoolExecutor(4) as pool:
         batches = [batch.wait(45) for batch in pool.map(send, range(4))]
-    with pytest.raises(InvalidInputError, match="other nodes, another action or policy"):
+    with pytest.raises(InvalidInputError, match="other nodes, another action or other options"):
         engine.client.submit_batch(names, "terminate", request_id="CHG-1042 é")
     engine.redis.flushall()
     batches.append(send().wait(45))

@@ -229,6 +229,21 @@ def test_an_uncordon_dismisses_nothing(source, state):
     assert (node.node.cordoned, node.run.state) == (True, "running")
 
 
+@pytest.mark.parametrize(
+    ("verb", "force", "dismissed"), [("cancel", 0, True), ("release", 1, True), ("release", 0, False)]
+)
+def test_a_fault_that_an_uncordon_left_open_can_be_dismissed_as_its_warning_says(verb, force, dismissed):
+    node = OneNode()
+    node.publish()
+    node.patch(spec={"unschedulable": None})
+    node.reconcile()
+
+    refusal = node.command(verb, force=bool(force))
+    node.publish()
+
+    assert ("--force" in refusal, node.node.cordoned) == (not dismissed, not dismissed)
+
+
 def test_an_uncordon_does_not_return_a_machine_that_never_came_back():
     node = OneNode()
     node.ask()

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
+import structlog
+
 from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason, rank
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import transitions
@@ -25,6 +27,8 @@ from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.routing import Router
 from nodemend.workers.controller.workqueue import BATCH, Priority, Workqueue
 from nodemend.workers.startup import Connections
+
+log = structlog.get_logger()
 
 _PATIENCE = 0.1  # seconds for which a turn awaits its reads, and its writes
 _DECIDING_SECONDS = {Priority.URGENT: 0.2, Priority.NORMAL: 0.2, Priority.BULK: 0.025}  # into a turn
@@ -211,7 +215,11 @@ class Reconciler:
             return item
         for given in _releases(item):
             if run_id := self.budget.release_vacant(name):
-                item.result.replies[given.id] = Reply(run=run_id)
+                done, node = f"its place in the budget was freed by {given.by}", self.cache.node(name)
+                if node and node.cordoned:
+                    done += f"; it stays cordoned until `kubectl uncordon {name}`"
+                log.info(f"{name}: {done}", run=run_id)
+                item.result.replies[given.id] = Reply(run=run_id, done=done)
         return item
 
     def _decided(self, name: str, node: Node | None) -> WorkItem:

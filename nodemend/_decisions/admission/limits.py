@@ -185,8 +185,11 @@ class _Occupancy:
         if not size:
             return QueueReason(group.code, group.name, f"{why}, so it admits nothing", size)
         names = some(map(self._describe, holders), 5)
-        stuck = all(self._fleet_state.state_at(place) in ("failed", "held", "lost") for place in holders)
-        then = "starts after a `retry`, `park` or `release` there" if stuck else "starts when a place is free"
+        states, then = set(map(self._fleet_state.state_at, holders)), "starts when a place is free"
+        if states == {"lost"}:
+            then = "starts after a `release` there"
+        elif states <= {"failed", "held", "lost"}:
+            then = "starts after a `retry`, `park` or `release` there"
         return QueueReason(group.code, group.name, f"{why}, now {names}; {then}", size)
 
     def _groups(self, labels: Mapping[str, str], control_plane: bool) -> list[_Group]:

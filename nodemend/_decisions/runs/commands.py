@@ -12,11 +12,11 @@ from nodemend._decisions.scope import Exclusion
 from nodemend._decisions.stages import table, verify
 from nodemend._errors import RefusedError
 from nodemend._records.explanations import explanation
-from nodemend._records.intake import Command
+from nodemend._records.intake import Command, Reply
 from nodemend._records.run import Run, RunSpec
 from nodemend._records.signal import signal_annotation
 from nodemend._records.snapshots import Policy
-from nodemend._text import clock
+from nodemend._text import clock, some
 from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code, EventReason
 from nodemend._values.durations import format_duration, parse_duration
@@ -24,22 +24,34 @@ from nodemend._values.durations import format_duration, parse_duration
 _Verb = Callable[[NodePatch, Run, Command], None]
 
 
-def apply(patch: NodePatch, command: Command, context: Context) -> str:
-    """Returns the id of the run to show for it. Raises RefusedError, with the draft untouched."""
+def apply(patch: NodePatch, command: Command, context: Context) -> Reply:
+    """Raises RefusedError, with the draft untouched."""
     run, name = patch.run, patch.node.name
     retry = partial(_retry, context=context)
     verbs: dict[str, _Verb] = {"cancel": _cancel, "retry": retry, "extend": _extend, "park": _park, "release": _release}
     if command.verb not in verbs:
         raise RefusedError(f"{name}: this controller does not know the command {command.verb!r}")
     if run is None:
-        raise RefusedError(f"{name}: it has no run to {command.verb}")
+        return _without_a_run(patch, command)
     if command.verb == "cancel" and command.batch:
         why = f"{command.by} cancelled batch {command.batch}{_because(command)}"
         batches.withdraw(patch, command.batch, why)
         downgrades.downgrade(patch, context.settings, Exclusion(Code.CANCELLED, why))
     else:
         verbs[command.verb](patch, run, command)
-    return patch.run.id if patch.run else run.id
+    return Reply(run=(patch.run or run).id, done=(run.summary or "") if command.verb == "extend" else "")
+
+
+def _without_a_run(patch: NodePatch, command: Command) -> Reply:
+    """Faults outlast a run that was ended from outside, and a person can still dismiss them."""
+    name, outcomes = patch.node.name, patch.memory.outcomes
+    lapsed = [fault.what for fault in patch.faults.values() if fault.lapsed and not fault.dismissed]
+    if not (lapsed and outcomes and command.verb in ("cancel", "release")) or command.batch:
+        raise RefusedError(f"{name}: it has no run to {command.verb}")
+    if command.verb == "release" and not command.force:
+        raise RefusedError(f"{name}: it has no run, but the open fault {some(lapsed, 1)}; --force dismisses that")
+    dismiss_faults(patch)
+    return Reply(run=outcomes[-1].id, done=f"{command.by} dismissed {some(lapsed, 1)}")
 
 
 def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
@@ -84,7 +96,7 @@ def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> No
 def _extend(patch: NodePatch, run: Run, command: Command) -> None:
     name = patch.node.name
     if run.state != "running":
-        instead = "`cancel` it and ask again with `--policy`" if run.state == "queued" else "`retry` takes `--policy`"
+        instead = "extend it once it has started" if run.state == "queued" else "`retry` takes `--policy`"
         raise RefusedError(f"{name}: its run is {run.state}, so no deadline is running; {instead}")
     try:
         seconds = parse_duration(command.duration)

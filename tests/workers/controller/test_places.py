@@ -28,7 +28,8 @@ def test_a_roll_whose_machines_never_come_back_stops_at_the_budget(engine, clust
     assert [node.cordoned for node in nodes[2:]] == [False] * 3
     assert ("lost" in engine.cli("status").stdout, engine.metrics()["nodemend_budget_lost",]) == (True, 2)
 
-    engine.client.release(nodes[0].name)
+    assert f"`nodemend release {nodes[0].name}` frees" in engine.cli("status", nodes[0].name, "-o", "json").stdout
+    assert "its place in the budget was freed" in engine.client.release(nodes[0].name).message
     engine.reaches(nodes[2], code="AwaitingPlatform")
     cluster.node(name=nodes[1].name)
     engine.reaches(nodes[3], code="AwaitingPlatform")

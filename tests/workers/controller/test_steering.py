@@ -51,6 +51,7 @@ def test_a_longer_timeout_on_a_running_drain_is_said_to_have_no_effect_and_exten
 
     assert f"keeps its own drain.timeout; `nodemend extend {node.name} DURATION`" in joined.stderr
     assert (extended.returncode, round((run.refresh().deadline - deadline).total_seconds())) == (0, 6 * 3600 + 60)
+    assert "drain extended by 6h, to " in extended.stdout
     assert engine.cli("extend", node.name, "6").returncode == 2
     with pytest.raises(InvalidInputError, match="longer than 0s"):
         engine.client.extend(node.name, 0)
