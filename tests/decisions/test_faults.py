@@ -341,7 +341,7 @@ def test_the_history_of_a_parked_run_has_what_it_was_and_why_it_was_parked(verb,
         (False, {"drain": {"timeout": "6h", "on_timeout": "force"}}, "keeps its own drain.timeout; `nodemend extend"),
         (False, {"drain": {"timeout": "5m"}}, None),
         (False, {"drain": {"timeout": "30m"}}, None),
-        (True, {"verify": {"stable_for": "1m"}}, "keeps its own verify.stable_for; to change that"),
+        (True, {"verify": {"stable_for": "1m"}}, "keeps its own verify.stable_for; should it fail"),
     ],
 )
 def test_a_request_is_told_what_of_its_policy_the_run_did_not_take(signalled, policy, kept):

@@ -137,8 +137,8 @@ def test_sentinels_that_were_set_up_anew_are_believed(servers, pair, monkeypatch
     ("rest", "words"),
     [
         ("/other?sentinel_password=hunter2", "No such master with that name"),
-        (f"/{SERVICE}?sentinel_password=hunter3", "invalid username-password pair"),
-        (f"/{SERVICE}", "Authentication required"),
+        (f"/{SERVICE}?sentinel_password=hunter3", "needs the right sentinel_password"),
+        (f"/{SERVICE}", "needs the right sentinel_password"),
     ],
 )
 def test_a_sentinels_refusal_is_named(rest, words, servers):

@@ -69,7 +69,9 @@ def _note_what_was_not_taken(patch: NodePatch, request_id: str, run_id: str, ove
         note += f"; `nodemend extend {patch.node.name} DURATION` moves the deadline of its current stage"
     elif run.state not in UNDER_WAY:
         note += "; `nodemend retry` takes `--policy`"
-    elif not (run.signal or patch.faults):  # a `cancel` would dismiss those
+    elif run.signal or patch.faults:  # a `cancel` would hold the node, or dismiss those
+        note += "; should it fail, `nodemend retry` takes `--policy`"
+    else:
         note += "; to change that, `cancel` it and ask again"
     run.notes = dict([*run.notes.items(), (request_id, note)][-_NOTES_KEPT:])
     patch.record_event(EventReason.POLICY_NOT_APPLIED, f"{patch.node.name}: {note}", warning=True, cause=note)
