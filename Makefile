@@ -4,12 +4,13 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: help demo install test packaging handover chaos sweep soak bench lint alerts proto schema
+.PHONY: help demo install test fuzz packaging handover chaos sweep soak bench lint alerts proto schema
 
 help:
 	@echo "make demo       Set everything up, then watch nodes being remediated on a local control plane"
 	@echo "make install    Install the command as $(BIN)/nodemend"
 	@echo "make test       Set everything up, then run the tests"
+	@echo "make fuzz       Drive the decisions, decoders and kubeconfigs with generated input"
 	@echo "make packaging  Test the Helm chart, Compose, and installing from a wheel and from git"
 	@echo "make handover   Test upgrades and rollbacks against the last release, installed from git"
 	@echo "make chaos      Test against stale state, noisy neighbours and failovers, and test the checker"
@@ -29,7 +30,10 @@ install: $(VENV)/installed
 	@echo "The command is $(BIN)/nodemend. To put it on your PATH: . $(BIN)/activate"
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m "not hypothesis"
+
+fuzz: $(VENV)/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal -m hypothesis
 
 packaging: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal tests/packaging
