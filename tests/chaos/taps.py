@@ -13,12 +13,12 @@ from tests.harness.proxy import Proxy
 BEFORE, AFTER, LOST = "killed before", "killed after", "reply lost"
 
 _READS = {"GET", "MGET", "HGET", "HMGET", "HGETALL", "HKEYS", "EXISTS", "LLEN", "XLEN", "XREAD", "ZRANGE", "SMEMBERS"}
-_READS |= {"TIME"}
+_READS |= {"TIME", "INFO", "ZCARD", "ZRANGEBYSCORE"}
 _CHATTER = {"PING", "SELECT", "CLIENT", "HELLO", "MULTI", "EXEC", "PSUBSCRIBE", "SUBSCRIBE", "BRPOP", "PUBLISH", "SADD"}
 _CHATTER |= {"SCRIPT", "EVALSHA"}  # kombu's lock as a worker starts
 _SCRIPT_WRITES = re.compile(r"'(HSET|HDEL|ZADD|XADD|XDEL|SET|HINCRBY\w*)'")
 # Heartbeats, and the counts of requests that go out with them.
-_PERIODIC = re.compile(r"nodemend:v1:(leader|term|workers)|nodemend\.pulse|nodemend_api_requests|_kombu|pidbox")
+_PERIODIC = re.compile(r"nodemend:v1:(leader|term|workers|never-set)|nodemend\.pulse|nodemend_api_requests|_kombu|pidbox")
 
 
 class Tap(Proxy):
