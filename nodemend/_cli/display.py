@@ -65,19 +65,21 @@ class Lines:
     """Prints each thing that happens to a run once, even if it came and went between two looks."""
 
     def __init__(self) -> None:
-        self._printed: dict[str, tuple[datetime | None, tuple[str, ...]]] = {}  # by run: the last time and details
+        # By run: its entries, and the last details. Their times do not tell which are new, since a clock may step.
+        self._printed: dict[str, tuple[set[tuple[datetime, str]], tuple[str, ...]]] = {}
 
     def show(self, runs: Iterable[Run]) -> None:
         for run in runs:
-            last, details = self._printed.get(run.id, (None, ()))
+            seen, details = self._printed.get(run.id, (set(), ()))
             for entry in run.timeline:
-                if last is None or entry.at > last:
+                if (entry.at, entry.code) not in seen:
                     self._line(entry.at, entry.state, entry.message)
-                    last, details = entry.at, entry.details
+                    seen.add((entry.at, entry.code))
+                    details = entry.details
             if run.timeline and run.state == "running" and run.details != details:
                 self._line(datetime.now(run.created.tzinfo), run.state, run.message)
                 details = run.details
-            self._printed[run.id] = last, details
+            self._printed[run.id] = seen, details
 
     def _line(self, at: datetime, name: str, message: str) -> None:
         text = safe(message).replace("\n", "\n" + " " * 19)

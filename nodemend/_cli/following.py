@@ -87,7 +87,7 @@ def _looks(client: Client, look: Callable[[], list[Run]], over: Callable[[], boo
     while True:
         began = time.monotonic()
         try:
-            runs, problem, reached = look(), display.absent(client.engine()), time.monotonic()
+            problem, runs, reached = display.absent(client.engine()), look(), time.monotonic()
             yield runs
         except UnavailableError as error:
             if time.monotonic() - reached > OUTAGE_SECONDS:

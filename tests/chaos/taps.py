@@ -18,7 +18,9 @@ _CHATTER = {"PING", "SELECT", "CLIENT", "HELLO", "MULTI", "EXEC", "PSUBSCRIBE", 
 _CHATTER |= {"SCRIPT", "EVALSHA"}  # kombu's lock as a worker starts
 _SCRIPT_WRITES = re.compile(r"'(HSET|HDEL|ZADD|XADD|XDEL|SET|HINCRBY\w*)'")
 # Heartbeats, and the counts of requests that go out with them.
-_PERIODIC = re.compile(r"nodemend:v1:(leader|term|workers|never-set)|nodemend\.pulse|nodemend_api_requests|_kombu|pidbox")
+_PERIODIC = re.compile(
+    r"nodemend:v1:(leader|term|workers|never-set)|nodemend\.pulse|nodemend_api_requests|_kombu|pidbox"
+)
 
 
 class Tap(Proxy):

@@ -200,5 +200,7 @@ def _extended(timeline: list[TimelineItem], status: Status) -> list[TimelineItem
     step = (status.state, status.stage, status.code)
     if not status.code or (timeline and (timeline[-1].state, timeline[-1].stage, timeline[-1].code) == step):
         return timeline
-    item = TimelineItem(status.ended or shared_clock.now(), *step, *Explanation.of(status))
+    # A step is dated when it is seen here, which may be after a worker has already ended the run.
+    at = status.ended if status.ended and (not timeline or status.ended > timeline[-1].at) else shared_clock.now()
+    item = TimelineItem(at, *step, *Explanation.of(status))
     return [*timeline, item][-_TIMELINE_KEPT:]
