@@ -159,7 +159,8 @@ class Trial:
         finally:
             engine.client.accepted.clear()
             cluster.clear()
-        if state["place"] and not state["node"]:
+        if state["place"]:  # its Node is gone by now, and none will replace it
+            until(lambda: not engine.client.runs())
             with suppress(UnavailableError):  # the fault may have killed the controller at the run's last write
                 engine.client.release(node.name)
         until(lambda: not engine.client.runs() and not cluster.places())
