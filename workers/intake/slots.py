@@ -29,11 +29,14 @@ class Slots:
     """A semaphore whose queue is ranked, and bounded by `capacity`, the sum of its weights, and by `patience`.
 
     Of equal ranks the newest goes first: in an overload some are then served at once, rather than all of them late.
+    But every second turn is for the one that has waited longest, or a steady stream would starve it in a short queue.
     """
 
     def __init__(self, number: int, *, capacity: int, patience: float) -> None:
         self._free, self._room, self._patience = number, capacity, patience
         self._waiting: list[_Waiter] = []
+        self._by_arrival: dict[_Waiter, None] = {}
+        self._oldest_is_next = False
 
     @property
     def contended(self) -> bool:
@@ -67,6 +70,7 @@ class Slots:
     async def _wait(self, rank: Rank, weight: int) -> bool:
         waiter = _Waiter(rank, weight, asyncio.get_running_loop().create_future())
         insort_left(self._waiting, waiter, key=lambda one: one.rank)
+        self._by_arrival[waiter] = None
         self._room -= weight
         while self._room < 0:
             self._answer(self._waiting[-1], admitted=False)
@@ -83,12 +87,14 @@ class Slots:
 
     def _pass_on(self) -> None:
         if self._waiting:
-            self._answer(self._waiting[0], admitted=True)
+            self._answer(next(iter(self._by_arrival if self._oldest_is_next else self._waiting)), admitted=True)
+            self._oldest_is_next = not self._oldest_is_next and self.contended
         else:
             self._free += 1
 
     def _answer(self, waiter: _Waiter, *, admitted: bool) -> None:
         self._waiting.remove(waiter)
+        del self._by_arrival[waiter]
         self._room += waiter.weight
         waiter.admitted.set_result(admitted)
 

@@ -31,13 +31,34 @@ async def queue_up(slots, ranks, cancelled=()):
     ("ranks", "cancelled", "served", "refused"),
     [
         ([2, 1, 3], [], [1, 0, 2], []),
-        ([5, 5, 5, 5, 1], [], [4, 3, 2], [0, 1]),
-        ([1, 1, 1, 9], [], [2, 1, 0], [3]),
+        ([5, 5, 5, 5, 1], [], [4, 2, 3], [0, 1]),
+        ([1, 1, 1, 9], [], [2, 0, 1], [3]),
         ([1, 2, 3], [0, 1], [2], []),
     ],
 )
 def test_the_lowest_rank_goes_first_and_a_full_queue_refuses_the_highest(ranks, cancelled, served, refused):
     assert asyncio.run(queue_up(Slots(1, capacity=3, patience=45), ranks, cancelled)) == (served, refused)
+
+
+@pytest.mark.parametrize("stream_rank", [4, 5])
+def test_a_steady_stream_of_later_requests_starves_none(stream_rank):
+    async def scenario():
+        slots, served = Slots(1, capacity=8, patience=45), []
+
+        async def send(name, rank, times):
+            for _ in range(times):
+                async with slots.hold((rank,)):
+                    served.append(name)
+                    await asyncio.sleep(0)
+
+        async with slots.hold():
+            tasks = [asyncio.create_task(send("early", 5, 1))]
+            tasks += [asyncio.create_task(send("stream", stream_rank, 100)) for _ in range(3)]
+            await asyncio.sleep(0)
+        await asyncio.gather(*tasks)
+        return served
+
+    assert asyncio.run(scenario()).index("early") == 1
 
 
 def test_a_wait_ends_in_a_refusal_and_loses_no_slot():
