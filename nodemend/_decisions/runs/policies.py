@@ -45,11 +45,12 @@ def is_urgent(fault: Fault) -> bool:
 
 def joined(run: RunSpec, spec: RunSpec, base: Policy, overrides: Mapping[str, Any]) -> Policy:
     """`base` with `overrides`, and with the shorter timeout for each stage that both actions have."""
-    policy = _amended(base, overrides)
+    policy = _amended(base, overrides) if overrides else base
     shared = [stage for stage in table.for_action(run.action) if spec.action in stage.actions]
     for section in dict.fromkeys(stage.deadline for stage in shared):
         shortest = min((getattr(one.policy, section) for one in (spec, run)), key=lambda part: part.timeout)
-        policy = _amended(policy, {section: shortest.model_dump(mode="json", include={"timeout"})})
+        if shortest.timeout != getattr(policy, section).timeout:  # validation is slow, and 128 faults may join at once
+            policy = _amended(policy, {section: shortest.model_dump(mode="json", include={"timeout"})})
     return policy
 
 
