@@ -45,7 +45,7 @@ def is_urgent(fault: Fault) -> bool:
 
 def joined(run: RunSpec, spec: RunSpec, base: Policy, overrides: Mapping[str, Any]) -> Policy:
     """`base` with `overrides`, and with the shorter timeout for each stage that both actions have."""
-    policy = _amended(base, overrides) if overrides else base
+    policy = _amended(base, overrides)
     shared = [stage for stage in table.for_action(run.action) if spec.action in stage.actions]
     for section in dict.fromkeys(stage.deadline for stage in shared):
         shortest = min((getattr(one.policy, section) for one in (spec, run)), key=lambda part: part.timeout)
@@ -84,11 +84,13 @@ def not_taken(overrides: Mapping[str, Any], policy: Policy) -> list[str]:
             ours, theirs = getattr(policy, section), getattr(wanted, section)
             yield from (f"{section}.{key}" for key in keys if getattr(ours, key) != getattr(theirs, key))
 
-    return sorted(differing()) if overrides else []
+    return sorted(differing())
 
 
 def _amended(policy: Policy, overrides: Mapping[str, Any]) -> Policy:
     """Unchanged if two policies that each make sense would together be too large, or could never succeed."""
+    if not overrides:
+        return policy
     with suppress(ValidationError):
         amended = as_settings(policy).overridden(overrides)
         if not amended.contradiction():
