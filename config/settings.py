@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, JsonValue, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nodemend._values import names
@@ -17,6 +17,7 @@ from nodemend.config.fields import (
     Limit,
     Many,
     Mapped,
+    Name,
     Selector,
     Text,
     duration,
@@ -71,6 +72,12 @@ class Settings(BaseSettings, Policy):
         None, description="Nodes that are drained and terminated when deleted.", json_schema_extra={"minLength": 1}
     )
     include_control_plane: bool = Field(False, description="Manage control-plane nodes too, one at a time.")
+    providers: Mapped[dict[Name, Mapped[dict[str, JsonValue]]]] = Field(
+        {}, description="Named providers, each with its `type` and that type's keys."
+    )
+    job_namespace: Annotated[Text, AfterValidator(names.namespace_name)] = Field(
+        "nodemend-jobs", description="Where the `node` provider's pods run."
+    )
     budget: Budget = Budget()
     windows: Many[Window] = Field([], description="When a drain may start; with none, at any time.")
     label: Contract = Contract()

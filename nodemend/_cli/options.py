@@ -58,7 +58,13 @@ def checked_settings(
     config: Path | None, redis_url: str | None, assignments: list[str] | None, *checks: _Check
 ) -> "Settings":
     """Also makes sure of what the settings name outside themselves."""
-    return settings(config, redis_url, assignments, _providers_installed, *checks)
+    return settings(config, redis_url, assignments, _providers_usable, _providers_installed, *checks)
+
+
+def _providers_usable(loaded: "Settings") -> Iterator[str]:
+    from nodemend.providers._installed import mistakes
+
+    return mistakes(loaded.providers)
 
 
 def _providers_installed(loaded: "Settings") -> Iterator[str]:

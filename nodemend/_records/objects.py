@@ -118,10 +118,12 @@ class Taint(_Fields):
 class NodeSpec(_Fields):
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
+    provider_id: str = field(default="", name="providerID")
 
 
 class NodeInfo(_Fields):
     boot_id: str = field(default="", name="bootID")
+    system_uuid: str = field(default="", name="systemUUID")
 
 
 class Address(_Fields):

@@ -5,6 +5,10 @@ from typing import Literal, get_args
 Action = Literal["cordon", "drain", "reboot", "terminate"]  # weakest first
 ACTIONS: tuple[Action, ...] = get_args(Action)
 
+Method = Literal["restart", "power_cycle", "terminate"]  # of a step
+METHODS: tuple[Method, ...] = get_args(Method)
+Power = Literal["on", "off", "changing", "gone", "unknown"]
+
 UNDER_WAY = ("queued", "running")
 OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")  # every other state
 

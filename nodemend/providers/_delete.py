@@ -1,7 +1,8 @@
 from collections.abc import Mapping
 
 from nodemend._text import some
-from nodemend.providers._protocol import Cluster, Order, ProviderError
+from nodemend.providers._errors import ProviderError
+from nodemend.providers._protocol import Cluster, Order
 
 
 class DeleteProvider:

@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 
-from nodemend.providers._protocol import Cluster, Order, ProviderError
+from nodemend.providers._errors import ProviderError
+from nodemend.providers._protocol import Cluster, Order
 
 
 class LabelProvider:

@@ -1,15 +1,9 @@
-"""What a provider is given, and what it has to do."""
+"""The protocol for a provider that only signals: it has no settings, and reports nothing of the machine."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Protocol
-
-from nodemend._errors import NodemendError
-
-
-class ProviderError(NodemendError):
-    """Fails the run with this message. Any other exception is retried until the stage's deadline."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +42,6 @@ class Provider(Protocol):
         """Ask the platform, and return without waiting for it.
 
         It is called again after it raises, and 30 s after a crash that left its result unknown. So act at most once for
-        each `order.run_id`.
+        each `order.run_id`. A ProviderError is final.
         """
         ...
