@@ -104,6 +104,7 @@ class ControlPlane:
             f"--service-account-key-file={self.certificate}",
             f"--service-account-signing-key-file={self._key}",
             "--disable-admission-plugins=ServiceAccount",
+            "--allow-privileged",
         )
 
     def _start_controllers(self) -> None:
