@@ -38,6 +38,11 @@ class Machine:
     contract: Contract = field(default_factory=Contract)
 
 
+def _offering(devices: Json) -> Json:
+    """A kubelet counts a device that no plugin has registered in neither of these."""
+    return {"capacity": devices, "allocatable": devices}
+
+
 class Machines:
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -61,7 +66,7 @@ class Machines:
             for look in list(self._objects.get(node, {}).values()):
                 look()
 
-    def report(self, node: str, ready: str, boot_id: str | None = None, allocatable: Json | None = None) -> None:
+    def report(self, node: str, ready: str, boot_id: str | None = None, devices: Json | None = None) -> None:
         """Post the node's status as its kubelet does, leaving others' conditions in place."""
         while True:
             found = self._api.get(f"{NODES}/{node}", Json)
@@ -69,7 +74,7 @@ class Machines:
             old, new = conditions.pop("Ready", {}), ready_condition(ready)
             if old.get("status") == ready:  # also after a quick reboot, in which the node was never seen to be down
                 new["lastTransitionTime"] = old.get("lastTransitionTime")
-            status: Json = {"conditions": [*conditions.values(), new], "allocatable": allocatable or {}}
+            status: Json = {"conditions": [*conditions.values(), new], **_offering(devices or {})}
             if boot_id is not None:
                 status["nodeInfo"] = {"bootID": boot_id}
             unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
@@ -88,7 +93,7 @@ class Machines:
             self.report(node, ready, boot_id)
             return
         self.report(node, ready, boot_id, dict.fromkeys(devices, "0"))
-        register = partial(self._api.request, "PATCH", f"{NODES}/{node}/status", {"status": {"allocatable": devices}})
+        register = partial(self._api.request, "PATCH", f"{NODES}/{node}/status", {"status": _offering(devices)})
         with self._lock:
             self._objects[node]["device plugin"] = partial(self._device_plugin, node, boot_id, register)
             self._device_plugin(node, boot_id, register)

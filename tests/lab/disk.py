@@ -32,6 +32,8 @@ _KUBELET = {
     "clusterDNS": [network.ADDRESS],
     "clusterDomain": "cluster.local",
     "nodeLeaseDurationSeconds": 8,  # renewed every 2 s
+    "nodeStatusUpdateFrequency": "1s",  # how soon it reports a change
+    "nodeStatusReportFrequency": "5m",  # the default, unless the line above is given
 }
 _KUBE_PROXY = {
     "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
