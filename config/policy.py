@@ -1,13 +1,27 @@
 """The settings that a request may override for its own run."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from nodemend._errors import InvalidInputError
+from nodemend._values.actions import Method
 from nodemend._values.problems import MISTAKES_SHOWN, explain
+from nodemend.config import schema
 from nodemend.config.fields import (
     AnyCase,
     Duration,
@@ -68,15 +82,35 @@ class Volumes(Section):
     )
 
 
+_ProviderName = Annotated[
+    Text, Field(pattern=r"^[\w.-]{1,63}$"), AfterValidator(partial(spelled_as, ("label", "delete"))), schema.PROVIDER
+]
+
+
+def _snake_case(value: object) -> object:
+    return re.sub(r"(?i)^\s*power[- ]?cycle\s*$", "power_cycle", value) if isinstance(value, str) else value
+
+
+class Step(Section):
+    provider: _ProviderName = Field(description="label, delete, an installed provider, or one in `providers`.")
+    method: Annotated[AnyCase[Method], BeforeValidator(_snake_case), schema.METHOD] | None = Field(
+        None, description="By default power_cycle, if the provider has it, else restart."
+    )
+    timeout: Timeout | None = Field(None, description="How long the machine has; by default remediate.timeout.")
+
+
 class Remediate(Section):
     timeout: Timeout = duration("30m", "How long the platform has, from the signal.")
-    provider: str = Field("label", pattern=r"^[\w.-]{1,63}$", description="label, delete, or an installed provider.")
+    provider: _ProviderName = Field("label", description="label, delete, an installed provider, or one in `providers`.")
+    steps: Many[Step] = Field([], max_length=8, description="In place of `provider`: each follows if the last fails.")
     params: Mapped[dict[str, JsonValue]] = Field({}, description="Passed to the platform with the signal.")
 
-    @field_validator("provider")
+    @field_validator("steps")
     @classmethod
-    def _built_in(cls, name: str) -> object:
-        return spelled_as(("label", "delete"), name)
+    def _terminate_last(cls, steps: list[Step]) -> list[Step]:
+        if any(one.method == "terminate" != after.method for one, after in pairwise(steps)):
+            raise ValueError("nothing can be rebooted after it was terminated; put `method: terminate` last")
+        return steps
 
     @field_validator("params")
     @classmethod
@@ -103,6 +137,9 @@ class Policy(Section):
     volumes: Volumes = Volumes()
     remediate: Remediate = Remediate()
     verify: Verify = Verify()
+    on_failure: AnyCase[Literal["hold", "park"]] = Field(
+        "hold", description="A run that fails after its drain keeps its place in the budget, or parks its node."
+    )
 
     @model_validator(mode="after")
     def _fits_on_a_node(self) -> Self:
@@ -111,9 +148,15 @@ class Policy(Section):
         return self
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
-        """Each key in `overrides`, as `parse_overrides` returns them, replaces ours whole; `params` are merged."""
-        ours = self.model_dump(mode="json", include=set(Policy.model_fields))
-        merged = {name: {**keys, **overrides.get(name, {})} for name, keys in ours.items()}
+        """Each key in `overrides`, as `parse_overrides` returns them, replaces ours whole; `params` are merged.
+
+        Setting `provider` or `steps` clears the other.
+        """
+        merged = self.model_dump(mode="json", include=set(Policy.model_fields))
+        if "provider" in (given := overrides.get("remediate", {})) or given.get("steps"):
+            del merged["remediate"]["provider"], merged["remediate"]["steps"]
+        for name, value in overrides.items():
+            merged[name] = merged[name] | value if isinstance(value, dict) else value
         merged["remediate"]["params"] = self.remediate.params | merged["remediate"]["params"]
         return Policy.model_validate(merged)
 
@@ -134,6 +177,21 @@ class Policy(Section):
         with unless_bad():
             if seconds("verify", "stable_for") >= seconds("verify", "timeout"):
                 yield "verify.stable_for is not shorter than verify.timeout, so every verify would time out"
+
+
+class Overriding(Section):
+    """A pool or a rule. Of its policy, only the keys that it sets count."""
+
+    if TYPE_CHECKING:
+        policy: Policy
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return self.policy.model_dump(mode="json", exclude_unset=True)
+
+    @field_serializer("policy", check_fields=False)
+    def _only_given(self, _: Policy) -> dict[str, Any]:
+        return self.overrides
 
 
 def parse_overrides(given: object) -> dict[str, Any]:

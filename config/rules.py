@@ -9,7 +9,6 @@ from pydantic import (
     Field,
     SerializerFunctionWrapHandler,
     WithJsonSchema,
-    field_serializer,
     model_serializer,
 )
 
@@ -17,7 +16,7 @@ from nodemend._records.health_events import RecommendedAction
 from nodemend._text import suggestion
 from nodemend.config import schema
 from nodemend.config.fields import AnyCase, Duration, Many, Mapped, Name, Selector, Text, Timeout, duration
-from nodemend.config.policy import Policy
+from nodemend.config.policy import Overriding, Policy
 from nodemend.config.sections import Check, Section
 
 _TAKE_THE_MACHINE_DOWN = ("reboot", "terminate")
@@ -76,7 +75,7 @@ class EventMatch(Section):
         return {key: value for key, value in serialize(self).items() if value not in (None, [], {})}
 
 
-class Rule(Section):
+class Rule(Overriding):
     model_config = ConfigDict(json_schema_extra=schema.rule_checks(_TAKE_THE_MACHINE_DOWN))
 
     name: Name
@@ -111,14 +110,6 @@ class Rule(Section):
                 f"this would {self.action} healthy nodes, since condition.status defaults to True; "
                 "for nodes that are not ready, add `status: [False, Unknown]`"
             )
-
-    @property
-    def overrides(self) -> dict[str, Any]:
-        return self.policy.model_dump(mode="json", exclude_unset=True)
-
-    @field_serializer("policy")
-    def _only_given(self, _: Policy) -> dict[str, Any]:
-        return self.overrides
 
 
 class Repeats(Section):

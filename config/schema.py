@@ -64,6 +64,14 @@ LABEL_VALUE = WithJsonSchema(_written(f"(?:{_WORD})?", "a label value"))
 LABEL_TEMPLATE = WithJsonSchema(_written(r"(?:[-\w.]|\{reason\})*", "a label value, which may contain {reason}"))
 LABEL_MATCH = WithJsonSchema(_written(rf"\s*{_KEY}\s*(?:=\s*(?:{_WORD})?\s*)?", "key=value, or a key"))
 NAME = WithJsonSchema(_written(_WORD, "a name of letters, digits, '-', '_' and '.'", maxLength=58))
+PROVIDER = WithJsonSchema(_written(r"[\w.-]{1,63}", "a provider's name"))
+METHOD = WithJsonSchema(
+    _written(
+        rf"\s*(?:{_any_case(['restart', 'power[-_ ]?cycle', 'terminate'])})\s*",
+        "one of restart, power_cycle, terminate",
+        ["string"],
+    )
+)
 SELECTOR = WithJsonSchema(_written(rf"\s*|{_TERM}(?:,{_TERM})*", "a selector, such as pool=h100,zone in (a,b)"))
 QUANTITY = WithJsonSchema(
     _written(

@@ -1,13 +1,14 @@
 """Every setting, with its default."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, Field, JsonValue, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nodemend._values import names
+from nodemend._values.selectors import implies, matches, satisfiable
 from nodemend.config import urls
 from nodemend.config.contract import Contract
 from nodemend.config.fields import (
@@ -25,6 +26,7 @@ from nodemend.config.fields import (
 from nodemend.config.gates import Gate
 from nodemend.config.listeners import Flower, Grpc, Http
 from nodemend.config.policy import Policy
+from nodemend.config.pools import DEFAULT, Pool
 from nodemend.config.rules import Repeats, Rule
 from nodemend.config.sections import Check, Section, unless_bad
 from nodemend.config.windows import Window
@@ -41,6 +43,7 @@ class Budget(Section):
     )
     max_quarantined: Limit = Field("10%", description="How many faulty nodes may be cordoned while they queue.")
     max_unhealthy: Limit = Field("30%", description="With more unhealthy nodes than this, the breaker is open.")
+    max_parked: Limit = Field("5%", description="How many nodes `on_failure: park` may park.")
     replacement_timeout: Duration = duration("1h", "How long a terminated node keeps its place without a replacement.")
 
 
@@ -80,6 +83,7 @@ class Settings(BaseSettings, Policy):
     )
     budget: Budget = Budget()
     windows: Many[Window] = Field([], description="When a drain may start; with none, at any time.")
+    pools: Many[Pool] = Field([], description="Groups of nodes with their own policy; the first that matches counts.")
     label: Contract = Contract()
     repeats: Repeats = Repeats()
     rules: Many[Rule] = Field([], description="What events and conditions start; the first that matches counts.")
@@ -109,13 +113,13 @@ class Settings(BaseSettings, Policy):
         return selector
 
     @model_validator(mode="after")
-    def _each_rules_policy_fits(self) -> Self:
-        for rule in self.rules:
-            self.overridden(rule.overrides)
+    def _each_policy_fits(self) -> Self:
+        for pool, rule in self.layers():
+            self.policy_for(pool, rule)
         return self
 
     def checks(self) -> list[Check]:
-        return [self.contradictions, self._rules_workable, self._rules_distinct, self._gates_distinct]
+        return [self.contradictions, self._rules_workable, self._pools_workable, self._names_distinct]
 
     def _rules_workable(self) -> Iterator[str]:
         inherited = set(self.contradictions())
@@ -125,12 +129,63 @@ class Settings(BaseSettings, Policy):
                     if problem not in inherited:
                         yield f"rules: in {rule.name}, {problem}"
 
-    def _rules_distinct(self) -> Iterator[str]:
-        return _used_twice("rules: the name", self.rules, lambda rule: rule.name)
+    def _pools_workable(self) -> Iterator[str]:
+        for pool, rule in self.layers():
+            if not self.pool(pool):
+                continue
+            known = set(self.policy_for("", rule).contradictions())
+            if rule:
+                known |= set(self.policy_for(pool).contradictions())
+            for problem in set(self.policy_for(pool, rule).contradictions()) - known:
+                yield f"{place_of(pool, rule)}{problem}"
 
-    def _gates_distinct(self) -> Iterator[str]:
+    def _names_distinct(self) -> Iterator[str]:
+        with unless_bad():
+            yield from _used_twice("rules: the name", self.rules, lambda rule: rule.name)
+        with unless_bad():
+            yield from _used_twice("pools: the name", self.pools, lambda pool: pool.name)
         yield from _used_twice("gates: the name", self.gates, lambda gate: gate.name)
         yield from _used_twice("gates: the taint", self.gates, lambda gate: f"{gate.taint.key}:{gate.taint.effect}")
+
+    def pool(self, name: str) -> Pool | None:
+        return next((pool for pool in self.pools if pool.name == name), None)
+
+    def pool_names(self) -> list[str]:
+        """Empty if there are no pools."""
+        names = [pool.name for pool in self.pools]
+        return [*names, DEFAULT] if names and DEFAULT not in names else names
+
+    def pool_for(self, labels: Mapping[str, str]) -> str:
+        """Empty if there are no pools."""
+        if not self.pools:
+            return ""
+        return next((pool.name for pool in self.pools if pool.name != DEFAULT and matches(pool.nodes, labels)), DEFAULT)
+
+    def windows_of(self, name: str) -> list[Window]:
+        pool = self.pool(name)
+        return self.windows if pool is None or pool.windows is None else pool.windows
+
+    def policy_for(self, pool: str, rule: str = "") -> Policy:
+        """These settings, then the pool's, then the rule's."""
+        policy: Policy = self
+        for layer in (self.pool(pool), self.rule(rule)):
+            if layer and layer.policy.model_fields_set:
+                policy = policy.overridden(layer.overrides)
+        return policy
+
+    def layers(self) -> Iterator[tuple[str, str]]:
+        """The names of each pool and rule that can meet on a node. An empty one stands for none."""
+        named = [pool for pool in self.pools if pool.name != DEFAULT]
+        rest = DEFAULT if self.pool(DEFAULT) else ""
+        yield from ((name, "") for name in ("", *(pool.name for pool in self.pools)))
+        for rule in self.rules:
+            for pool in named:
+                if satisfiable(pool.nodes, rule.nodes):
+                    yield pool.name, rule.name
+                if implies(rule.nodes, pool.nodes):
+                    break
+            else:
+                yield rest, rule.name
 
     def overrides_of(self, rule: str) -> dict[str, Any]:
         """Empty if no rule has this name, or has it any more."""
@@ -139,6 +194,15 @@ class Settings(BaseSettings, Policy):
 
     def rule(self, name: str) -> Rule | None:
         return next((rule for rule in self.rules if rule.name == name), None)
+
+
+def place_of(pool: str, rule: str) -> str:
+    """How a mistake in one of `layers` begins."""
+    if pool and rule:
+        return f"rules: in {rule}, for the pool {pool}, "
+    if pool:
+        return f"pools: in {pool}, "
+    return f"rules: in {rule}, " if rule else ""
 
 
 def _used_twice(what: str, items: Iterable[T], value_of: Callable[[T], str]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from nodemend._errors import (
     WrongClusterError,
 )
 from nodemend._records.health_events import Entity, HealthEvent
-from nodemend._records.reports import Fleet, PodPreview, Preview
+from nodemend._records.reports import Fleet, PodPreview, Pool, Preview, Step
 
 __all__ = [
     "Batch",
@@ -29,9 +29,11 @@ __all__ = [
     "NodemendError",
     "OverloadedError",
     "PodPreview",
+    "Pool",
     "Preview",
     "RefusedError",
     "Run",
+    "Step",
     "TimelineEntry",
     "UnavailableError",
     "WaitTimeoutError",

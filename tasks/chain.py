@@ -12,7 +12,7 @@ from nodemend._records.run import Run
 from nodemend._records.steps import StepMessage
 from nodemend.tasks.app import app
 from nodemend.tasks.messages import task_id
-from nodemend.tasks.timeout import timeout
+from nodemend.tasks.timeout import SUFFIX, timeout
 
 _TASKS = {name: getattr(import_module(f"nodemend.tasks.{name}"), name) for name in table.BY_NAME}
 
@@ -20,11 +20,15 @@ _TASKS = {name: getattr(import_module(f"nodemend.tasks.{name}"), name) for name 
 def send(message: StepMessage, run: Run, *, overdue: bool = False) -> None:
     """When the stage is overdue, the timeout task takes its place at the head."""
 
-    def link(signature: Any, name: str) -> Any:
-        return signature.set(task_id=task_id(run.id, name), argsrepr=f"{message.node.name} {run.action}", kwargsrepr="")
+    def link(signature: Any, name: str, suffix: str = "") -> Any:
+        owner, about = run.id, f"{message.node.name} {run.action}"
+        if run.step and not table.is_after("remediate", name):  # each step has rows of its own
+            owner = run.signal_id_of(run.step_index)
+            about += f", step {run.step_index + 1}: {run.step.title}"
+        return signature.set(task_id=task_id(owner, name) + suffix, argsrepr=about, kwargsrepr="")
 
     first = table.current(run).name
-    head = link(timeout.s(stage=first), f"{first}-timeout") if overdue else link(_TASKS[first].s(), first)
+    head = link(timeout.s(stage=first), first, SUFFIX) if overdue else link(_TASKS[first].s(), first)
     tail = [link(_TASKS[stage.name].s(), stage.name) for stage in table.ahead(run)]
     message.version = max(run.version, versions.needed(message))
     # Without a keyword, `chain` joins its links one by one, and copies all of them each time.

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 from redis import RedisError
@@ -17,11 +18,13 @@ from nodemend._store import call_results
 from nodemend._store.connection import Redis
 from nodemend._text import printable, shorten
 from nodemend.providers import ProviderError
+from nodemend.tasks.machines import Look
 
 log = structlog.get_logger()
 
 _REMEMBERED_SECONDS = 600
 _RUNNING = CallResult("running")
+_INTERRUPTED = "the call was interrupted"
 
 
 class CallLog:
@@ -60,28 +63,34 @@ class Caller:
 
     def __init__(self, call_log: CallLog) -> None:
         self.own_id: str | None = None  # of the intent that this task may use
-        self._log, self._called = call_log, False
+        self.called = False
+        self.looks: dict[str, Look] = {}  # by provider: what this task has read of the machine
+        self._log = call_log
 
     def offer(self) -> str | None:
         """The id for an intent; None once the call has been made."""
-        if self.own_id is None and not self._called:
+        if self.own_id is None and not self.called:
             self.own_id = secrets.token_hex(8)
         return self.own_id
 
     def call(self, send: Callable[[], None]) -> None:
+        """For a provider that only signals, and whose contract lets it be called again."""
+        self._call(partial(_result_of, send), CallResult("raised", _INTERRUPTED))
+
+    def call_machine(self, send: Callable[[], CallResult]) -> None:
+        self._call(send, CallResult("doubt", _INTERRUPTED))
+
+    def decline(self) -> None:
+        """The intent is on the Node, but its call is no longer wanted."""
+        self.close()
+        self.own_id, self.called = None, True
+
+    def _call(self, send: Callable[[], CallResult], result: CallResult) -> None:
         assert self.own_id is not None
-        intent_id, self.own_id, self._called = self.own_id, None, True
+        intent_id, self.own_id, self.called = self.own_id, None, True
         self._log.note(intent_id, _RUNNING)
-        result = CallResult("raised", "the call was interrupted")
         try:
-            send()
-            result = CallResult("returned")
-        except ProviderError as error:
-            result = CallResult("refused", shorten(printable(str(error).strip()), 512))
-        except Exception as error:  # a provider can raise anything
-            result = CallResult("raised", describe_error(error))
-            if not isinstance(error, ApiError):
-                log.warning("the provider failed", exc_info=error)
+            result = send()
         finally:
             self._log.note(intent_id, result)
 
@@ -105,6 +114,18 @@ class Caller:
         """If this task's intent reached the Node and was not used, the next task need not wait for it to expire."""
         if self.own_id:
             self._log.note(self.own_id, CallResult("unused"))
+
+
+def _result_of(send: Callable[[], None]) -> CallResult:
+    try:
+        send()
+    except ProviderError as error:
+        return CallResult("refused", shorten(printable(str(error).strip()), 512))
+    except Exception as error:  # a provider can raise anything
+        if not isinstance(error, ApiError):
+            log.warning("the provider failed", exc_info=error)
+        return CallResult("raised", describe_error(error))
+    return CallResult("returned")
 
 
 def describe_error(error: Exception) -> str:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from nodemend._kube.cluster import Cluster
 from nodemend._store import schedule
 from nodemend._store.connection import Redis
+from nodemend.config.settings import Settings
+from nodemend.tasks.machines import Machines
 from nodemend.tasks.provider_calls import CallLog
 
 _EVICTIONS_AT_ONCE = 1024  # threads start only as needed, and slow evictions must leave some for other nodes
@@ -19,11 +21,13 @@ _LONGEST_STEP = 300  # after which a step that hangs, in a provider say, no long
 class Runtime:
     cluster: Cluster
     redis: Redis
-    lease: float
+    settings: Settings
     evictors: Executor = field(default_factory=lambda: ThreadPoolExecutor(_EVICTIONS_AT_ONCE))
     _under_way: dict[tuple[str, str], float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.lease = self.settings.lease
+        self.machines = Machines(self.settings, self.cluster)
         self.call_log = CallLog(self.redis, self.lease)
 
     @contextmanager

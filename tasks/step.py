@@ -6,6 +6,7 @@ from collections.abc import Callable
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import boots
 from nodemend._decisions.stages import drain
+from nodemend._decisions.stages.machines import Reading
 from nodemend._kube import events
 from nodemend._records import keys
 from nodemend._records.objects import Node, Pod
@@ -16,6 +17,7 @@ from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
 
 _CONFIRM_EVERY = 0.5  # seconds: a cancel must not go unnoticed through a long row of effects
+_READING_FRESH_SECONDS = 5
 
 
 class NodeChangedError(Exception):
@@ -35,6 +37,7 @@ class Step:
     ) -> None:
         self.caller = caller
         self.cluster = runtime.cluster
+        self.machines = runtime.machines
         self.evictors = runtime.evictors
         self.cache = cache
         self.attached = attached  # the node's volumes, from the controller's watch
@@ -63,6 +66,14 @@ class Step:
 
     def call_result(self) -> CallResult | None:
         return self.caller.collect(self.run, self.cache, self.now)
+
+    def read_machine(self, provider: str, *, for_rivals: bool) -> Reading:
+        """A second look after a conflict reads no more, or a slow BMC would never win against a busy kubelet."""
+        look = self.caller.looks.get(provider)
+        if look is None or (time.monotonic() - look.at > _READING_FRESH_SECONDS and not look.reading.problem):
+            look = self.caller.looks[provider] = self.machines.look(provider, self.node, for_rivals=for_rivals)
+            self.patch.now = shared_clock.now()
+        return look.reading
 
     def check_volumes(self) -> None:
         """In doubt, read the attachments themselves, until the watch has shown them all."""
@@ -106,4 +117,12 @@ Observe = Callable[[Step], object]
 
 def _essence(node: Node) -> tuple[object, ...]:
     ours = [node.annotations.get(key) for key in keys.RECORDS]
-    return node.uid, node.cordoned, node.deleting, node.labels, node.status.without_heartbeats(), ours
+    return (
+        node.uid,
+        node.spec.provider_id,
+        node.cordoned,
+        node.deleting,
+        node.labels,
+        node.status.without_heartbeats(),
+        ours,
+    )

@@ -14,10 +14,12 @@ import msgspec
 import structlog
 from redis import RedisError
 
+from nodemend._decisions import node_records
 from nodemend._decisions.runs import progress
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import table
 from nodemend._decisions.stages.verdicts import (
+    CallsDone,
     Done,
     RecordIntent,
     RemoveFinalizers,
@@ -72,6 +74,7 @@ class StepRunner:
         self._name = message.node.name
         self._cache, self._caller = StepCache(run=message.run), Caller(runtime.call_log)
         self._attached: list[str] = []
+        self._step_index = 0  # of the ladder, as this look found it
         self._took: dict[str, float] = {}  # by stage: those that this step's write ended
 
     def run(self) -> TaskResult:
@@ -79,6 +82,8 @@ class StepRunner:
         runtime, message = self._runtime, self.message
         claimed = schedule.renew(runtime.redis, self._name, message.token, runtime.lease)
         if claimed is None:
+            if message.closing_text and (ended := node_records.read_run(message.node)):
+                runtime.machines.clean_up(message.node, ended)
             text = message.closing_text or f"{self._name}: this message is out of date"
             return TaskResult(message, TaskState.STOPPED, text)
         cache, self._attached = claimed
@@ -120,6 +125,7 @@ class StepRunner:
         step = self._step()
         if result := self._not_ours(step):
             return result
+        self._step_index = step.run.step_index
         overdue = self._timing_out and progress.overdue(step.run, step.now)
         try:
             seen = self._observe(step)
@@ -136,6 +142,8 @@ class StepRunner:
         result = self._result(step, verdict)
         if result and result.state != TaskState.WAITING:
             self._note_duration(step)
+            assert step.patch.before is not None
+            self._runtime.machines.clean_up(step.node, step.patch.before)
         return result
 
     def _apply(self, step: Step, verdict: Verdict, *, overdue: bool) -> None:
@@ -196,9 +204,11 @@ class StepRunner:
             return self._over(run)
         if table.is_after(run.stage, self._stage):
             return self._goes_on(f"{self._name}: {verdict.message}" if isinstance(verdict, Done) else self.timed_out)
+        if run.step_index > self._step_index:
+            return StepResult(TaskState.FAILED, f"{run.code}: {run.message}")
         if isinstance(verdict, RemoveFinalizers) and not self.message.node.metadata.finalizers:
             return StepResult(TaskState.DONE, f"{self._name}: the Node is gone", self._runtime.lease)
-        if isinstance(verdict, SendSignal | RecordIntent | RemoveFinalizers):
+        if isinstance(verdict, SendSignal | RecordIntent | CallsDone | RemoveFinalizers):
             return None
         if isinstance(verdict, Wait) and not self.timed_out:
             return self._waiting(step, verdict)
@@ -224,6 +234,7 @@ class StepRunner:
             return result
         if not isinstance(error, ApiError) and not self._cache.errors:
             log.warning("a step failed", exc_info=error)
+        self._step_index = step.run.step_index
         progress.apply(step.patch, wait)
         step.write_events()
         return self._waiting(step, wait)
@@ -244,12 +255,14 @@ class StepRunner:
             self._cache.errors += 1
         if left > 0:
             return min(seconds, left)
-        if _is_retry(wait) or table.current(run).timeout_code is None:
+        if wait.code == Code.POWER_ON_OWED and wait.recheck:
+            return wait.recheck
+        if _is_retry(wait) or not progress.deadline_counts(run):
             return min(seconds, self._runtime.lease)
         return 0  # for the timeout task
 
     def _report(self) -> StepReport:
-        return StepReport(node=self._name, run=self.message.run, stage=self._stage)
+        return StepReport(node=self._name, run=self.message.run, stage=self._stage, step=self._step_index)
 
     def _note_duration(self, step: Step) -> None:
         assert step.patch.before is not None

@@ -7,6 +7,7 @@ from hypothesis import settings
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
 from tests.harness.proxy import Proxy
+from tests.harness.rack import Rack
 from tests.harness.sandboxes import AuditedSandbox
 from tests.harness.waiting import until
 
@@ -59,11 +60,24 @@ def stopped(_engine, cluster, request):
         _engine.stop()
 
 
+@pytest.fixture(scope="session")
+def rack(sandbox):
+    rack = Rack(sandbox)
+    with rack.bmcs:
+        yield rack
+
+
+@pytest.fixture(name="settings")
+def _settings():
+    """For a module whose settings depend on other fixtures to replace."""
+    return {}
+
+
 @pytest.fixture
-def engine(_engine, cluster, request):
-    """A controller and a worker, with the settings that the test's `settings` mark gives."""
+def engine(_engine, cluster, request, settings):
+    """A controller and a worker, with the settings that the test's `settings` mark adds to that fixture's."""
     mark = request.node.get_closest_marker("settings")
-    wanted = mark.kwargs if mark else {}
+    wanted = settings | (mark.kwargs if mark else {})
     if _engine.tampered or _engine.settings != wanted or any(c.exit_code is not None for c in _engine.children):
         _engine.start(wanted)
         cluster.begin_audit()  # so that a test sees the same requests whether or not it started the engine

@@ -29,7 +29,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     connections = startup.connect(settings, context, signals.stop_event())
     if connections is None:
         return
-    runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings.lease))
+    runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings))
     provider_names()  # searches every package, which the first signal should not wait for
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     heartbeat, told_to_stop = Heartbeat(connections, settings.lease, name), threading.Event()

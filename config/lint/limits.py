@@ -8,10 +8,12 @@ from nodemend._values.durations import format_duration
 from nodemend._values.quantities import nodes_allowed, parse_quantity
 from nodemend.config.lint.warning import SettingsWarning, policies
 from nodemend.config.policy import Policy
+from nodemend.config.pools import Pool
 from nodemend.config.settings import Budget, Settings
 from nodemend.config.time_zones import PLACE_OF
 from nodemend.config.windows import Window
 
+_NO_LIMIT = "For no limit, leave it out."
 OF_ALL_NODES = "A percentage is of all managed nodes, not of the group. Write a count, such as 1."
 
 
@@ -21,6 +23,20 @@ def warnings(settings: Settings) -> Iterator[SettingsWarning]:
         yield from _policy(prefix, policy)
     for number, window in enumerate(settings.windows):
         yield from _window(f"windows[{number}]", window)
+    for pool in settings.pools:
+        yield from _pool(pool)
+
+
+def _pool(pool: Pool) -> Iterator[SettingsWarning]:
+    where, budget = f"pool {pool.name}: ", pool.budget
+    for limit in budget.max_concurrent:
+        if not nodes_allowed(limit, 1):
+            yield SettingsWarning(f"{where}budget.max_concurrent", f"{limit} admits no run at all", _NO_LIMIT)
+    if budget.max_unhealthy is not None and not nodes_allowed(budget.max_unhealthy, 1):
+        what = f"with {budget.max_unhealthy}, each fault opens the breaker and so holds its own run"
+        yield SettingsWarning(f"{where}budget.max_unhealthy", what, _NO_LIMIT)
+    for number, window in enumerate(pool.windows or ()):
+        yield from _window(f"{where}windows[{number}]", window)
 
 
 def _budget(budget: Budget) -> Iterator[SettingsWarning]:
@@ -47,8 +63,10 @@ def _exceeds(limit: str, other: str) -> bool:
 
 
 def _policy(prefix: str, policy: Policy) -> Iterator[SettingsWarning]:
-    for name in Policy.model_fields:
-        if (seconds := getattr(policy, name).timeout) < 1:
+    timeouts = {name: getattr(policy, name).timeout for name in ("drain", "volumes", "remediate", "verify")}
+    timeouts |= {f"remediate.steps[{index}]": step.timeout for index, step in enumerate(policy.remediate.steps)}
+    for name, seconds in timeouts.items():
+        if seconds is not None and seconds < 1:
             what = f"{format_duration(seconds)} is less than a second"
             yield SettingsWarning(f"{prefix}{name}.timeout", what, "For minutes write m, as in 30m.")
     for resource, text in policy.verify.allocatable.items():

@@ -25,6 +25,7 @@ class SettingsWarning(NamedTuple):
 def policies(settings: Settings) -> Iterator[tuple[str, Policy]]:
     """Each with what goes before the name of one of its keys."""
     yield "", settings
+    yield from ((f"pool {pool.name}: policy.", pool.policy) for pool in settings.pools)
     yield from ((f"rule {rule.name}: policy.", rule.policy) for rule in settings.rules)
 
 
@@ -36,6 +37,7 @@ def conditions(settings: Settings) -> Iterator[tuple[str, ConditionMatch]]:
 def selectors(settings: Settings) -> Iterator[tuple[str, str]]:
     """Those that choose among the managed nodes."""
     found = [("protect_selector", settings.protect_selector or "")]
+    found += [(f"pool {pool.name}: nodes", pool.nodes) for pool in settings.pools]
     found += [(f"rule {rule.name}: nodes", rule.nodes) for rule in settings.rules]
     found += [(f"gate {gate.name}: nodes", gate.nodes) for gate in settings.gates]
     return ((where, selector) for where, selector in found if selector)

@@ -5,10 +5,23 @@ from collections.abc import Sequence
 from nodemend import Fault, Fleet, Run
 from nodemend._values.codes import Code
 
+_PROVIDER_AT_FAULT = (
+    "Mend the provider's settings until `nodemend doctor` is content, then `nodemend retry {node}`; or "
+    "`nodemend {release} {node}`."
+)
 _BY_CODE: dict[str, str] = {
     Code.ACCEPTED: "Nothing, if a controller is running; `nodemend doctor` checks.",
     Code.BUDGET_FULL: "Wait, or retry, park or release a failed or held node that has a place.",
     Code.GROUP_FULL: "Wait, or retry, park or release a failed or held node that has a place.",
+    Code.POOL_FULL: "Wait, or retry, park or release a failed or held node of that pool.",
+    Code.PROVIDER_UNREACHABLE: "If this lasts, `nodemend doctor` asks every provider. The run goes on by itself.",
+    Code.POWER_ON_OWED: (
+        "Mend the BMC or its login, and nodemend powers the machine on. `nodemend release --force {node}` gives up."
+    ),
+    Code.NO_STEP_CAN_WORK: _PROVIDER_AT_FAULT,
+    Code.CHECK_TIMEOUT: _PROVIDER_AT_FAULT,
+    Code.WRONG_MACHINE: _PROVIDER_AT_FAULT,
+    Code.PROVIDER_MISCONFIGURED: _PROVIDER_AT_FAULT,
     Code.CONTROL_PLANE_BUSY: "Wait for the other control-plane node.",
     Code.PAUSED: "`nodemend resume`",
     Code.BREAKER_OPEN: (

@@ -13,7 +13,6 @@ from typer import Argument, Option
 from nodemend import Client
 from nodemend import _arguments as arguments
 from nodemend._errors import InvalidInputError, RefusedError
-from nodemend._text import suggestion
 
 if TYPE_CHECKING:
     from nodemend.config.settings import Settings
@@ -58,28 +57,15 @@ def checked_settings(
     config: Path | None, redis_url: str | None, assignments: list[str] | None, *checks: _Check
 ) -> "Settings":
     """Also makes sure of what the settings name outside themselves."""
-    return settings(config, redis_url, assignments, _providers_usable, _providers_installed, *checks)
+    return settings(config, redis_url, assignments, _providers_usable, *checks)
 
 
 def _providers_usable(loaded: "Settings") -> Iterator[str]:
-    from nodemend.providers._installed import mistakes
+    from nodemend._decisions.runs import ladder_plans
+    from nodemend.providers import _installed
 
-    return mistakes(loaded.providers)
-
-
-def _providers_installed(loaded: "Settings") -> Iterator[str]:
-    from nodemend.config.sections import unless_bad
-    from nodemend.providers._installed import provider_names
-
-    def unknown(where: str, name: str) -> Iterator[str]:
-        if name not in provider_names():
-            yield f"{where}remediate.provider: no provider is named {name}; {suggestion(name, provider_names())}"
-
-    with unless_bad():
-        yield from unknown("", loaded.remediate.provider)
-    for rule in loaded.rules:
-        with unless_bad():
-            yield from unknown(f"rules: in {rule.name}, ", rule.policy.remediate.provider)
+    yield from _installed.mistakes(loaded.providers)
+    yield from ladder_plans.mistakes(loaded, _installed.catalog(loaded.providers))
 
 
 def log_warnings(loaded: "Settings") -> None:

@@ -9,8 +9,9 @@ from rich.text import Text
 
 from nodemend import PodPreview, Preview
 from nodemend._cli.display import safe, state
-from nodemend._cli.tables import fact_table
+from nodemend._cli.tables import fact_table, step_line
 from nodemend._text import count
+from nodemend._values.durations import format_duration
 
 
 def screen(found: Sequence[Preview]) -> RenderableType:
@@ -40,13 +41,18 @@ def _facts(preview: Preview) -> Iterator[tuple[str, str]]:
     def line(pod: PodPreview) -> str:
         return f"{pod.name}: {pod.why}" if pod.why else pod.name
 
+    if preview.pool != "default":
+        yield "pool", preview.pool
     yield from ((pod.fate, line(pod)) for pod in preview.pods)
     yield from (("lost", f"{pod.name}: no controller will recreate it") for pod in preview.pods if not pod.recreated)
     yield from (("lost", f"{pod.name}: emptyDir {', '.join(pod.empty_dirs)}") for pod in preview.pods if pod.empty_dirs)
     yield from (("detach", volume) for volume in preview.volumes)
     yield from (("keep", f"{volume}: its pod stays") for volume in preview.volumes_kept)
     yield from (("label", f"{key}={value}") for key, value in preview.labels.items())
-    if preview.provider and not preview.labels and not preview.problem:
+    for number, step in enumerate(preview.steps, 1):
+        planned = f"{step.method} by {step.provider}, within {format_duration(step.timeout)}"
+        yield f"step {number}", planned if step.result == "pending" else step_line(step)
+    if preview.provider and not (preview.labels or preview.problem or preview.steps):
         yield "signal", f"by the provider {preview.provider}"
     if preview.problem:
         yield "problem", preview.problem

@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from nodemend import Engine, Fault, Fleet, HeardEvent, Run
+from nodemend import Engine, Fault, Fleet, HeardEvent, Pool, Run
 from nodemend._cli import display
 from nodemend._cli.display import age, safe, state
 from nodemend._cli.next_steps import next_step_for_node
-from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
+from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, step_line, table, tally
 from nodemend._text import clock, colon, count, some
 from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
@@ -85,6 +85,8 @@ def history(runs: Sequence[Run]) -> RenderableType:
             heading += f" after {took}"
         asked = colon(f"asked by {run.requested_by}", run.reason)
         outcome = "" if run.code == Code.REMEDIATION_SUCCEEDED else f"\n{sentence(run)}"
+        if len(run.steps) > 1 and run.state == "succeeded":
+            outcome += "".join(f"\n{safe(step_line(step))}" for step in run.steps if step.result != "not_reached")
         made.add_row(f"{run.changed:%m-%d %H:%M}", heading + Text(safe(f", {asked}")) + Text(outcome, "dim"))
     return made if runs else "no runs"
 
@@ -130,11 +132,34 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
     unhealthy = f"{limits.unhealthy} of {count(limits.managed, 'node')} unhealthy, {limits.max_unhealthy} allowed"
     breaker = "OPEN" if limits.breaker_open else "closed"
     yield "Breaker", f"{breaker}: {unhealthy}", limits.breaker_open
+    yield from _parked_and_pools(limits)
     yield "Pause", limits.paused or "not paused", bool(limits.paused)
     if limits.set_aside:
         yield "Set aside", _set_aside(limits), True
-    if limits.window_opens:
+    if limits.window_opens and not limits.pools:
         yield "Window", f"closed until {limits.window_opens.astimezone(UTC):%a %Y-%m-%d %H:%M} UTC", False
+
+
+def _parked_and_pools(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
+    if limits.parked:
+        full = limits.parked >= limits.max_parked
+        then = "; further failed nodes keep their places" if full else ""
+        yield "Parked", f"{limits.parked} by the engine, {limits.max_parked} allowed{then}", full
+    for pool in limits.pools:
+        yield "Pool", _pool(pool), pool.breaker_open
+
+
+def _pool(pool: Pool) -> str:
+    parts = [count(pool.managed, "node"), f"{count(pool.places, 'place')} in use", f"{pool.unhealthy} unhealthy"]
+    if pool.max_concurrent is not None:
+        parts[1] = f"{pool.places} of {count(pool.max_concurrent, 'place')} in use"
+    if pool.max_unhealthy is not None:
+        parts[2] += f" ({pool.max_unhealthy} allowed)"
+    if pool.breaker_open:
+        parts.append("breaker OPEN")
+    if pool.window_opens:
+        parts.append(f"window closed until {pool.window_opens:%a %H:%M} UTC")
+    return f"{pool.name}: {', '.join(parts)}"
 
 
 def _set_aside(limits: Fleet) -> str:
@@ -147,6 +172,8 @@ def _set_aside(limits: Fleet) -> str:
 def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
     batch = f", in batch {run.batch}" if run.batch else ""
     yield "Run", f"{run.id}: {run.action}{batch}"
+    if run.pool != "default":
+        yield "Pool", run.pool
     yield "Trigger", colon(f"{run.requested_by}, {age(run.created)} ago", run.reason)
     standing = state(run.state)
     if run.stage and run.state in ("running", "failed"):
@@ -156,6 +183,8 @@ def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
         standing += f" for {age(since)}"
     yield "State", standing
     yield "Why", f"{run.code}: {sentence(run)}"
+    for number, step in enumerate(run.steps, 1):
+        yield f"Step {number}", step_line(step)
     if run.deadline:
         now = datetime.now(UTC).timestamp()
         left = format_duration(int(run.deadline.timestamp() - now))

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from nodemend._records.explanations import parts_of_older
+from nodemend._records.reports import Step
 from nodemend._records.status import OpenFault, Status, TimelineItem
 from nodemend._values.actions import UNDER_WAY
 
@@ -81,6 +82,8 @@ class Run:
     budget_size: int | None = field(default=None, repr=False)  # the places of the budget that keeps it queued
     notes: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)  # by request id: policy not taken
     release_needs_force: bool = field(default=False, repr=False)
+    pool: str = field(default="default", repr=False)
+    steps: tuple[Step, ...] = field(default=(), repr=False)  # none if one provider that only signals does it all
     _source: _Source = field(repr=False, compare=False)
 
     @property
@@ -135,6 +138,8 @@ def run_from(status: Status, source: _Source) -> Run:
         budget_size=status.budget_size,
         notes=status.notes,
         release_needs_force=status.release_needs_force,
+        pool=status.pool or "default",
+        steps=status.steps,
         _source=source,
         **_standing(status.node, status),
     )

@@ -36,6 +36,8 @@ def summary(preview: Preview) -> str:
         if numbers[fate]:
             parts.append(f"{verb} {some(pod.name for pod in preview.pods if pod.fate == fate)}")
     parts += [f"set {key}={value}" for key, value in preview.labels.items()]
+    if usable := [f"{step.method} by {step.provider}" for step in preview.steps if step.result == "pending"]:
+        parts.append(f"try {', then '.join(usable)}")
     return "; ".join([*parts, *filter(None, [preview.problem])])
 
 

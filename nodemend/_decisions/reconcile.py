@@ -15,6 +15,7 @@ from nodemend._decisions.runs import (
     commands,
     downgrades,
     external_changes,
+    ladder_plans,
     policies,
     protection,
     requests,
@@ -61,6 +62,9 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
     downgrades.downgrade(patch, settings, downgrades.RULE_CHANGED if rules_changed else None)
     if due := protection.let_go(patch):
         result.recheck = min(due, result.recheck or due)
+    if patch.run and settings.pools and patch.run.pool not in settings.pool_names():
+        patch.run.pool = settings.pool_for(node.labels)
+    ladder_plans.plan(patch, context.providers)
     gates.keep(patch, settings.gates, managed=not excluded)
     return result
 
@@ -99,7 +103,8 @@ def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec |
         asked = RunRequest(**request.asked())
     except ValidationError as error:
         return Exclusion(Code.INVALID_REQUEST, explain(error))
-    if isinstance(policy := policies.checked(context.settings, request.policy, context.providers), Exclusion):
+    base = context.settings.policy_for(context.settings.pool_for(patch.node.labels))
+    if isinstance(policy := policies.checked(base, request.policy, asked.action, context.providers), Exclusion):
         return policy
     spec = requests.spec_for(patch.node, asked, policy, context.settings)
     if any(not (fault.dismissed or fault.planned) for fault in patch.faults.values()) or patch.node.ready != "True":

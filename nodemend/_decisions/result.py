@@ -1,6 +1,6 @@
 """What reconciling a node takes in, and what comes out."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import Command, Reply, Request
 from nodemend._records.memory import Event, Outcome
 from nodemend._records.run import Boot
+from nodemend._values.abilities import Catalog
 from nodemend._values.codes import EventReason
 from nodemend.config.settings import Settings
 
@@ -21,7 +22,7 @@ from nodemend.config.settings import Settings
 @dataclass(frozen=True)
 class Context:
     settings: Settings
-    providers: Collection[str]
+    providers: Catalog
     now: float
     skew: float = 0  # how far the API server's clock may be ahead of Redis's
     last_seen: Mapping[str, float] = field(default_factory=dict)  # by fault key

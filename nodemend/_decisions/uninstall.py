@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodemend._decisions import gates, node_records, opt_outs
+from nodemend._decisions.stages import power
 from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
@@ -68,6 +69,8 @@ def _signal(node: Node, run: Run | None, contract: Contract) -> tuple[list[str],
 
 
 def _warning(node: Node, run: Run | None) -> str | None:
+    if run and power.owes_on(run, if_cancelled=True):
+        return "its machine may be powered off, and nothing will power it on; do that yourself, then uncordon it"
     if node.deleting:
         return "it is being deleted, and goes without further draining"
     if keys.RUN in node.annotations:

@@ -17,6 +17,7 @@ class Place(Stored):
     run: str
     action: str
     control_plane: bool = False
+    pool: Annotated[str, IF_SET] = ""
     labels: dict[str, str] = {}  # those that `per_label` names; a terminated node still counts in its group
     since: float = 0  # when it was reserved; a Node created later is new
     by: str = ""  # the leader that reserved it

@@ -1,8 +1,11 @@
 """The annotation `nodemend.io/memory`: what a Node remembers between runs."""
 
+from typing import Annotated
+
 from pydantic import Field
 
-from nodemend._records.base import Record, Stored, Time
+from nodemend._records.base import IF_SET, Record, Stored, Time
+from nodemend._records.ladder import PastStep
 from nodemend._records.run import RunRequest
 
 
@@ -28,6 +31,7 @@ class Outcome(RunRequest):
     summary: str | None = None  # the parts of the message
     details: tuple[str, ...] | None = None
     ended: Time = 0
+    steps: Annotated[list[PastStep], IF_SET] = []
 
 
 class Memory(Record):

@@ -12,6 +12,31 @@ class _Report(msgspec.Struct, frozen=True, kw_only=True):
         return dict(msgspec.json.decode(msgspec.json.encode(self)))
 
 
+class Step(_Report, frozen=True, kw_only=True):
+    """One step of a run's ladder."""
+
+    provider: str
+    method: str
+    timeout: float
+    """In seconds."""
+    result: str
+    """Such as `pending`, `running`, `succeeded`, `timed_out`, `refused`, `failed_verify` or `passed_over`."""
+    detail: str = ""
+
+
+class Pool(_Report, frozen=True, kw_only=True):
+    """A pool's own limits. The fleet's apply too."""
+
+    name: str
+    managed: int
+    places: int
+    max_concurrent: int | None
+    unhealthy: int
+    max_unhealthy: int | None
+    breaker_open: bool
+    window_opens: datetime | None
+
+
 class Fleet(_Report, frozen=True, kw_only=True):
     """The limits on new runs, and how much of each is in use."""
 
@@ -33,6 +58,11 @@ class Fleet(_Report, frozen=True, kw_only=True):
     """Why nothing can be admitted, such as a ledger that is out of reach."""
     set_aside: dict[str, str] = {}
     """What the engine goes on without, such as a watch that is broken or an alert that names no node, and why."""
+    parked: int = 0
+    """The nodes that the engine has parked."""
+    max_parked: int = 0
+    pools: tuple[Pool, ...] = ()
+    """Empty if the settings have none."""
 
 
 class PodPreview(_Report, frozen=True, kw_only=True):
@@ -64,3 +94,5 @@ class Preview(_Report, frozen=True, kw_only=True):
     provider: str | None = None
     problem: str | None = None
     """Why the run would fail, or what could not be read."""
+    pool: str = "default"
+    steps: tuple[Step, ...] = ()

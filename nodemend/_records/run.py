@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from nodemend._records.base import IF_SET, Record, Stored, Time
+from nodemend._records.ladder import OPEN, Call, LadderStep
 from nodemend._records.objects import Node
 from nodemend._records.snapshots import Contract, GateCondition, Policy
-from nodemend._values.actions import Action
+from nodemend._records.versions import Since
+from nodemend._values.actions import Action, Effect
 
 _Policy = Annotated[Policy, BeforeValidator(Policy.shared)]
 
@@ -22,6 +24,7 @@ class RunRequest(Stored):
     batch: str = ""
     created: Time = 0
     requests: list[str] = []  # the ids of those that joined it
+    pool: Annotated[str, IF_SET] = ""  # empty if the settings have no pools
 
     @classmethod
     def fields_of(cls, source: object) -> dict[str, Any]:
@@ -56,6 +59,7 @@ class RunSpec(RunRequest):
     ] = {}  # the extended ones that the node offered when it was last healthy
     in_window: bool = False  # it may start only while one of the `windows` is open
     deletion: bool = False  # it drains a protected Node that someone deleted
+    cordons_anyway: Annotated[bool, IF_SET] = False  # a cordon or a drain is asked for too, which needs no provider
 
     @property
     def automatic(self) -> bool:
@@ -84,6 +88,16 @@ class Signal(Stored):
     rebooted: bool = False
     given_up: bool = False  # the platform reported an error
     boot: Boot | None = Field(None, exclude_if=lambda boot: boot and boot.assumed)  # the latest since the signal
+    step: Annotated[int, IF_SET] = 0  # its index in the ladder
+    # The rest is for a provider that reaches the machine. Then `sent` is false until no further call is due.
+    calls: Annotated[list[Call], IF_SET, Since(2)] = []  # the last, and of each effect the last that may have landed
+    machine: Annotated[str, IF_SET] = ""  # a digest of the far end's name for it
+    seen_off: Annotated[bool, IF_SET] = False
+
+    def landed(self, *effects: Effect) -> Call | None:
+        """The last call with one of these effects, or with any, that may have landed."""
+        wanted = (call for call in reversed(self.calls) if call.effect in effects or not effects)
+        return next((call for call in wanted if call.may_have_landed), None)
 
     def outlived_by(self, node: Node) -> bool:
         """Whether the node has booted since."""
@@ -116,6 +130,7 @@ class Parking(Stored):
     ends_as: str
     failure: str | None = None  # the code
     note: str  # by whom, and why
+    by_engine: Annotated[bool, IF_SET] = False
 
 
 class Run(Record, RunSpec):
@@ -142,6 +157,49 @@ class Run(Record, RunSpec):
     batched: BatchState | None = None  # while it is queued
     parking: Parking | None = None
     notes: Annotated[dict[str, str], IF_SET] = {}  # by request id: what of its policy the run did not take
+    steps: Annotated[list[LadderStep], IF_SET, Since(2)] = []  # none if one provider that only signals does it all
+    may_terminate: Annotated[bool, IF_SET] = False  # an unplanned fault asks for this reboot
+    cancelled: Annotated[str, IF_SET] = ""  # by whom, if it goes on only to power its machine on
+
+    @property
+    def step_index(self) -> int:
+        """Of the step that is under way or next."""
+        return next((index for index, step in enumerate(self.steps) if step.result in OPEN), len(self.steps))
+
+    @property
+    def step(self) -> LadderStep | None:
+        return self.steps[self.step_index] if self.step_index < len(self.steps) else None
+
+    @property
+    def before_signal(self) -> bool:
+        """Whether its current step has yet to signal. Between two steps, `signal` is still the earlier one's."""
+        return self.signal is None or (self.step is not None and self.step.result == "pending")
+
+    @property
+    def signal_id(self) -> str:
+        """Of its last signal."""
+        return self.signal_id_of(self.signal.step if self.signal else 0)
+
+    def signal_id_of(self, index: int) -> str:
+        """Platforms act once for each."""
+        return f"{self.id}-{index + 1}" if index else self.id
+
+    @property
+    def provider(self) -> str:
+        return self.step.provider if self.step else self.policy.remediate.provider
+
+    @property
+    def step_action(self) -> Action:
+        """What its current step asks for. A reboot becomes a termination only with that step's signal."""
+        return "terminate" if self.step and self.step.method == "terminate" else self.action
+
+    @property
+    def step_timeout(self) -> float:
+        return self.step.timeout if self.step else self.policy.remediate.timeout
+
+    @property
+    def began_as_reboot(self) -> bool:
+        return self.action == "reboot" or any(step.method != "terminate" for step in self.steps)
 
     @property
     def signalled(self) -> bool:
@@ -156,17 +214,19 @@ class Run(Record, RunSpec):
         return version
 
     def acknowledged_on(self, node: Node) -> bool:
-        return node.annotations.get(self.label.annotations.ack) == self.id
+        return node.annotations.get(self.label.annotations.ack) == self.signal_id
 
     def error_on(self, node: Node) -> str | None:
         """What the platform reports of this run."""
         blamed, _, text = node.annotations.get(self.label.annotations.error, "").partition(":")
-        return text if blamed.strip() == self.id else None
+        return text if blamed.strip() == self.signal_id else None
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:
-        if self.state == "running" and not (self.stage and self.deadline and self.cordon):
+        if self.state == "running" and not (self.stage and self.deadline and (self.cordon or self.stage == "check")):
             raise ValueError("a running run needs a stage, a deadline and a cordon")
+        if self.signal and not 0 <= self.signal.step < max(len(self.steps), 1):
+            raise ValueError("its signal names no step that exists")
         return self
 
 

@@ -9,7 +9,7 @@ from nodemend._text import rfc3339
 def signal_annotation(run: Run, boot_id: str) -> str:
     signal = {
         "version": 1,
-        "runId": run.id,
+        "runId": run.signal_id,
         "nodeUid": run.node_uid,
         "action": run.action,
         "reason": run.reason,

@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from nodemend._records import versions
 from nodemend._records.versions import Since
 from nodemend._values import names, quantities, selectors
+from nodemend._values.actions import Method
 from nodemend._values.durations import format_duration, parse_duration
 
 _Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(format_duration)]
@@ -73,9 +74,16 @@ class Volumes(Snapshot):
     on_timeout: Literal["fail", "continue"] = "fail"
 
 
+class Step(Snapshot):
+    provider: str = Field(pattern=r"^[\w.-]{1,63}$")
+    method: Method | None = None
+    timeout: _Timeout | None = None
+
+
 class Remediate(Snapshot):
     timeout: _Timeout = 1800
     provider: str = Field("label", pattern=r"^[\w.-]{1,63}$")
+    steps: Annotated[list[Step], Since(2)] = []
     params: dict[str, JsonValue] = {}
 
 
@@ -92,6 +100,7 @@ class Policy(Snapshot):
     volumes: Volumes = Volumes()
     remediate: Remediate = Remediate()
     verify: Verify = Verify()
+    on_failure: Annotated[Literal["hold", "park"], Since(2)] = "hold"
 
 
 class SignalLabel(Snapshot):

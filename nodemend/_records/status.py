@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from nodemend._records.reports import Step
+
 
 class TimelineItem(Struct, frozen=True, omit_defaults=True):
     at: float
@@ -39,6 +41,8 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     budget_size: int | None = None  # if that is a budget: how many places it has
     notes: dict[str, str] = {}  # by request id: what of its policy the run did not take
     release_needs_force: bool = False
+    pool: str = ""
+    steps: tuple[Step, ...] = ()
 
 
 class OpenFault(Struct, frozen=True, omit_defaults=True):

@@ -48,6 +48,9 @@ class StepCache(Struct, omit_defaults=True):
     healthy_since: float | None = None
     ready_transition: str = ""
     no_result_since: dict[str, float] = {}  # by intent id
+    logins_refused: int = 0  # in a row, by a machine that is owed a power-on
+    login_again_at: float = 0
+    login_refusal: str = ""
 
 
 class WakeOn(Struct, omit_defaults=True):
@@ -65,6 +68,7 @@ class StepReport(Struct, omit_defaults=True, kw_only=True):
     node: str
     run: str
     stage: str = ""
+    step: int = 0  # of the ladder
     code: str = ""  # empty if the run is not waiting
     message: str = ""
     summary: str | None = None  # the parts of the message
@@ -75,5 +79,7 @@ class StepReport(Struct, omit_defaults=True, kw_only=True):
 class CallResult(Struct, frozen=True, omit_defaults=True):
     """What became of an intent to call a provider."""
 
-    state: Literal["running", "returned", "raised", "refused", "unused"]
+    state: Literal["running", "returned", "raised", "refused", "unused", "doubt"]
     error: str = ""
+    problem: str = ""  # the kind of a refusal
+    receipt: str = ""

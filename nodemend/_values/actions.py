@@ -7,6 +7,7 @@ ACTIONS: tuple[Action, ...] = get_args(Action)
 
 Method = Literal["restart", "power_cycle", "terminate"]  # of a step
 METHODS: tuple[Method, ...] = get_args(Method)
+Effect = Literal["restart", "power_off", "power_on", "terminate", "delete_node"]  # of one call
 Power = Literal["on", "off", "changing", "gone", "unknown"]
 
 UNDER_WAY = ("queued", "running")

@@ -17,12 +17,14 @@ class Code(StrEnum):
     OUTSIDE_WINDOW = "OutsideWindow"
     BUDGET_FULL = "BudgetFull"
     GROUP_FULL = "GroupFull"
+    POOL_FULL = "PoolFull"
     CONTROL_PLANE_BUSY = "ControlPlaneBusy"
     FOLLOWING = "Following"
     LEDGER_UNAVAILABLE = "LedgerUnavailable"
     NODE_UPDATE_FAILING = "NodeUpdateFailing"
 
     # Running
+    CHECKING = "Checking"
     DRAINING = "Draining"
     DETACHING_VOLUMES = "DetachingVolumes"
     REMEDIATING = "Remediating"
@@ -39,6 +41,11 @@ class Code(StrEnum):
     AWAITING_PLATFORM = "AwaitingPlatform"
     PLATFORM_WORKING = "PlatformWorking"
     PROVIDER_CALL_PENDING = "ProviderCallPending"
+    PROVIDER_UNREACHABLE = "ProviderUnreachable"
+    POWERING_OFF = "PoweringOff"
+    POWERING_ON = "PoweringOn"
+    POWER_ON_OWED = "PowerOnOwed"
+    ESCALATED = "Escalated"
     LABEL_NOT_REMOVED = "LabelNotRemoved"
     NODE_DELETING = "NodeDeleting"
     NODE_UNHEALTHY = "NodeUnhealthy"
@@ -56,6 +63,7 @@ class Code(StrEnum):
     PARKED = "Parked"
 
     # Failed
+    CHECK_TIMEOUT = "CheckTimeout"
     DRAIN_TIMEOUT = "DrainTimeout"
     VOLUME_DETACH_TIMEOUT = "VolumeDetachTimeout"
     REMEDIATION_TIMEOUT = "RemediationTimeout"
@@ -66,6 +74,9 @@ class Code(StrEnum):
     BOOT_ID_MISSING = "BootIdMissing"
     LABEL_ALREADY_SET = "LabelAlreadySet"
     PROVIDER_REFUSED = "ProviderRefused"
+    PROVIDER_MISCONFIGURED = "ProviderMisconfigured"
+    NO_STEP_CAN_WORK = "NoStepCanWork"
+    WRONG_MACHINE = "WrongMachine"
     CORRUPT_RECORD = "CorruptRecord"
     NEWER_RECORD = "NewerRecord"
 
@@ -125,6 +136,12 @@ class EventReason(StrEnum):
     POLICY_NOT_APPLIED = "PolicyNotApplied"
     DEADLINE_EXTENDED = "DeadlineExtended"
     NODE_LOST = "NodeLost"
+    STEP_FAILED = "StepFailed"
+    STEP_PASSED_OVER = "StepPassedOver"
+    IDENTITY_UNVERIFIED = "IdentityUnverified"
+    POWERED_OFF = "PoweredOff"
+    POWERED_ON = "PoweredOn"
+    LEFT_OFF = "LeftOff"
 
 
 CALLED_OFF = (Code.CANCELLED_DELETION, Code.CANCELLED_AFTER_SIGNAL)  # held, with their work undone

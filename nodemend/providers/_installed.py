@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from nodemend._errors import InvalidInputError
 from nodemend._text import suggestion
 from nodemend._values.abilities import SIGNALS_ONLY, Abilities
+from nodemend._values.actions import METHODS
 from nodemend._values.problems import MISTAKES_SHOWN, explain
 from nodemend.providers import MachineProvider, Provider, ProviderError, ProviderSettings
 
@@ -80,6 +81,14 @@ def mistakes(providers: Written) -> Iterator[str]:
 
 
 def catalog(providers: Written) -> dict[str, Abilities]:
-    """What each provider can do, by name. It reads none of their files, which only workers have."""
-    named = {name: configured(name, keys).abilities for name, keys in providers.items()}
-    return dict.fromkeys(provider_names(), SIGNALS_ONLY) | named
+    """What each provider can do, by name. It reads none of their files, which only workers have.
+
+    One whose entry has mistakes can do anything, so that those are all that is said of it.
+    """
+    found = dict.fromkeys(provider_names(), SIGNALS_ONLY)
+    for name, keys in providers.items():
+        try:
+            found[name] = configured(name, keys).abilities
+        except InvalidInputError:
+            found[name] = Abilities(frozenset(METHODS))
+    return found

@@ -15,6 +15,7 @@ from nodemend._records.intake import Command, HealthEvents, Request
 from nodemend._records.objects import Node
 from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
+from nodemend.providers._installed import catalog
 from tests.decisions.test_decisions import NOON
 from tests.harness.engine import xid
 from tests.harness.patches import merge
@@ -76,7 +77,9 @@ class OneNode:
     def reconcile(self, *inputs):
         """With room in the budget."""
         self.now += 1
-        context = Context(self.settings, ("label",), self.now, last_seen=self.last_seen, boot=self.boot, peak=self.peak)
+        context = Context(
+            self.settings, catalog({}), self.now, last_seen=self.last_seen, boot=self.boot, peak=self.peak
+        )
         result = reconcile.reconcile("gpu-7", self.node, inputs, context)
         self.last_seen = result.last_seen
         transitions.give_place(result.patch)

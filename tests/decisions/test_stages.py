@@ -75,10 +75,10 @@ def test_a_write_waits_only_for_the_task_that_can_take_it_along(next_in_chain, w
 def test_what_a_task_makes_of_an_intent_that_is_not_its_own(intent, result, after, expected):
     patch, call = started(), result and CallResult(result)
     transitions.enter(patch, table.BY_NAME["remediate"])
-    progress.apply(patch, SendSignal({}, intent_id=intent))
+    progress.apply(patch, SendSignal({}, intent=intent and RecordIntent(intent, 30)))
 
     remediate.calls.record_result(patch.run, call)
     verdict = remediate.decide(patch.node, patch.run, remediate.AfterSignal(call, "second"), NOON + after)
 
     assert not remediate.calls.may_call(patch.run, "second", NOON + after)
-    assert ("call" if verdict == RecordIntent("second") else verdict.code) == expected
+    assert ("call" if verdict == RecordIntent("second", 30) else verdict.code) == expected

@@ -31,6 +31,7 @@ from nodemend._store import shared_clock
 from nodemend._text import rfc3339
 from nodemend._values.actions import ACTIONS
 from nodemend.config.settings import Settings
+from nodemend.providers._installed import catalog
 from nodemend.tasks import chain  # noqa: F401 - registers each stage in OBSERVERS
 from nodemend.tasks.provider_calls import Caller
 from nodemend.tasks.runtime import Runtime
@@ -262,7 +263,7 @@ class Fleet(RuleBasedStateMachine):
         known = {"last_seen": self.last_seen[name], "matching_since": self.matching_since[name]}
         known["boot"] = getattr(self.cache.entries.get(name), "boot", None)
         result = reconcile.reconcile(
-            name, self.world.node(name), inputs, Context(self.settings, ("label", "delete"), self.world.now, **known)
+            name, self.world.node(name), inputs, Context(self.settings, catalog({}), self.world.now, **known)
         )
         self.last_seen[name], self.matching_since[name] = result.last_seen, result.matching_since
         return result
@@ -312,7 +313,7 @@ class Fleet(RuleBasedStateMachine):
         if run is None or run.state != "running":
             return
         node = self.world.node(name)
-        runtime, caller = Runtime(self.world, None, 1, EVICTORS), self.callers[run.id]
+        runtime, caller = Runtime(self.world, None, self.settings, EVICTORS), self.callers[run.id]
         step = Step(runtime, node, self.caches[run.id], self.attached[name], caller)
         step.patch.now = self.world.now
         if interruption(step.patch):

@@ -167,7 +167,11 @@ class _Log:
             said, says = ({**version.record(key), "deadline": None} for version in (old, new))  # `extend` moves that
             annotated = key in new.part("annotations") and (key not in old.part("annotations") or said != says)
             if annotated or (label in new.part("labels") and label not in old.part("labels")):
-                yield old, new, {"runId": run["id"], "action": run["action"]}
+                yield (
+                    old,
+                    new,
+                    {"runId": run["id"], "action": run["action"], "step": run.get("signal", {}).get("step", 0)},
+                )
 
     def deletions(self):
         """The calls of the provider `delete`, whose far end is the API server."""
@@ -268,6 +272,8 @@ def _one_signal(log, _):
             fresh = {f"fault {fault['key']} of {fault['since']}" for fault in faults}
             unserved = {fault for fault in fresh if (new.meta["uid"], fault) not in served}
             askers |= unserved or fresh
+        if signal["step"]:
+            askers = {f"step {signal['step'] + 1} of run {signal['runId']}"}
         for asker in askers:
             if (first := served.setdefault((new.meta["uid"], asker), new)) is not new:
                 yield Broken(2, f"{new.name} was signalled twice for {asker}", (first, new))
@@ -287,7 +293,9 @@ def _one_call(log, facts):
             intents.append(next(filter(None, (write.record(INTENT) for write in reversed(known))), None))
             if intents[-1] is None or intents[-1] in intents[:-1] or "error" in intents[-1]:
                 yield Broken(2, f"{call.node} was called with no intent of its own", (call,))
-            if any(write.record().get("signal", {}).get("sent") for write in known):
+            step = known[-1].record().get("signal", {}).get("step") if known else None
+            signals = [write.record().get("signal", {}) for write in known]
+            if any(signal.get("sent") and signal.get("step") == step for signal in signals):
                 yield Broken(2, f"{call.node} was called although an earlier call had returned", (call,))
         for intent, (earlier, later) in zip(intents, pairwise(made), strict=False):
             if intent and not earlier.failed and later.began < intent["expires"]:

@@ -22,6 +22,7 @@ from nodemend._records.objects import Node
 from nodemend._records.steps import StepCache
 from nodemend._sandbox.objects import pod_spec
 from nodemend.config.settings import Settings
+from nodemend.providers._installed import catalog
 from tests.decisions.test_decisions import NOON, started
 
 FEW = settings(max_examples=40, suppress_health_check=list(HealthCheck))
@@ -71,7 +72,7 @@ def test_any_node(cluster, annotations, status):
     cluster.api.request("DELETE", f"{NODES}/{name}")
     request = Request(id="r", node=name, action="reboot", at=node.created + 1)
 
-    result = reconcile.reconcile(name, node, [request], Context(SETTINGS, ("label",), node.created + 2))
+    result = reconcile.reconcile(name, node, [request], Context(SETTINGS, catalog({}), node.created + 2))
 
     assert "r" in result.replies | result.skips
     assert Hosts([node]).fitting(name) == {name}

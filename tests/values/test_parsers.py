@@ -22,6 +22,7 @@ from nodemend._records.objects import Node
 from nodemend._values.selectors import matches, selector
 from nodemend.config.settings import Settings
 from nodemend.config.windows import Window, next_opening
+from nodemend.providers._installed import catalog
 from tests.decisions.test_state_machine import CONFIGURED, merge
 from tests.harness.paths import RELEASED
 
@@ -123,7 +124,7 @@ def a_node(annotations=None):
 
 
 def plans_and_writes(node, inputs=()):
-    result = reconcile.reconcile("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), ("label",), NOON))
+    result = reconcile.reconcile("gpu-7", node, inputs, Context(Settings.model_validate(CONFIGURED), catalog({}), NOON))
     if result.patch and (body := result.patch.body()):
         NodePatch(msgspec.convert(merge(msgspec.to_builtins(node), json.loads(msgspec.json.encode(body))), Node), NOON)
 

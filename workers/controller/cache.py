@@ -1,5 +1,6 @@
 """The leader's cache of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ from nodemend._decisions.admission.limits import FleetState
 from nodemend._decisions.hosts import Hosts, spellings
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.resources import Peak
-from nodemend._decisions.runs import boots
+from nodemend._decisions.runs import boots, parking
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
 from nodemend._records.faults import Fault
@@ -32,6 +33,7 @@ class CachedNode:
     boot: Boot | None = None  # during a signalled run, if the watch has shown the boot ID change
     peak: Peak | None = None
     last_seen: bool = False  # of a Node that a list lacks: it may have changed again before it went
+    pool: str = ""  # by its labels
 
     @property
     def running(self) -> bool:
@@ -57,13 +59,17 @@ class Cache:
     def __init__(self, settings: Settings) -> None:
         self.entries: dict[str, CachedNode] = {}
         self.managed = 0
+        self.parked: set[str] = set()  # by the engine
+        self.to_park: set[str] = set()  # as soon as budget.max_parked has room
+        self._managed_by_pool: Counter[str] = Counter()
+        self._unhealthy_by_pool: Counter[str] = Counter()
         self.revision = 0  # grows with each change that can matter to the limits
         self.attachments = Attachments()
         self.unreadable: dict[str, UnreadableError] = {}  # by node
         self._changes: list[_Change] = []
         self._hosts: Hosts | None = None
         self._settings = settings
-        self._unhealthy: set[str] = set()
+        self._unhealthy: dict[str, str] = {}  # the pool of each
         self._quarantined: set[str] = set()
 
     def node(self, name: str) -> Node | None:
@@ -105,17 +111,32 @@ class Cache:
 
     def fleet_state(self, drafts: Mapping[str, NodePatch]) -> FleetState:
         """As it will be once the drafts are written, so that a storm's own faults count toward the breaker."""
-        unhealthy, quarantined = len(self._unhealthy), len(self._quarantined)
+        unhealthy, quarantined = self._unhealthy_by_pool.copy(), len(self._quarantined)
         for name, patch in drafts.items():
-            unhealthy += self._is_unhealthy(patch) - (name in self._unhealthy)
+            if name in self.entries:
+                unhealthy[self.entries[name].pool] += self._is_unhealthy(patch) - (name in self._unhealthy)
             quarantined += scope.quarantined(patch.run) - (name in self._quarantined)
         return FleetState(
-            self._settings, shared_clock.now(), self.managed, unhealthy, quarantined, state_of=self._state_of
+            self._settings,
+            shared_clock.now(),
+            self.managed,
+            unhealthy.total(),
+            quarantined,
+            state_of=self._state_of,
+            managed_by_pool=self._managed_by_pool,
+            unhealthy_by_pool=unhealthy,
         )
 
     def pretend(self, patch: NodePatch) -> None:
         """Count a draft that will not be written."""
-        _include(self._unhealthy, patch.node.name, self._is_unhealthy(patch))
+        self._count_unhealthy(patch.node.name, self._is_unhealthy(patch))
+
+    def _count_unhealthy(self, name: str, unhealthy: bool) -> None:
+        if name in self._unhealthy:
+            self._unhealthy_by_pool[self._unhealthy.pop(name)] -= 1
+        if unhealthy:
+            pool = self._unhealthy[name] = self.entries[name].pool
+            self._unhealthy_by_pool[pool] += 1
 
     def _is_unhealthy(self, patch: NodePatch) -> bool:
         entry = self.entries.get(patch.node.name)
@@ -142,11 +163,16 @@ class Cache:
             self._hosts = None
         if new:
             self.entries[name] = new
-        self.managed += bool(new and new.managed) - bool(old and old.managed)
+        for entry, change in ((old, -1), (new, 1)):
+            if entry and entry.managed:
+                self.managed += change
+                self._managed_by_pool[entry.pool] += change
         unhealthy = bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults))
         if _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy):
             self.revision += 1
-        _include(self._unhealthy, name, unhealthy)
+        self._count_unhealthy(name, unhealthy)
+        _include(self.parked, name, parking.by_engine(new.run if new else None))
+        _include(self.to_park, name, bool(new and parking.due(new.run, new.faults)))
         _include(self._quarantined, name, scope.quarantined(new.run if new else None))
         self._changes.append((old, new))
         if len(self._changes) > 2 * len(self.entries) + _CHANGES_KEPT:  # nobody takes them while Redis is away
@@ -154,13 +180,13 @@ class Cache:
 
     def _read(self, node: Node) -> CachedNode:
         managed = scope.exclusion(node, self._settings) is None
+        pool = self._settings.pool_for(node.labels)
         try:
             memory = node_records.read_memory(node) if keys.MEMORY in node.annotations else None
-            return CachedNode(
-                node, node_records.read_run(node), memory, None, managed, tuple(node_records.read_faults(node))
-            )
+            faults = tuple(node_records.read_faults(node))
+            return CachedNode(node, node_records.read_run(node), memory, None, managed, faults, pool=pool)
         except UnreadableError as error:
-            return CachedNode(node, None, None, error.with_traceback(None), managed)
+            return CachedNode(node, None, None, error.with_traceback(None), managed, pool=pool)
 
 
 def _following(old: CachedNode, new: CachedNode, *, listed: bool) -> CachedNode:
@@ -198,7 +224,7 @@ def _merged(changes: list[_Change]) -> list[_Change]:
 
 
 def _standing(entry: CachedNode | None) -> object:
-    return entry and (entry.managed, entry.error is None, entry.run and (entry.run.state, entry.run.cordon))
+    return entry and (entry.managed, entry.pool, entry.error is None, entry.run and (entry.run.state, entry.run.cordon))
 
 
 def _include(names: set[str], name: str, wanted: bool) -> None:

@@ -17,7 +17,7 @@ from nodemend._store.intake import EntryId
 from nodemend._text import printable, shorten
 from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
-from nodemend.providers._installed import provider_names
+from nodemend.providers._installed import catalog
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.inputs import Inputs
 
@@ -45,6 +45,7 @@ class Decider:
         self.skew = 0.0
         self.recheck_at: dict[str, float] = {}  # by node: when a rule will have lasted long enough
         self._settings, self._redis, self._inputs = settings, redis, inputs
+        self._catalog = catalog(settings.providers)
         self._matching_since: dict[str, dict[str, float]] = {}
 
     def measure_skew(self, cluster: Cluster) -> None:
@@ -56,9 +57,7 @@ class Decider:
     def context(self, name: str, last_seen: dict[str, float] | None = None) -> Context:
         since = self._matching_since.get(name, {})
         boot, peak = (entry.boot, entry.peak) if (entry := self._cache.entries.get(name)) else (None, None)
-        return Context(
-            self._settings, provider_names(), shared_clock.now(), self.skew, last_seen or {}, since, boot, peak
-        )
+        return Context(self._settings, self._catalog, shared_clock.now(), self.skew, last_seen or {}, since, boot, peak)
 
     def decide(self, name: str, node: Node | None) -> WorkItem:
         inputs = self._inputs.next_for(name)

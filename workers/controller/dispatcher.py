@@ -8,12 +8,14 @@ import secrets
 import time
 from collections.abc import Collection, Container, Iterable
 
+from nodemend._decisions import node_records
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress
 from nodemend._kube.cluster import ATTACHMENTS, BUDGETS, PODS
 from nodemend._records.steps import StepMessage, StepReport
 from nodemend._store import schedule, shared_clock
 from nodemend._store.connection import Redis
+from nodemend._values.codes import Code
 from nodemend.tasks import chain
 from nodemend.tasks.app import QUEUE
 from nodemend.workers.controller.cache import Cache, CachedNode
@@ -103,7 +105,7 @@ class Dispatcher:
                 self._wakeups.forget(name)
                 schedule.drop(pipeline, name)
             for name in attachments.take_changed():
-                if name in entries and (run := entries[name].run) and run.state == "running" and not run.signal:
+                if name in entries and (run := entries[name].run) and run.state == "running" and run.before_signal:
                     schedule.note_volumes(pipeline, name, attachments.for_step(name))
                     due.add(name)
             for name in due:
@@ -129,7 +131,11 @@ class Dispatcher:
 
 def _ends_a_stage(patch: NodePatch) -> bool:
     old, new = patch.before, patch.run
-    return old is not None and old.state == "running" and not (new and (new.id, new.state) == (old.id, "running"))
+    if old is None or old.state != "running":
+        return False
+    if new and (new.id, new.state) == (old.id, "running"):
+        return new.code == Code.ESCALATED and new.stage != old.stage
+    return True
 
 
 def _close_row(patch: NodePatch) -> None:
@@ -137,4 +143,4 @@ def _close_row(patch: NodePatch) -> None:
     assert old is not None
     end = new if new and new.id == old.id else patch.memory.outcomes[-1]
     message = StepMessage(run=old.id, token="", node=patch.node, closing_text=f"{end.code}: {end.message}")
-    chain.send(message, old)
+    chain.send(message, node_records.read_run(patch.node) or old)

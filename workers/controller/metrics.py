@@ -1,7 +1,7 @@
 """`/metrics`. Only the leader shows the values in Redis, so that a sum over controllers is right."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 
 from prometheus_client import generate_latest
@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from nodemend._decisions.stages.table import BY_NAME
+from nodemend._records.reports import Pool
 from nodemend._store import heartbeats, intake, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._values.actions import ACTIONS, OUTCOMES
@@ -18,6 +19,7 @@ from nodemend.workers.controller.probes import Probes
 _QUEUE_CODES = (
     Code.BUDGET_FULL,
     Code.GROUP_FULL,
+    Code.POOL_FULL,
     Code.CONTROL_PLANE_BUSY,
     Code.BREAKER_OPEN,
     Code.PAUSED,
@@ -71,7 +73,9 @@ def _gauges(redis: Redis) -> Iterator[Metric]:
     for code in sorted({*_QUEUE_CODES, *oldest}):
         ages.add_metric([code], max(now - oldest.get(code, now), 0))
     yield ages
+    owed = sum(status.code == Code.POWER_ON_OWED for status in live)
     values: list[tuple[str, str, float]] = [
+        ("power_on_owed", "Machines that may be off past their step's deadline.", owed),
         ("workers", "Workers that consume.", len(heartbeats.workers(redis))),
         (
             "intake_backlog",
@@ -93,8 +97,27 @@ def _gauges(redis: Redis) -> Iterator[Metric]:
             ("paused", "Whether the engine is paused.", bool(fleet.paused)),
             ("window_open", "Whether the windows let a drain start.", fleet.window_opens is None),
             ("dry_run", "Whether dry_run is on.", fleet.dry_run),
+            ("nodes_parked", "Nodes that the engine has parked.", fleet.parked),
+            ("parked_limit", "Nodes that budget.max_parked lets it park.", fleet.max_parked),
         ]
+        yield from _pool_gauges(fleet.pools)
     yield from (GaugeMetricFamily(f"nodemend_{name}", meaning, value) for name, meaning, value in values)
+
+
+def _pool_gauges(pools: Sequence[Pool]) -> Iterator[Metric]:
+    meanings = {
+        "managed": ("nodes_managed", "A pool's nodes."),
+        "unhealthy": ("nodes_unhealthy", "A pool's nodes that count toward its breaker."),
+        "places": ("budget_used", "A pool's places in use."),
+        "max_concurrent": ("budget_limit", "Places that a pool's own budget allows."),
+        "breaker_open": ("breaker_open", "Whether a pool's own breaker is open."),
+    }
+    for field, (name, meaning) in meanings.items():
+        family = GaugeMetricFamily(f"nodemend_pool_{name}", meaning, labels=["pool"])
+        for pool in pools:
+            if (value := getattr(pool, field)) is not None:
+                family.add_metric([pool.name], value)
+        yield family
 
 
 def _counter(metric: metrics.Metric, series: Series) -> Metric:

@@ -15,12 +15,15 @@ from nodemend._decisions.stages.verdicts import Fail
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import Cluster
 from nodemend._records.intake import Request
+from nodemend._records.ladder import shown
 from nodemend._records.objects import Node
-from nodemend._records.reports import Preview
+from nodemend._records.reports import Preview, Step
 from nodemend._records.run import Run
 from nodemend._records.steps import StepCache
 from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code
+from nodemend.config.pools import DEFAULT
+from nodemend.providers._installed import provider_names
 from nodemend.tasks.remediate import labels_for
 
 
@@ -31,7 +34,10 @@ class Previewer:
         self._cluster, self._budgets = cluster, cache(cluster.budgets)
 
     def complete(self, begun: Preview, patch: NodePatch | None, attached: list[str]) -> Preview:
-        if patch is None or patch.run is None or not table.of(patch.run) or begun.verdict == "skipped":
+        if patch is None or patch.run is None or begun.verdict == "skipped":
+            return begun
+        begun = replace(begun, pool=patch.run.pool or DEFAULT)
+        if not table.of(patch.run):
             return begun
         node, run = patch.node, patch.run.next or patch.run
         try:
@@ -50,8 +56,26 @@ class Previewer:
         if not table.signals(run.action) or (patch.run.signal and not patch.run.next):
             return found
         to_signal = patch.run.model_copy(update=dict(run))
+        if patch.run.next:
+            to_signal.steps = []
+        if to_signal.steps:
+            found = replace(found, steps=_steps(to_signal), provider=to_signal.provider)
+            if not to_signal.step or to_signal.step.reaches_machine:  # only a worker could ask it
+                return found
+        elif run.policy.remediate.provider not in provider_names():
+            return replace(found, provider=run.policy.remediate.provider)
         labels, problem = _signal(node, to_signal, tuple(pod.full_name for pod in pods.stuck), patch.now)
-        return replace(found, labels=labels, provider=run.policy.remediate.provider, problem=problem)
+        return replace(found, labels=labels, provider=to_signal.provider, problem=problem)
+
+
+def _steps(run: Run) -> tuple[Step, ...]:
+    barred = run.action == "reboot" and not run.may_terminate
+    return tuple(
+        replace(step, result="passed_over", detail=remediate.NOT_FOR_A_FAULT)
+        if barred and step.method == "terminate"
+        else step
+        for step in shown(run.steps)
+    )
 
 
 def _signal(node: Node, run: Run, pods_left: tuple[str, ...], now: float) -> tuple[dict[str, str], str | None]:

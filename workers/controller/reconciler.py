@@ -10,7 +10,7 @@ import structlog
 
 from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason, rank
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import transitions
+from nodemend._decisions.runs import parking, transitions
 from nodemend._kube.api import ApiError
 from nodemend._records.intake import Command, Reply
 from nodemend._records.objects import Node
@@ -93,8 +93,26 @@ class Reconciler:
     def turn(self) -> tuple[list[WorkItem], Admission | None]:
         """Returns the items that are on their Nodes, or needed no write, and the admission if there was one."""
         late = self._late_writes()
-        items, admission = self._reconcile(self._decide_batch())
+        batch = self._decide_batch()
+        if self.cache.to_park and not self.blind:
+            self._park(batch)
+        items, admission = self._reconcile(batch)
         return late + items, admission
+
+    def _park(self, batch: dict[str, WorkItem]) -> None:
+        """As many as budget.max_parked has room for, the longest at rest first."""
+        unwritten = (item.result.patch for item in self._writing.values())
+        parked = self.cache.parked | {patch.node.name for patch in unwritten if patch and parking.by_engine(patch.run)}
+        room = self.cache.fleet_state({}).max_parked - len(parked)
+        if room <= 0:
+            return
+        since = {name: run.since for name in self.cache.to_park if (run := self.cache.run(name))}
+        for name in sorted(since, key=since.__getitem__)[: min(room, BATCH)]:
+            if name not in batch and self.workqueue.ready(name):
+                batch[name] = self._decide(name)
+            patch = batch[name].result.patch if name in batch else None
+            if patch and parking.due(patch.run, patch.faults.values()):
+                parking.park(patch)
 
     def _reconcile(self, batch: dict[str, WorkItem]) -> tuple[list[WorkItem], Admission | None]:
         drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}

@@ -1,7 +1,7 @@
 """Keeps the status of runs in Redis in line with the records on the Nodes."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import islice
 
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from nodemend._decisions.admission.limits import QueueReason
 from nodemend._decisions.runs.endings import release_obstacle
 from nodemend._records.base import UnreadableError
 from nodemend._records.explanations import Explanation, explanation
+from nodemend._records.ladder import OPEN, shown
 from nodemend._records.memory import Outcome
 from nodemend._records.run import Run, RunRequest
 from nodemend._records.status import Status, TimelineItem
@@ -37,6 +38,7 @@ class RunStatus:
         self._unsent: dict[str, tuple[Status, bool]] = {}
         self._began = shared_clock.now()
         self._outcomes: Counter[tuple[str, str]] = Counter()
+        self._steps: Counter[tuple[str, str, str]] = Counter()
         self._arrived: dict[str, str] = {}  # Nodes seen for the first time: name -> UID
         self._limits: dict[str, str] = {}
         self._limits_sent: dict[str, str] = {}
@@ -54,7 +56,9 @@ class RunStatus:
 
     def waiting(self, name: str, run: Run) -> bool:
         wait = self._waits.get(name)
-        return wait is not None and (wait.run, wait.stage) == (run.id, run.stage) and run.state == "running"
+        if wait is None or run.state != "running":
+            return False
+        return (wait.run, wait.stage, wait.step) == (run.id, run.stage, run.step_index)
 
     def step_requeued(self, report: StepReport) -> None:
         self._waits.pop(report.node, None)
@@ -114,7 +118,7 @@ class RunStatus:
     def conclude(self, name: str, uid: str, outcome: Outcome) -> None:
         fields = {key: getattr(outcome, key) for key in ("state", "stage", "code", "ended", *Explanation._fields)}
         notes = self.live[outcome.id].notes if outcome.id in self.live else {}
-        self._post(replace(_status(name, uid, outcome), notes=notes, **fields))
+        self._post(replace(_status(name, uid, outcome), notes=notes, steps=shown(outcome.steps), **fields))
 
     def flush(self, redis: Redis) -> None:
         if self._limits and self._limits != self._limits_sent:
@@ -132,18 +136,21 @@ class RunStatus:
                 status_store.post(transaction, status, current=current)
             for labels, number in self._outcomes.items():
                 metrics.OUTCOMES.add(transaction, *labels, amount=number)
+            for step, number in self._steps.items():
+                metrics.STEPS.add(transaction, *step, amount=number)
             for name, uid in self._arrived.items():
                 status_store.disown(transaction, name, uid)
             transaction.execute()
         self._arrived.clear()
         self._outcomes.clear()
+        self._steps.clear()
         self._unsent.clear()
 
     def _status_of(self, entry: CachedNode, run: Run) -> Status:
         name = entry.node.name
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
-        status.notes = run.notes
+        status.notes, status.steps = run.notes, shown(run.steps)
         if run.state not in UNDER_WAY:
             status.release_needs_force = bool(release_obstacle(entry.node, run, entry.faults, shared_clock.now()))
         if run.batched:
@@ -167,6 +174,8 @@ class RunStatus:
         if status.state not in UNDER_WAY and seen_live and not counted:
             action = status.action if status.action in ACTIONS else "other"
             self._outcomes[action, status.state] += 1
+        if seen_live:
+            self._steps.update(_steps_ended(previous, status))
         if status != previous:
             self._keep(status)
             self._unsent[status.id] = status, current
@@ -189,6 +198,14 @@ def _status(name: str, uid: str, request: RunRequest) -> Status:
     return Status(**RunRequest.fields_of(request), node=name, node_uid=uid, state="queued", code="", message="")
 
 
+def _steps_ended(previous: Status | None, status: Status) -> Iterator[tuple[str, str, str]]:
+    before = previous.steps if previous else ()
+    for index, step in enumerate(status.steps):
+        was_open = index >= len(before) or before[index].result in OPEN
+        if was_open and step.result not in (*OPEN, "not_reached"):
+            yield step.provider, step.method, step.result
+
+
 def _stopped(status: Status, state: str, code: Code, why: Explanation) -> Status:
     return replace(status, state=state, code=code, deadline=None, limit="", budget_size=None, **why.fields())
 
@@ -198,7 +215,8 @@ def _extended(timeline: list[TimelineItem], status: Status) -> list[TimelineItem
     if long_queued and status.limit and timeline[-1].code != status.code:
         timeline = timeline[:-1]  # limits take turns in a long roll
     step = (status.state, status.stage, status.code)
-    if not status.code or (timeline and (timeline[-1].state, timeline[-1].stage, timeline[-1].code) == step):
+    same = bool(timeline) and (timeline[-1].state, timeline[-1].stage, timeline[-1].code) == step
+    if not status.code or (same and (status.code != Code.ESCALATED or timeline[-1].message == status.message)):
         return timeline
     # A step is dated when it is seen here, which may be after a worker has already ended the run.
     at = status.ended if status.ended and (not timeline or status.ended > timeline[-1].at) else shared_clock.now()

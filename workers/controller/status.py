@@ -6,12 +6,13 @@ from datetime import UTC
 from itertools import islice
 
 import structlog
+from msgspec.structs import replace
 
 from nodemend._decisions.admission.limits import Admission
 from nodemend._decisions.node_records import read_gates
 from nodemend._kube.api import ApiError
 from nodemend._records.keys import FAULTS, GATE_PREFIX
-from nodemend._records.reports import Fleet
+from nodemend._records.reports import Fleet, Pool
 from nodemend._records.status import OpenFault
 from nodemend._records.steps import StepReport
 from nodemend._store import faults, metrics, shared_clock, status_store
@@ -141,6 +142,9 @@ class FleetStatus:
             dry_run=fleet_state.settings.dry_run,
             problem=f"the budget's ledger is out of reach: {self._budget.problem}" if self._budget.problem else None,
             set_aside=self._set_aside,
+            parked=len(self._cache.parked),
+            max_parked=fleet_state.max_parked,
+            pools=tuple(_in_utc(fleet_state.pool(name, ledger.places.values())) for name in fleet_state.pools),
         )
         if fleet != self._posted:
             status_store.post_fleet(self._redis, fleet)
@@ -149,6 +153,10 @@ class FleetStatus:
             self._breaker_open = fleet.breaker_open
             said = "the breaker has opened" if fleet.breaker_open else "the breaker has closed"
             log.warning(said, unhealthy=fleet.unhealthy, max_unhealthy=fleet.max_unhealthy)
+
+
+def _in_utc(pool: Pool) -> Pool:
+    return replace(pool, window_opens=pool.window_opens and pool.window_opens.astimezone(UTC))
 
 
 class FaultStatus:

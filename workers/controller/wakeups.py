@@ -66,7 +66,7 @@ class Wakeups:
             self._due.add(new.node.name)
 
     def step_sent(self, node: str, run: Run) -> None:
-        if run.signal:
+        if not run.before_signal:
             self.forget(node)
             return
         gone = self._drains[node].gone if node in self._drains else set()  # a cache may still list these

@@ -24,6 +24,7 @@ def describe(node: Node, run: Run, keys: Iterable[str], place: Place | None = No
     return {
         "run": run.id,
         "action": run.action,
+        "pool": run.pool,
         "labels": {key: node.labels[key] for key in keys if key in node.labels},
         "deleted": run.signal.while_deleting if run.signal else node.deleting,
         "unverified": "unverified" in run.demands or bool(place and (place.unverified or place.lost)),

@@ -3,12 +3,12 @@
 from nodemend._decisions import resources
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import policies, requests, transitions
-from nodemend._decisions.runs.endings import final_state
+from nodemend._decisions.runs import ladder, policies, requests, transitions
+from nodemend._decisions.runs.endings import final_state, follows_its_faults
 from nodemend._decisions.stages import table
 from nodemend._records.fault_keys import digest
 from nodemend._records.faults import Fault
-from nodemend._records.run import RunRequest, RunSpec
+from nodemend._records.run import Run, RunRequest, RunSpec
 from nodemend._records.times import past
 from nodemend._values.actions import UNDER_WAY, strength
 from nodemend._values.codes import Code, EventReason
@@ -19,7 +19,9 @@ def trigger(patch: NodePatch, context: Context) -> None:
     """Ask for a run for each fault that has not had one, the strongest first."""
     run, within = patch.run, context.settings.repeats.within
     patch.memory.reboots = [at for at in patch.memory.reboots if patch.now - at < within]
-    if patch.node.deleting or (run and run.state in ("failed", "parked")):
+    if patch.node.deleting or (
+        run and run.cordon and run.state in ("failed", "parked") and not follows_its_faults(run)
+    ):
         return  # only a person restarts these
     if run and run.state == "running" and run.stage == "remediate" and run.signal and run.signal.boot:
         return  # a fault from after the boot is not served by this reboot, whose platform is still at work
@@ -36,6 +38,9 @@ def _ask(patch: NodePatch, fault: Fault, context: Context) -> None:
     run, settings, repeats = patch.run, context.settings, context.settings.repeats
     verifying = run is not None and run.state == "running" and table.is_after(table.current(run).name, "remediate")
     returned = verifying and fault.since >= int(past(patch.memory.repaired, patch.now))  # conditions have whole seconds
+    if returned and run and _fails_the_step(run, fault):
+        ladder.step_failed(patch, "failed_verify", Code.FAULT_AFTER_REBOOT, f"rebooted, but then came {fault.what}")
+        returned = False
     covered = run is not None and run.state in UNDER_WAY and run.action == "reboot" and not returned
     note = ""
     if fault.action == "reboot" and not covered and len(patch.memory.reboots) >= repeats.limit:
@@ -45,12 +50,22 @@ def _ask(patch: NodePatch, fault: Fault, context: Context) -> None:
     if returned or (note and run and run.signal and run.state == "held"):
         assert run is not None
         state = "failed" if returned else final_state(run)
+        if returned and run.step:
+            run.step.detail, run.step.result = f"rebooted, but then came {fault.what}", "failed_verify"
         transitions.replace(patch, spec, state, Code.FAULT_AFTER_REBOOT, f"rebooted, but then came {fault.what}")
     else:
         requests.submit(patch, spec, settings.overrides_of(fault.rule))
     if note:
         text = f"{patch.node.name}: {fault.wants} instead of another reboot, {note}: {fault.what}"
         patch.record_event(EventReason.REPEAT_LIMIT_REACHED, text, warning=True, durable=True)
+
+
+def _fails_the_step(run: Run, fault: Fault) -> bool:
+    """Otherwise the fault gets a run of its own. So the run must have a step left that it may take."""
+    if fault.planned or fault.action == "terminate":
+        return False
+    may_terminate = run.may_terminate and fault.action == "reboot" and not any(s.bars_terminate for s in run.steps)
+    return ladder.has_next_reboot(run) or (may_terminate and ladder.has_next(run))
 
 
 def _spec(patch: NodePatch, fault: Fault, note: str, context: Context) -> RunSpec:
@@ -63,7 +78,7 @@ def _spec(patch: NodePatch, fault: Fault, note: str, context: Context) -> RunSpe
         by=fault.asker,
         created=patch.now,
     )
-    spec = requests.spec_for(node, request, settings.overridden(settings.overrides_of(fault.rule)), settings)
+    spec = requests.spec_for(node, request, settings.policy_for(settings.pool_for(node.labels), fault.rule), settings)
     spec.planned, spec.urgent = fault.planned, policies.is_urgent(fault)
     if not fault.planned:
         spec.resources = resources.expected(node, context.peak, patch.now)

@@ -9,7 +9,7 @@ from nodemend._decisions.runs import batches, downgrades, policies, protection, 
 from nodemend._decisions.runs.endings import final_state, release_obstacle
 from nodemend._decisions.runs.requests import demand
 from nodemend._decisions.scope import Exclusion
-from nodemend._decisions.stages import table, verify
+from nodemend._decisions.stages import power, table, verify
 from nodemend._errors import RefusedError
 from nodemend._records.explanations import explanation
 from nodemend._records.intake import Command, Reply
@@ -58,16 +58,18 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
     if run.state not in UNDER_WAY:
         raise RefusedError(f"{patch.node.name}: its run is already {run.state}; `release` returns it to service")
     dismiss_faults(patch)
-    if patch.deletion_held and not run.has_place:  # a held node would be out of service beyond the budget
+    if power.owes_on(run, if_cancelled=True):
+        transitions.drop_next(patch)
+        run.cancelled = command.by or "someone"
+        transitions.say(patch, Code.POWERING_ON, f"cancelled by {command.by}; it is held once its machine is on again")
+    elif patch.deletion_held and not run.has_place:  # a held node would be out of service beyond the budget
         transitions.park(patch, f", since {command.by} cancelled it and the Node's deletion is pending")
     elif patch.deletion_held:
         transitions.cordon(patch)
         text = f"cancelled by {command.by}, but the Node's deletion is pending"
         transitions.hold(patch, Code.CANCELLED_DELETION, text)
     elif run.signal:
-        transitions.drop_next(patch)
-        text = f"cancelled by {command.by} after the signal, on which the platform may be acting"
-        transitions.hold(patch, Code.CANCELLED_AFTER_SIGNAL, text)
+        hold_after_signal(patch, command.by)
     elif run.signalled and (lacking := verify.shortcomings(patch.node, run, patch.faults.values(), patch.now)):
         text = f"cancelled by {command.by}, but the node is not back from an earlier signal"
         if run.has_place:
@@ -78,13 +80,20 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
         transitions.finish(patch, "cancelled", Code.CANCELLED, f"cancelled by {command.by}{_because(command)}")
 
 
+def hold_after_signal(patch: NodePatch, by: str) -> None:
+    transitions.drop_next(patch)
+    text = f"cancelled by {by} after the signal, on which the platform may be acting"
+    transitions.hold(patch, Code.CANCELLED_AFTER_SIGNAL, text)
+
+
 def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> None:
     _require_rest(patch, run)
-    policy = policies.checked(policies.as_settings(run.policy), command.policy, context.providers)
+    action = "reboot" if run.began_as_reboot else run.action  # a ladder starts again from its foot
+    policy = policies.checked(policies.as_settings(run.policy), command.policy, action, context.providers)
     if isinstance(policy, Exclusion):
         raise RefusedError(f"{patch.node.name}: {policy.why}")
     anew = {"id": command.id, "by": command.by, "created": command.at, "requests": [], "policy": Policy.of(policy)}
-    spec = RunSpec(**RunSpec.fields_of(run) | anew)
+    spec = RunSpec(**RunSpec.fields_of(run) | anew | {"action": action})
     spec.in_window, spec.demands = False, spec.demands | {"person": demand(spec)}
     if run.state == "failed":  # it keeps the cause
         transitions.close(patch, "failed")
@@ -124,11 +133,23 @@ def _park(patch: NodePatch, run: Run, command: Command) -> None:
 
 
 def _release(patch: NodePatch, run: Run, command: Command) -> None:
-    _require_rest(patch, run)
+    if power.owes_on(run):
+        _forgive(patch, command)
+    else:
+        _require_rest(patch, run)
     if not command.force and (obstacle := release_obstacle(patch.node, run, patch.faults.values(), patch.now)):
         raise RefusedError(f"{patch.node.name}: {obstacle}; release it anyway with --force")
     release(patch, f"released by {command.by}")
     dismiss_faults(patch)
+
+
+def _forgive(patch: NodePatch, command: Command) -> None:
+    """The way out for a machine whose BMC will never answer again."""
+    name = patch.node.name
+    if not command.force:
+        raise RefusedError(f"{name}: its machine may be off, and is owed a power-on; --force leaves it as it is")
+    text = f"{name}: released by {command.by} while it was owed a power-on; check that the machine is on"
+    patch.record_event(EventReason.LEFT_OFF, text, warning=True, durable=True)
 
 
 def dismiss_faults(patch: NodePatch) -> None:

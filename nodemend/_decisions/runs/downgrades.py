@@ -4,7 +4,7 @@ from nodemend._decisions import scope
 from nodemend._decisions.conditions import stands
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import policies, transitions
-from nodemend._decisions.runs.endings import final_state
+from nodemend._decisions.runs.endings import final_state, follows_its_faults
 from nodemend._decisions.scope import Exclusion
 from nodemend._records.faults import Fault
 from nodemend._records.run import Demand, Run
@@ -21,10 +21,10 @@ _UNPROTECTED = Exclusion(Code.UNPROTECTED, "the Node is no longer protected")
 def cause(patch: NodePatch, ignore_labels: list[str]) -> Exclusion | None:
     """Why the run's action is no longer asked for."""
     run = patch.run
-    if run is None or run.signal or run.state not in (*UNDER_WAY, "held"):
+    if run is None or run.signal or not (run.state in UNDER_WAY or follows_its_faults(run)):
         return None
     ignored = None
-    if run.state != "held":
+    if run.state in UNDER_WAY:
         ignored = scope.ignored(patch.node, ignore_labels)
     if run.deletion:
         if ignored or patch.memory.protected:
@@ -66,7 +66,7 @@ def downgrade(patch: NodePatch, settings: Settings, lapse: Exclusion | None = No
     run.in_window = run.in_window and run.automatic
     text = f"{patch.node.name}: {run.action} instead of {was}, since {why.why}"
     patch.record_event(EventReason.ACTION_LOWERED, text, cause=was)
-    if run.state != "held":
+    if run.state in UNDER_WAY:
         transitions.queue(patch, run)
 
 
@@ -84,7 +84,7 @@ def _calm_down(patch: NodePatch, settings: Settings) -> None:
 
 def _policy_of(asker: Demand | Fault, run: Run, settings: Settings) -> Policy:
     if isinstance(asker, Fault):
-        return Policy.of(settings.overridden(settings.overrides_of(asker.rule)))
+        return Policy.of(settings.policy_for(run.pool, asker.rule))
     return asker.policy or run.policy
 
 

@@ -20,6 +20,13 @@ def final_state(run: Run) -> str:
     return "cancelled"
 
 
+def follows_its_faults(run: Run) -> bool:
+    """A held run ends or grows with its faults, and still does once the engine has parked it."""
+    if run.state == "parked" and run.parking:
+        return run.parking.by_engine and run.parking.failure is None
+    return run.state == "held"
+
+
 def failure_of(run: Run) -> str | None:
     if run.state == "parked" and run.parking:
         return run.parking.failure
@@ -39,7 +46,7 @@ def epilogue(run: Run) -> str:
 def release_obstacle(node: Node, run: Run, faults: Iterable[Fault], now: float) -> str | None:
     """Why `release` needs `--force`."""
     if calls.may_be_under_way(run, now):
-        return f"a call to its provider may be under way for up to {calls.INTENT_SECONDS}s, so new pods could be lost"
+        return "a call to its provider may be under way until its intent expires, so new pods could be lost"
     if _platform_busy(node, run):
         return f"the platform acknowledged the {run.action} and has not finished it, so new pods could be lost"
     if standing := [fault.what for fault in faults if not fault.dismissed]:
@@ -51,5 +58,5 @@ def _platform_busy(node: Node, run: Run) -> bool:
     signal = run.signal
     if signal is None or signal.outlived_by(node) or signal.given_up:
         return False
-    called = signal.sent and not signal.labels
+    called = bool(signal.landed()) if signal.calls else signal.sent and not signal.labels
     return called or signal.acknowledged or run.acknowledged_on(node)

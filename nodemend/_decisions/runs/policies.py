@@ -1,11 +1,12 @@
 """The policy that a run gets from its request, and from those that join it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
 
+from nodemend._decisions.runs import ladder_plans
 from nodemend._decisions.scope import Exclusion
 from nodemend._decisions.stages import table
 from nodemend._errors import InvalidInputError
@@ -13,6 +14,7 @@ from nodemend._records.faults import Fault
 from nodemend._records.run import RunSpec
 from nodemend._records.snapshots import Policy
 from nodemend._text import suggestion
+from nodemend._values.abilities import Catalog
 from nodemend._values.codes import Code
 from nodemend._values.problems import explain
 from nodemend.config import policy as config
@@ -20,7 +22,7 @@ from nodemend.config import policy as config
 _EMPTYING = ("drain", "volumes")  # the sections that say how long a faulty node keeps its work
 
 
-def checked(base: config.Policy, overrides: object, providers: Collection[str]) -> config.Policy | Exclusion:
+def checked(base: config.Policy, overrides: object, action: str, providers: Catalog) -> config.Policy | Exclusion:
     """A client checks the overrides too, but anything can write to Redis."""
     try:
         policy = base.overridden(config.parse_overrides(overrides)) if overrides else base
@@ -28,8 +30,12 @@ def checked(base: config.Policy, overrides: object, providers: Collection[str]) 
         return Exclusion(Code.INVALID_REQUEST, str(error))
     except ValidationError as error:
         return Exclusion(Code.INVALID_REQUEST, explain(error))
-    if (name := policy.remediate.provider) not in providers:
-        return Exclusion(Code.UNKNOWN_PROVIDER, f"no provider is named {name}; {suggestion(name, providers)}")
+    remediate = Policy.of(policy).remediate
+    for name in (remediate.provider, *(step.provider for step in remediate.steps)):
+        if name not in providers:
+            return Exclusion(Code.UNKNOWN_PROVIDER, f"no provider is named {name}; {suggestion(name, providers)}")
+    if problems := list(ladder_plans.problems(remediate, action, providers)):
+        return Exclusion(Code.INVALID_REQUEST, "; ".join(problems))
     if problem := policy.contradiction():
         return Exclusion(Code.INVALID_REQUEST, problem)
     return policy
@@ -82,7 +88,10 @@ def not_taken(overrides: Mapping[str, Any], policy: Policy) -> list[str]:
         wanted = _amended(policy, overrides)
         for section, keys in overrides.items():
             ours, theirs = getattr(policy, section), getattr(wanted, section)
-            yield from (f"{section}.{key}" for key in keys if getattr(ours, key) != getattr(theirs, key))
+            if isinstance(keys, dict):
+                yield from (f"{section}.{key}" for key in keys if getattr(ours, key) != getattr(theirs, key))
+            elif ours != theirs:
+                yield section
 
     return sorted(differing())
 

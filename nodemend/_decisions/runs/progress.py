@@ -1,12 +1,15 @@
 """What a stage's verdict, or its deadline, does to the run."""
 
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import transitions
-from nodemend._decisions.stages import table
+from nodemend._decisions.runs import commands, ladder, transitions
+from nodemend._decisions.stages import power, table
 from nodemend._decisions.stages.verdicts import (
+    CalledOff,
+    CallsDone,
     Done,
     Fail,
     GoBack,
+    PassOver,
     Rebooted,
     RecordIntent,
     RemoveFinalizers,
@@ -21,27 +24,34 @@ from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 
 _AT_THE_DEADLINE = {"fail": "fails", "force": "deletes the pods", "continue": "goes on"}
+_REFUSALS = (Code.PLATFORM_ERROR, Code.PROVIDER_REFUSED)
 
 
-def apply(patch: NodePatch, verdict: Verdict) -> None:
+def apply(patch: NodePatch, verdict: Verdict) -> None:  # noqa: C901  (one case for each verdict)
     run = patch.live
     match verdict:
         case Done():
             _done(patch, verdict)
         case Wait(code, warn=str(cause)):
-            patch.record_event(code, describe(patch, verdict).message, warning=True, cause=f"{run.stage} {cause}")
-        case Fail(code, message):
-            if run.signal:
-                run.signal.given_up = code in (Code.PLATFORM_ERROR, Code.PROVIDER_REFUSED)
-            transitions.fail(patch, code, message)
+            patch.record_event(
+                code, describe(patch, verdict).message, warning=True, cause=_cause(run, f"{run.stage} {cause}")
+            )
+        case Fail():
+            _fail(patch, verdict)
+        case PassOver(message, login):
+            ladder.pass_over(patch, message, login=login)
         case GoBack(stage, message):
             run.sent_back = True
             transitions.enter(patch, table.BY_NAME[stage])
             transitions.say(patch, Code.SENT_BACK, message)
         case SendSignal():
             _signal(patch, verdict)
-        case RecordIntent(intent_id):
-            transitions.intend(patch, intent_id)
+        case RecordIntent():
+            transitions.intend(patch, verdict)
+        case CallsDone():
+            transitions.calls_done(patch)
+        case CalledOff():
+            commands.hold_after_signal(patch, run.cancelled)
         case RemoveFinalizers():
             run.finalizers = []
 
@@ -56,11 +66,26 @@ def _done(patch: NodePatch, verdict: Done) -> None:
         transitions.advance(patch, [exemption.message for exemption in verdict.exemptions])
 
 
+def _fail(patch: NodePatch, verdict: Fail) -> None:
+    run = patch.live
+    if run.signal and not run.before_signal:
+        run.signal.given_up = verdict.code in _REFUSALS
+    if verdict.code in _REFUSALS:
+        ladder.step_failed(patch, "refused", verdict.code, verdict.message)
+    else:
+        transitions.fail(patch, verdict.code, verdict.message, verdict.details)
+
+
+def _cause(run: Run, cause: str) -> str:
+    """Each step has Events of its own."""
+    return f"{cause} {run.step_index}" if run.step_index else cause
+
+
 def _signal(patch: NodePatch, verdict: SendSignal) -> None:
     _warn_of_exemptions(patch, verdict)
-    transitions.signal(patch, verdict.labels)
-    if verdict.intent_id:
-        transitions.intend(patch, verdict.intent_id)
+    transitions.signal(patch, verdict.labels, verdict.method, verdict.machine)
+    if verdict.intent:
+        transitions.intend(patch, verdict.intent)
 
 
 def _warn_of_exemptions(patch: NodePatch, verdict: Done | SendSignal) -> None:
@@ -83,13 +108,31 @@ def describe(patch: NodePatch, wait: Wait) -> Explanation:
     run, stage, summary = patch.live, table.current(patch.live), wait.summary
     if patch.now - run.since >= 1:
         summary += f" for {_elapsed(patch)}"
-    if stage.timeout_code:
-        summary += f"; {_AT_THE_DEADLINE[stage.on_timeout(run)]} at {clock(run.deadline, patch.now)}"
+    if run.cancelled:
+        summary += f"; {run.cancelled} has cancelled the run, which is held once the machine is on"
+    elif stage.timeout_code and wait.code != Code.POWER_ON_OWED:
+        then = "tries the next step" if _climbs(run, wait) else _AT_THE_DEADLINE[stage.on_timeout(run)]
+        summary += f"; {then} at {clock(run.deadline, patch.now)}"
     return explanation(patch.node.name, summary, wait.details)
 
 
 def overdue(run: Run, now: float) -> bool:
-    return run.state == "running" and table.current(run).timeout_code is not None and now >= run.deadline
+    return run.state == "running" and now >= run.deadline and deadline_counts(run)
+
+
+def deadline_counts(run: Run) -> bool:
+    return table.current(run).timeout_code is not None and not (power.owes_on(run) or run.cancelled)
+
+
+def _blames_the_step(run: Run, wait: Wait) -> bool:
+    """Errors of our own, and a Node that is being deleted, say nothing of whether the step works."""
+    if wait.code == Code.STAGE_RETRYING:
+        return wait.warn == "provider"
+    return run.stage in ("remediate", "verify") and wait.code != Code.NODE_DELETING
+
+
+def _climbs(run: Run, wait: Wait) -> bool:
+    return _blames_the_step(run, wait) and ladder.has_next(run)
 
 
 def time_out(patch: NodePatch, wait: Wait) -> None:
@@ -98,9 +141,12 @@ def time_out(patch: NodePatch, wait: Wait) -> None:
     code, response = stage.timeout_code, stage.on_timeout(run)
     assert code is not None
     text = f"{stage.name} timed out after {_elapsed(patch)}"
-    note = explanation(patch.node.name, f"{text}; on_timeout is {response}", wait.details)
-    patch.record_event(code, note.message, warning=True, cause=response, durable=True)
-    if response == "fail":
+    then = "the next step follows" if _climbs(run, wait) else f"on_timeout is {response}"
+    note = explanation(patch.node.name, f"{text}; {then}", wait.details)
+    patch.record_event(code, note.message, warning=True, cause=_cause(run, response), durable=True)
+    if _blames_the_step(run, wait):
+        ladder.step_failed(patch, "failed_verify" if run.stage == "verify" else "timed_out", code, text, wait.details)
+    elif response == "fail":
         transitions.fail(patch, code, text, wait.details)
     elif response == "force":
         run.forced = True

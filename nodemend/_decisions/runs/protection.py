@@ -4,6 +4,7 @@ from nodemend._decisions import scope
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import requests, transitions
 from nodemend._decisions.runs.endings import final_state
+from nodemend._decisions.stages import power
 from nodemend._records.fault_keys import digest
 from nodemend._records.objects import Node, moment
 from nodemend._records.run import Run, RunRequest
@@ -50,6 +51,8 @@ def protect(patch: NodePatch, settings: Settings) -> None:
         return
     if run and run.state == "running" and run.signal and run.action == "terminate":
         return  # the platform deleted it, as we asked
+    if run and power.owes_on(run):
+        return
     request = RunRequest(
         id=digest(node.uid, node.version, "deletion"),
         action="terminate",
@@ -57,7 +60,7 @@ def protect(patch: NodePatch, settings: Settings) -> None:
         by="deletion protection",
         created=patch.now,
     )
-    spec = requests.spec_for(node, request, settings, settings)
+    spec = requests.spec_for(node, request, settings.policy_for(settings.pool_for(node.labels)), settings)
     spec.deletion, spec.demands = True, {"person": requests.demand(request)}
     if run and (run.signal or run.state not in UNDER_WAY):
         transitions.drop_next(patch)

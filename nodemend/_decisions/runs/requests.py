@@ -26,7 +26,7 @@ def spec_for(node: Node, request: RunRequest, policy: config.Policy, settings: S
     """Fix the settings that the run will keep."""
     gates = [gate for gate in settings.gates if matches(gate.nodes, node.labels)]
     return RunSpec(
-        **dict(request),
+        **dict(request) | {"pool": settings.pool_for(node.labels)},
         policy=Policy.of(policy),
         label=Contract.of(settings.label),
         gates={gate.name: list(map(GateCondition.of, gate.conditions)) for gate in gates},
@@ -46,6 +46,10 @@ def submit(patch: NodePatch, spec: RunSpec, overrides: Mapping[str, Any]) -> str
     if run and (spec.batch or run.batched):
         before = run.model_copy(deep=True)
     if run is None:
+        transitions.queue(patch, spec)
+        run_id = spec.id
+    elif run.state == "failed" and run.cordon is None and (spec.action != run.action or not spec.planned):
+        transitions.close(patch, "failed")  # before its cordon, which this one must not go without
         transitions.queue(patch, spec)
         run_id = spec.id
     elif run.signal:
@@ -82,6 +86,8 @@ def _before_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping
     if stronger and run.state not in UNDER_WAY and run.planned and spec.planned and not run.signalled:
         run.resources = {}  # it may have been cordoned to be reconfigured
     _join(run, spec, overrides, at_rest=run.state not in UNDER_WAY)
+    if run.state not in UNDER_WAY:  # what was asked for before is done
+        run.cordons_anyway = False
     if stronger:
         run.version = max(run.version, table.version_for(run.action))
     # What an earlier request's `on_timeout` excused is not excused for a stronger one.
@@ -125,6 +131,7 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
     run.planned &= spec.planned
     run.resources = resources.most(run.resources, spec.resources)
     run.deletion |= spec.deletion
+    run.cordons_anyway |= table.signals(spec.action) != table.signals(run.action)
     if strength(spec.action) > strength(run.action):
         for old in run.demands.values():
             if old.policy is None and old.wants != spec.action:

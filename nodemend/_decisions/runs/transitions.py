@@ -8,14 +8,18 @@ from nodemend._decisions.runs import boots
 from nodemend._decisions.runs.endings import epilogue, failure_of, final_state, release_obstacle
 from nodemend._decisions.stages import calls, table
 from nodemend._decisions.stages.table import Stage
+from nodemend._decisions.stages.verdicts import RecordIntent
 from nodemend._records.explanations import Explanation, explanation
 from nodemend._records.keys import HOLD
+from nodemend._records.ladder import Call, LadderStep, PastStep
 from nodemend._records.memory import Outcome
 from nodemend._records.run import Demand, Intent, Parking, Run, RunRequest, RunSpec, Signal
 from nodemend._records.signal import signal_annotation
-from nodemend._text import clock, colon
+from nodemend._text import clock, colon, shorten
+from nodemend._values.actions import Method
 from nodemend._values.codes import Code, EventReason
 
+AFTER_FAILURE = "; stays cordoned until `nodemend retry`, `park` or `release`"
 _OUTCOMES_KEPT = 3
 _OUTCOME_EVENTS: dict[str, Code | EventReason] = {
     "succeeded": Code.REMEDIATION_SUCCEEDED,
@@ -89,10 +93,12 @@ def start(patch: NodePatch) -> None:
     if run.planned and not run.signalled and run.code != Code.QUEUED and patch.node.ready == "True":  # it had to wait
         run.resources = resources.offered(patch.node)
     run.has_place, run.batched = True, None
-    cordon(patch)
+    stages = table.of(run)
+    if not stages or stages[0].cordons or run.cordon:
+        cordon(patch)
     text = colon(patch.node.name, f"{run.action} asked by {run.by}", run.reason)
     patch.record_event(EventReason.REMEDIATION_STARTED, text, cause=run.action)
-    if stages := table.of(run):
+    if stages:
         enter(patch, stages[0])
     else:
         _complete(patch)
@@ -102,7 +108,12 @@ def enter(patch: NodePatch, stage: Stage) -> None:
     """Begin a stage, for the first time or again, with its finalizer and those of the stages after it."""
     run = patch.live
     run.state, run.stage = "running", stage.name
-    run.since, run.deadline = patch.now, patch.now + stage.timeout(run.policy)
+    run.since, run.deadline = (
+        patch.now,
+        patch.now + (stage.seconds(run) if stage.seconds else stage.timeout(run.policy)),
+    )
+    if stage.cordons and run.cordon is None:
+        cordon(patch)
     if stage.name == "drain":  # it keeps its first deadline, or pods that keep turning up would put that off for ever
         if not run.drain_deadline:
             run.drain_since, run.drain_deadline = run.since, run.deadline
@@ -134,6 +145,7 @@ def _complete(patch: NodePatch, left: Iterable[str] = ()) -> None:
 
 def _return_to_service(patch: NodePatch) -> None:
     run = patch.live
+    run.steps = _ended(run.steps, "succeeded")
     if HOLD in patch.node.annotations:
         cordon(patch)
         hold(patch, Code.HOLD_ANNOTATION, f"rebooted and healthy, but it has the annotation {HOLD}")
@@ -148,26 +160,54 @@ def _return_to_service(patch: NodePatch) -> None:
         finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, text)
 
 
-def signal(patch: NodePatch, labels: dict[str, str]) -> None:
-    run, node = patch.live, patch.node
+def signal(patch: NodePatch, labels: dict[str, str], method: Method | None = None, machine: str = "") -> None:
+    run, node, step = patch.live, patch.node, patch.live.step
+    if run.automatic and run.action == "reboot" and run.signal is None:  # `repeats` counts runs, and not steps
+        patch.memory.reboots = [*patch.memory.reboots, patch.now]
     run.signal = Signal(
         at=patch.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
     )
+    if step:
+        run.action, run.signal.step, run.signal.machine = run.step_action, run.step_index, machine
+        step.result, step.method = "running", method or step.method
     run.intent, run.resources = None, run.resources or resources.offered(node)
-    run.since, run.deadline = patch.now, patch.now + run.policy.remediate.timeout
-    if run.automatic and run.action == "reboot":
-        patch.memory.reboots = [*patch.memory.reboots, patch.now]
+    run.since, run.deadline = patch.now, patch.now + run.step_timeout
     patch.labels |= labels
     patch.annotations[run.label.annotations.signal] = signal_annotation(run, node.boot_id)
     how = ", ".join(f"label {key}={value}" for key, value in labels.items())
-    how = how or f"provider {run.policy.remediate.provider}"
+    how = how or f"provider {run.provider}"
+    if step:
+        how += f" (step {run.step_index + 1} of {len(run.steps)}: {step.method})"
     code = _SIGNAL_CODES[run.action]
     say(patch, code, f"{run.action} requested by {how}; fails at {clock(run.deadline, patch.now)}")
-    patch.record_event(code, run.message)
+    patch.record_event(code, run.message, cause=str(run.signal.step or ""))
 
 
-def intend(patch: NodePatch, intent_id: str) -> None:
-    patch.live.intent = Intent(id=intent_id, run=patch.live.id, expires=patch.now + calls.INTENT_SECONDS)
+def intend(patch: NodePatch, wanted: RecordIntent) -> None:
+    run, signal = patch.live, patch.live.signal
+    run.intent = Intent(id=wanted.intent_id, run=run.id, expires=patch.now + wanted.seconds)
+    if not (signal and wanted.effect):
+        return
+    if wanted.seen_off and not signal.seen_off:
+        # Only a boot from now on counts. One that came since the signal has been cut short.
+        signal.seen_off, signal.boot_id, signal.boot = True, patch.node.boot_id, None
+        if signal.calls:
+            patch.record_event(EventReason.POWERED_OFF, _of_power(patch, "off"), cause=run.signal_id)
+    kept = [call for call in signal.calls if call is signal.landed(call.effect)]
+    signal.calls = [*kept, Call(effect=wanted.effect, intent=wanted.intent_id, at=patch.now)]
+
+
+def calls_done(patch: NodePatch) -> None:
+    run, signal = patch.live, patch.live.signal
+    assert signal is not None
+    signal.sent, run.intent = True, None
+    if signal.seen_off and signal.calls[-1].effect == "power_on":
+        run.steps[signal.step].bars_terminate = patch.now >= run.deadline  # it has had no time to boot
+        patch.record_event(EventReason.POWERED_ON, _of_power(patch, "on"), cause=run.signal_id)
+
+
+def _of_power(patch: NodePatch, state: str) -> str:
+    return f"{patch.node.name}: the machine is {state}, through {patch.live.provider}"
 
 
 def withdraw(patch: NodePatch) -> None:
@@ -183,10 +223,13 @@ def withdraw(patch: NodePatch) -> None:
 
 
 def rebooted(patch: NodePatch) -> None:
-    boots.note(patch)
-    withdraw(patch)
     run = patch.live
     assert run.signal is not None
+    if run.steps:
+        step, run.action = run.steps[run.signal.step], "reboot"
+        step.result, step.code, step.detail, step.bars_terminate = "rebooted", "", "", False
+    boots.note(patch)
+    withdraw(patch)
     run.signal.rebooted = True
     if run.next:
         replace(patch, run.next, "succeeded", Code.REBOOTED, f"rebooted; a {run.next.action} follows")
@@ -206,7 +249,7 @@ def _rest(patch: NodePatch) -> Run:
 
 def hold(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -> None:
     run = _rest(patch)
-    run.state = "held"
+    run.state, run.steps, run.cancelled = "held", _ended(run.steps, "cancelled"), ""
     force = "--force " if release_obstacle(patch.node, run, patch.faults.values(), patch.now) else ""
     say(patch, code, f"{text}; stays cordoned until `nodemend release {force}{patch.node.name}`", details)
     patch.record_event(EventReason.REMEDIATION_HELD, patch.live.message, cause=code, durable=True)
@@ -214,22 +257,29 @@ def hold(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -
 
 def fail(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -> None:
     run = _rest(patch)
-    run.state = "failed"
-    then = f"a {run.next.action} follows" if run.next else "stays cordoned until `nodemend retry`, `park` or `release`"
-    say(patch, code, f"{text}; {then}", details)
+    if run.step and run.stage in ("remediate", "verify") and not any(step.code == code for step in run.steps):
+        run.step.detail, run.step.result = shorten(text, 300), "failed"
+    run.state, run.steps, run.cancelled = "failed", _ended(run.steps, "failed"), ""
+    then = AFTER_FAILURE
+    if run.next:
+        then = f"; a {run.next.action} follows"
+    elif run.cordon is None:
+        then = "; it was not cordoned, and keeps its place until `nodemend retry` or `release`"
+    say(patch, code, text + then, details)
     patch.record_event(EventReason.REMEDIATION_FAILED, run.message, warning=True, cause=code, durable=True)
     if run.next:
         close(patch, "failed")
         queue(patch, run.next)
 
 
-def park(patch: NodePatch, reason: str) -> None:
+def park(patch: NodePatch, reason: str, details: Iterable[str] = (), *, by_engine: bool = False) -> None:
     run = _rest(patch)
-    run.parking = Parking(ends_as=final_state(run), failure=failure_of(run), note=f"parked{reason}")
+    note, run.steps = f"parked{reason}", _ended(run.steps, "cancelled")
+    run.parking = Parking(ends_as=final_state(run), failure=failure_of(run), note=note, by_engine=by_engine)
     run.state, run.has_place = "parked", False
     cordon(patch)
-    say(patch, Code.PARKED, f"parked{reason}; stays cordoned until `nodemend retry` or `release`")
-    patch.record_event(EventReason.REMEDIATION_PARKED, run.message, cause=reason, durable=True)
+    say(patch, Code.PARKED, f"parked{reason}; stays cordoned until `nodemend retry` or `release`", details)
+    patch.record_event(EventReason.REMEDIATION_PARKED, run.message, warning=by_engine, cause=reason, durable=True)
 
 
 def finish(patch: NodePatch, state: str, code: Code, text: str, details: Iterable[str] = ()) -> None:
@@ -261,14 +311,25 @@ def drop_next(patch: NodePatch) -> None:
 def close(patch: NodePatch, state: str) -> None:
     """Remember how the run ended, and clear the platform's answers to it."""
     withdraw(patch)
+    clear_answers(patch)
+    run = patch.live
+    if state in _OUTCOME_EVENTS:
+        patch.record_event(_OUTCOME_EVENTS[state], run.message, durable=True)
+    _remember(patch, outcome_of(run, state, run.code, Explanation.of(run), patch.now))
+
+
+def clear_answers(patch: NodePatch) -> None:
     run = patch.live
     if run.acknowledged_on(patch.node):
         patch.annotations[run.label.annotations.ack] = None
     if run.error_on(patch.node) is not None:
         patch.annotations[run.label.annotations.error] = None
-    if state in _OUTCOME_EVENTS:
-        patch.record_event(_OUTCOME_EVENTS[state], run.message, durable=True)
-    _remember(patch, outcome_of(run, state, run.code, Explanation.of(run), patch.now))
+
+
+def _ended(steps: list[LadderStep], state: str) -> list[LadderStep]:
+    """As they stand once their run is in this state."""
+    results = {"pending": "not_reached", "running": state, "rebooted": state}
+    return [step.model_copy(update={"result": results.get(step.result, step.result)}) for step in steps]
 
 
 def _remember(patch: NodePatch, outcome: Outcome) -> None:
@@ -276,5 +337,9 @@ def _remember(patch: NodePatch, outcome: Outcome) -> None:
 
 
 def outcome_of(request: RunRequest, state: str, code: str, why: Explanation, now: float) -> Outcome:
-    stage = request.stage if isinstance(request, Run) else None
-    return Outcome(**RunRequest.fields_of(request), **why.fields(), state=state, stage=stage, code=code, ended=now)
+    outcome = Outcome(**RunRequest.fields_of(request), **why.fields(), state=state, code=code, ended=now)
+    if isinstance(request, Run):
+        outcome.stage = request.stage
+        if state != "skipped":
+            outcome.steps = [PastStep(**dict(step)) for step in _ended(request.steps, state)]
+    return outcome

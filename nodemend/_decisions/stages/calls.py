@@ -10,17 +10,21 @@ A label is written together with the record of it, and so exactly once. A call c
 So every call has a write of its own before it, and of two tasks that race, one loses that write. A conflict in step 4
 repeats only step 4. Any other task that meets the intent goes by the result:
 
-    returned            the signal is sent, for good
-    refused             the run fails
+    returned            the call is made, for good
+    refused             the step is over
     raised, or unused   it may write a new intent
     running             it waits
-    none                the call is in doubt: it waits until the intent expires, and only then may write a new one
+    doubt, or none      it waits until the intent expires, and only then may write a new one
+
+`power.py` says which call comes next for a provider that reaches the machine, and which is never made again.
 
 A worker's heartbeat saves its results again, in case Redis has lost them. So a step believes in `none` only once it has
 found none for a lease's time.
 
 While a call is in doubt nothing else is sent to the node, by a later run either, and the node is not restored.
 """
+
+from typing import Literal
 
 from nodemend._decisions.stages.verdicts import Wait
 from nodemend._records.run import Intent, Run
@@ -30,11 +34,19 @@ from nodemend._values.codes import Code
 
 INTENT_SECONDS = 30
 _RECHECK_RUNNING = 5.0  # another worker's call wakes nothing when it ends
+_RESULTS: dict[str, Literal["open", "returned", "unsent", "refused"]] = {
+    "running": "open",
+    "doubt": "open",
+    "returned": "returned",
+    "refused": "refused",
+    "raised": "unsent",
+    "unused": "unsent",
+}
 
 
 def intent_of(run: Run) -> Intent | None:
     """A release that knows no intents writes none. Then the signal stands in for one."""
-    if run.intent is None and run.signal and not run.signal.sent:
+    if run.intent is None and run.signal and not (run.signal.sent or run.signal.calls):
         return Intent(id=run.id, run=run.id, expires=run.signal.at + INTENT_SECONDS)
     return run.intent
 
@@ -44,19 +56,27 @@ def may_be_under_way(run: Run, now: float) -> bool:
     return intent is not None and intent.error is None and now < intent.expires
 
 
+def holds_intent(run: Run, own_id: str | None, now: float) -> bool:
+    return run.intent is not None and run.intent.id == own_id and now < run.intent.expires
+
+
 def may_call(run: Run, own_id: str | None, now: float) -> bool:
-    return run.intent is not None and run.intent.id == own_id and now < min(run.intent.expires, run.deadline)
+    return holds_intent(run, own_id, now) and now < run.deadline
 
 
 def record_result(run: Run, result: CallResult | None) -> None:
     intent = intent_of(run)
     if intent is None or result is None:
         return
+    call = run.signal.calls[-1] if run.signal and run.signal.calls else None
+    if call and call.intent == intent.id:
+        call.result = _RESULTS[result.state]
+        call.error, call.problem, call.receipt = result.error, result.problem, result.receipt
     if result.state == "returned":
         run.intent = None
-        if run.signal:
+        if run.signal and (call is None or call.effect in ("restart", "delete_node")):
             run.signal.sent = True
-    elif result.state != "running":
+    elif result.state not in ("running", "doubt"):
         run.intent = intent.model_copy(update={"error": result.error})
 
 
@@ -72,4 +92,5 @@ def pending(run: Run, result: CallResult | None, now: float) -> Wait | None:
         recheck = min(intent.expires - now, _RECHECK_RUNNING)
     else:
         return None
-    return Wait(Code.PROVIDER_CALL_PENDING, "waiting on the provider", (detail,), recheck=recheck)
+    details = (detail, result.error) if result and result.error else (detail,)
+    return Wait(Code.PROVIDER_CALL_PENDING, "waiting on the provider", details, recheck=recheck)

@@ -1,14 +1,16 @@
 """When the platform may be signalled, and when it has done its part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from nodemend._decisions.stages import calls, detach_volumes
+from nodemend._decisions.stages import calls, detach_volumes, machines, power
 from nodemend._decisions.stages.detach_volumes import Volumes
+from nodemend._decisions.stages.machines import Problem, Reading
 from nodemend._decisions.stages.verdicts import (
     Done,
     Fail,
     GoBack,
+    PassOver,
     Rebooted,
     RecordIntent,
     RemoveFinalizers,
@@ -23,6 +25,8 @@ from nodemend._records.steps import CallResult
 from nodemend._text import printable, shorten
 from nodemend._values.codes import Code
 
+NOT_FOR_A_FAULT = "only the reboot for an unplanned fault may go on to terminate"
+
 
 @dataclass
 class BeforeSignal:
@@ -33,6 +37,7 @@ class BeforeSignal:
     labels: Mapping[str, str] = field(default_factory=dict)
     refusal: str | None = None
     intent_id: str | None = None  # if there are no labels
+    reading: Reading | None = None  # in place of those, from a provider that reaches the machine
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,12 @@ class AfterSignal:
     intent_id: str | None = None  # for another call; None if this task has made its one
 
 
-def decide(node: Node, run: Run, seen: BeforeSignal | AfterSignal, now: float) -> Verdict:
+def decide(node: Node, run: Run, seen: BeforeSignal | AfterSignal | power.Seen, now: float) -> Verdict:
     if isinstance(seen, BeforeSignal):
-        return obstacle(node, run, seen, now) or _signal(node, run, seen, now)
+        return _begin(node, run, seen, now)
     assert run.signal is not None
+    if isinstance(seen, power.Seen):
+        return power.decide(node, run, seen, now) or _polling(_follow(node, run, run.signal), seen, now - run.since)
     if seen.call and seen.call.state == "refused":
         return refused(run, seen.call.error)
     if not needs_call(node, run):
@@ -52,9 +59,62 @@ def decide(node: Node, run: Run, seen: BeforeSignal | AfterSignal, now: float) -
     if wait := calls.pending(run, seen.call, now):
         return wait
     if seen.intent_id and now < run.deadline:
-        return RecordIntent(seen.intent_id)
+        return RecordIntent(seen.intent_id, calls.INTENT_SECONDS)
     error = run.intent.error if run.intent else None
     return retrying(error or "no call to the provider is known to have returned", "provider")
+
+
+def _begin(node: Node, run: Run, seen: BeforeSignal, now: float) -> Verdict:
+    if verdict := without_a_signal(node, run):
+        return verdict
+    if not (run.step and seen.reading):
+        return obstacle(node, run, seen, now) or _signal(node, run, seen, now)
+    method = machines.method_for(node, run.step, seen.reading)
+    if isinstance(method, Problem):
+        return machines.verdict_on(run.step, method, now - run.since)
+    if verdict := obstacle(node, run, seen, now):
+        return verdict
+    assert seen.intent_id is not None
+    reading = seen.reading
+    effect = power.first_effect(method, reading)
+    intent = RecordIntent(seen.intent_id, reading.call_timeout, effect, seen_off=reading.power == "off")
+    exemptions = (*seen.volumes.pods.exemptions, *machines.unverified(node, run.step, reading))
+    return SendSignal({}, exemptions, intent, method, reading.machine)
+
+
+def without_a_signal(node: Node, run: Run) -> Verdict | None:
+    """What comes before the next step: the last one's late success, or that the ladder has no next step."""
+    if signal := run.signal:
+        if node.deleting and not signal.while_deleting:
+            return _deletion(node, run)
+        if run.action == "reboot" and signal.outlived_by(node) and run.steps[signal.step].result != "failed_verify":
+            return Rebooted("rebooted before the next step")
+    elif node.deleting and run.action == "reboot" and run.steps:
+        return _deletion(node, run)
+    if run.steps and run.step is None:
+        return Fail(Code.NO_STEP_CAN_WORK, "no step can work", tuple(f"{s.title}: {s.detail}" for s in run.steps))
+    if run.step and (why := why_not_terminate(run)):
+        return PassOver(why)
+    return None
+
+
+def why_not_terminate(run: Run) -> str | None:
+    """Why a reboot may not take its next step, if that is a termination."""
+    if run.action != "reboot" or run.step_action != "terminate":
+        return None
+    if not run.may_terminate:
+        return NOT_FOR_A_FAULT
+    if unfair := next((step for step in run.steps if step.bars_terminate), None):
+        return f"{unfair.title} had no fair chance, so the machine may be sound"
+    if not any(step.ran for step in run.steps):
+        return "no earlier step has really run"
+    return None
+
+
+def _polling(verdict: Verdict, seen: power.Seen, waited: float) -> Verdict:
+    if isinstance(verdict, Wait) and seen.follows_up:
+        return replace(verdict, recheck=machines.pause(waited, 2))
+    return verdict
 
 
 def needs_call(node: Node, run: Run) -> bool:
@@ -83,7 +143,7 @@ def obstacle(node: Node, run: Run, seen: BeforeSignal, now: float) -> Verdict | 
 
 
 def refused(run: Run, text: str) -> Fail:
-    return Fail(Code.PROVIDER_REFUSED, f"the provider {run.policy.remediate.provider} refused: {_quoted(text)}")
+    return Fail(Code.PROVIDER_REFUSED, f"the provider {run.provider} refused: {_quoted(text)}")
 
 
 def _signal(node: Node, run: Run, seen: BeforeSignal, now: float) -> SendSignal | Fail:
@@ -93,7 +153,8 @@ def _signal(node: Node, run: Run, seen: BeforeSignal, now: float) -> SendSignal 
         for key in (*seen.labels, run.label.reboot.key, run.label.terminate.key):
             if key in node.labels:
                 return Fail(Code.LABEL_ALREADY_SET, f"someone else has set the label {key}={node.labels[key]}")
-    return SendSignal(dict(seen.labels), seen.volumes.pods.exemptions, seen.intent_id)
+    intent = RecordIntent(seen.intent_id, calls.INTENT_SECONDS) if seen.intent_id else None
+    return SendSignal(dict(seen.labels), seen.volumes.pods.exemptions, intent)
 
 
 def _follow(node: Node, run: Run, signal: Signal) -> Done | Fail | RemoveFinalizers | Wait:
@@ -106,10 +167,12 @@ def _follow(node: Node, run: Run, signal: Signal) -> Done | Fail | RemoveFinaliz
     if node.deleting and (answer or not signal.while_deleting):
         return _deletion(node, run)
     if signal.outlived_by(node):
-        return _booted(run, label_gone=label_gone)
+        return _booted(run, signal, label_gone=label_gone)
     if answer is None:
         return _waiting(Code.AWAITING_PLATFORM, f"the platform has not picked up the {run.action} signal")
     missing = "the Node is still there" if run.action == "terminate" else "the boot ID is unchanged"
+    if signal.calls and run.step:
+        return _waiting(Code.PLATFORM_WORKING, f"{run.step.title} {_how_far(signal)}, but {missing}")
     return _waiting(Code.PLATFORM_WORKING, f"the platform {answer}, but {missing}")
 
 
@@ -123,8 +186,16 @@ def _answer(node: Node, run: Run, signal: Signal, *, label_gone: bool) -> str | 
     return None
 
 
-def _booted(run: Run, *, label_gone: bool) -> Done | Fail | Wait:
-    if run.action == "terminate":
+def _how_far(signal: Signal) -> str:
+    last = signal.landed()
+    if last and last.effect in ("restart", "terminate"):
+        return "was accepted" if last.result == "returned" else "may have been received, and so is not sent again"
+    return "is done" if signal.seen_off else "never showed the machine off"
+
+
+def _booted(run: Run, signal: Signal, *, label_gone: bool) -> Done | Fail | Wait:
+    before_the_call = run.began_as_reboot and not (signal.sent or signal.landed())
+    if run.action == "terminate" and not before_the_call:
         text = "the boot ID changed instead of the Node going: a machine has adopted the old Node"
         return Fail(Code.NODE_ADOPTED, text)
     if run.label.completion == "boot_id" or label_gone:

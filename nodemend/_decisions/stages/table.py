@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nodemend._decisions.stages import detach_volumes, drain, remediate, restore, verify
+from nodemend._decisions.stages import check, detach_volumes, drain, remediate, restore, verify
 from nodemend._decisions.stages.verdicts import Verdict
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
@@ -32,6 +32,9 @@ class Stage:
     timeout_code: Code | None = Code.STAGE_TIMEOUT  # None if its deadline ends nothing
     on_timeout: Callable[[Run], str] = lambda _: "fail"
     needs_written_record: bool = False  # the stage before it may not defer its write
+    only_if: Callable[[Run], bool] | None = None  # if some runs lack it; those that have it have its version anyway
+    seconds: Callable[[Run], float] | None = None  # if its timeout is not simply the policy's
+    cordons: bool = True
 
     def timeout(self, policy: Policy) -> float:
         seconds: float = getattr(policy, self.deadline).timeout
@@ -39,6 +42,20 @@ class Stage:
 
 
 STAGES = (
+    Stage(
+        name="check",
+        since=2,
+        actions=("reboot", "terminate"),
+        finalizer=None,
+        deadline="remediate",
+        decide=check.decide,
+        doing="asking the provider, before the cordon",
+        code=Code.CHECKING,
+        timeout_code=Code.CHECK_TIMEOUT,
+        only_if=check.applies,
+        seconds=check.seconds,
+        cordons=False,
+    ),
     Stage(
         name="drain",
         since=1,
@@ -50,6 +67,7 @@ STAGES = (
         code=Code.DRAINING,
         timeout_code=Code.DRAIN_TIMEOUT,
         on_timeout=drain.on_timeout,
+        needs_written_record=True,
     ),
     Stage(
         name="detach_volumes",
@@ -73,6 +91,7 @@ STAGES = (
         doing="preparing the signal",
         code=Code.REMEDIATING,
         timeout_code=Code.REMEDIATION_TIMEOUT,
+        seconds=lambda run: run.step_timeout,
         needs_written_record=True,
     ),
     Stage(
@@ -111,11 +130,15 @@ def for_action(action: str) -> list[Stage]:
 
 def version_for(action: str) -> int:
     """The format version of a run that is opened now."""
-    return max((stage.since for stage in for_action(action)), default=FIRST)
+    return max((stage.since for stage in for_action(action) if not stage.only_if), default=FIRST)
 
 
 def of(run: Run) -> list[Stage]:
-    return [stage for stage in for_action(run.action) if stage.since <= run.version]
+    return [stage for stage in for_action(run.action) if _has(run, stage)]
+
+
+def _has(run: Run, stage: Stage) -> bool:
+    return stage.only_if(run) if stage.only_if else stage.since <= run.version
 
 
 def current(run: Run) -> Stage:

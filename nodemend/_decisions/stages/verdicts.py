@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 
 from nodemend._records.steps import WakeOn
+from nodemend._values.actions import Effect, Method
 from nodemend._values.codes import Code, EventReason
 
 
 @dataclass(frozen=True)
 class Exemption:
-    """Why the run goes on although the node is not quite empty. It leaves a Warning Event."""
+    """Why the run goes on although a safeguard is not quite met. It leaves a Warning Event."""
 
     reason: EventReason
     message: str
@@ -40,6 +41,15 @@ class Wait:
 class Fail:
     code: Code
     message: str
+    details: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class PassOver:
+    """The step cannot work."""
+
+    message: str
+    login: bool = False  # its provider's credentials are at fault
 
 
 @dataclass(frozen=True)
@@ -56,14 +66,29 @@ class SendSignal:
 
     labels: dict[str, str]
     exemptions: tuple[Exemption, ...] = ()
-    intent_id: str | None = None
+    intent: "RecordIntent | None" = None
+    method: Method | None = None  # the step's, as far as its machine has a say
+    machine: str = ""
 
 
 @dataclass(frozen=True)
 class RecordIntent:
-    """The provider is to be called again."""
+    """The provider is to be called."""
 
     intent_id: str
+    seconds: float
+    effect: Effect | None = None  # if it reaches the machine
+    seen_off: bool = False
+
+
+@dataclass(frozen=True)
+class CallsDone:
+    """The step needs no further call, and owes none."""
+
+
+@dataclass(frozen=True)
+class CalledOff:
+    """A cancel that had to wait for the power can now take effect."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +96,7 @@ class RemoveFinalizers:
     """So that the Node's deletion can end."""
 
 
-Verdict = Done | Wait | Fail | GoBack | SendSignal | RecordIntent | RemoveFinalizers
+Verdict = Done | Wait | Fail | PassOver | GoBack | SendSignal | RecordIntent | CallsDone | CalledOff | RemoveFinalizers
 
 
 def retrying(error: str, cause: str) -> Wait:

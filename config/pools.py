@@ -1,0 +1,32 @@
+"""Pools: groups of nodes with a policy, a budget and windows of their own."""
+
+from collections.abc import Iterator
+
+from pydantic import Field
+
+from nodemend.config.fields import Limit, Many, Name, Selector
+from nodemend.config.policy import Overriding, Policy
+from nodemend.config.sections import Check, Section
+from nodemend.config.windows import Window
+
+DEFAULT = "default"  # the pool of the nodes that are in no other
+
+
+class PoolBudget(Section):
+    max_concurrent: Many[Limit] = Field([], description="How many of its nodes may be out of service.")
+    max_unhealthy: Limit | None = Field(None, description="With more unhealthy nodes than this, its breaker is open.")
+
+
+class Pool(Overriding):
+    name: Name
+    nodes: Selector = Field("", description="Its nodes, but for those of an earlier pool.")
+    policy: Policy = Field(Policy(), description="Overrides for its runs; only the keys given count.")
+    budget: PoolBudget = PoolBudget()
+    windows: Many[Window] | None = Field(None, description="In place of the fleet's; [] means at any time.")
+
+    def checks(self) -> list[Check]:
+        return [self._default_is_the_rest]
+
+    def _default_is_the_rest(self) -> Iterator[str]:
+        if self.name == DEFAULT and self.nodes:
+            yield f"the pool {DEFAULT} has the nodes that no other has; leave out `nodes`, or choose another name"

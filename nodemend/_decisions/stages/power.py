@@ -1,0 +1,225 @@
+"""Which call a step makes next, when its provider reaches the machine. `calls.py` says how each is made.
+
+    restart       one call, which is never made again once it may have landed
+    power_cycle   off; seen to be off; on; seen to be on
+    terminate     one call, likewise; or else off, seen to be off, and the Node's deletion
+
+A state (off, on) may be asked for again, once the intent of the last call has expired and a read shows that it is
+needed. What counts is the state that is read back, and not the answer to the call.
+
+An "off" that may have landed owes an "on". Until that is paid the run stays in this stage: its deadline ends nothing,
+and a cancel only takes effect afterwards. So the debt needs no record of its own, and no other run can meet it.
+"""
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+from nodemend._decisions.stages import calls, machines
+from nodemend._decisions.stages.machines import Kind, Problem, Reading
+from nodemend._decisions.stages.verdicts import CalledOff, CallsDone, Fail, RecordIntent, Verdict, Wait
+from nodemend._records.ladder import LadderStep
+from nodemend._records.objects import Node
+from nodemend._records.run import Run, Signal
+from nodemend._records.steps import CallResult
+from nodemend._values.actions import Effect, Method
+from nodemend._values.codes import Code
+
+SHOWS_WITHIN = 40  # seconds after a call by which a BMC reports its effect; the state can be 30 s stale
+_AT_ONCE, _POLL = 0.001, 0.5
+
+
+@dataclass(frozen=True)
+class Seen:
+    call: CallResult | None = None
+    reading: Reading | None = None  # None if none is needed, or this task has just made its call
+    intent_id: str | None = None  # with a reading
+    follows_up: bool = False
+    gave_up: Problem | None = None  # what the follow-up found
+
+
+def owes_on(run: Run, *, if_cancelled: bool = False) -> bool:
+    signal = run.signal
+    if signal is None or signal.sent or not signal.calls or run.state != "running" or run.before_signal:
+        return False
+    if not signal.landed("power_off") or signal.landed("delete_node"):
+        return False
+    return run.action == "reboot" or if_cancelled or bool(run.cancelled)
+
+
+def first_effect(method: Method, reading: Reading) -> Effect:
+    if method == "restart":
+        return "restart"
+    if method == "power_cycle":
+        return "power_on" if reading.power == "off" else "power_off"
+    if _finished(reading):
+        return "delete_node"
+    return "power_off" if reading.terminates_by_power_off else "terminate"
+
+
+def may_send(node: Node, run: Run, now: float) -> bool:
+    """The last look, between the intent and its call."""
+    assert run.signal is not None
+    if run.signal.calls[-1].effect == "power_on" and owes_on(run):
+        return True
+    if run.cancelled or now >= run.deadline:
+        return False
+    if run.action == "reboot":
+        return not (run.signal.outlived_by(node) or node.deleting)
+    return bool(run.signal.landed()) or not _overtaken(node, run, run.signal)
+
+
+def needs_reading(node: Node, run: Run, call: CallResult | None, now: float) -> bool:
+    signal = run.signal
+    assert signal is not None
+    if signal.sent or signal.landed("restart") or calls.pending(run, call, now) or _pause_left(signal, now) > 0:
+        return False
+    if owes_on(run):
+        return not _seen_back(node, signal)
+    last = signal.calls[-1]
+    if run.cancelled or (last.result == "refused" and not (signal.landed() or _may_be_so_already(signal))):
+        return False
+    return bool(signal.landed()) or not _overtaken(node, run, signal)
+
+
+def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict | None:
+    """None if all that is left is to follow the Node."""
+    signal, step = run.signal, run.step
+    assert signal is not None
+    assert step is not None
+    if owes_on(run):
+        verdict = calls.pending(run, seen.call, now) or _bring_back(node, run, signal, step, seen, now)
+        return _past_the_deadline(verdict) if isinstance(verdict, Wait) and now >= run.deadline else verdict
+    if run.cancelled:
+        return CalledOff()
+    if _overtaken(node, run, signal) and (run.action == "reboot" or not signal.landed()):
+        return None
+    if node.deleting and not signal.sent and signal.landed("terminate", "delete_node"):
+        return CallsDone()
+    if seen.gave_up:
+        return _refusal(step, seen.gave_up)
+    if signal.sent:
+        return None
+    return calls.pending(run, seen.call, now) or _go_on(node, run, signal, step, seen, now)
+
+
+def _go_on(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict | None:
+    """No call is in doubt any more, and none is owed."""
+    last, reading = signal.calls[-1], seen.reading
+    problem = _problem(node, signal, reading) if reading else None
+    if signal.landed("restart", "terminate") and (reading is None or problem or reading.power != "gone"):
+        return None
+    if last.result == "refused" and (last.effect == "delete_node" or not signal.landed()):
+        wanted = "off" if last.effect == "power_off" else "on"
+        if not _may_be_so_already(signal) or (reading and reading.power != wanted):
+            return _refusal(step, Problem(cast(Kind, last.problem or "unusable"), last.error))
+    if reading is None:
+        return _look_again(signal, step, now)
+    if problem:
+        return machines.verdict_on(step, problem, now - signal.at)
+    if step.method == "power_cycle" and signal.seen_off:
+        return _power_on(run, signal, step, seen, now)
+    effect = first_effect(step.method, reading)
+    if effect == "delete_node" and node.deleting:
+        return CallsDone()
+    if effect == "power_off" and (off := signal.landed(effect)) and (off.result == "returned" or last != off):
+        return _awaiting(step, "off", now - off.at)
+    return _ask(run, step, effect, seen, now)
+
+
+def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict:
+    reading, off = seen.reading, signal.landed("power_off")
+    assert off is not None
+    if _seen_back(node, signal):
+        return CallsDone()
+    if reading is None:
+        return _look_again(signal, step, now)
+    if problem := _problem(node, signal, reading):
+        return machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - off.at))
+    if reading.power == "gone":
+        return Fail(Code.PROVIDER_REFUSED, f"{step.provider} says that the machine no longer exists")
+    if reading.power == "off" or signal.seen_off or signal.calls[-1].effect == "power_on":
+        return _power_on(run, signal, step, seen, now)
+    # A new boot ID may mean that the "off" did land, and that something else has powered the machine on.
+    given_up = run.cancelled or now >= run.deadline or signal.outlived_by(node) or signal.calls[-1].result == "refused"
+    if not given_up and off.result == "open" and reading.power == "on":
+        return _ask(run, step, "power_off", seen, now)
+    if given_up and now >= off.at + SHOWS_WITHIN:
+        return _ask(run, step, "power_on", seen, now)
+    return _awaiting(step, "off", now - off.at)
+
+
+def _power_on(run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict:
+    assert seen.reading is not None
+    power, on = seen.reading.power, signal.landed("power_on")
+    if power == "on":
+        return CallsDone()
+    if on and now < on.at + SHOWS_WITHIN and (on.result == "returned" or power != "off"):
+        return _awaiting(step, "on", now - on.at)
+    return _ask(run, step, "power_on", seen, now)
+
+
+def _ask(run: Run, step: LadderStep, effect: Effect, seen: Seen, now: float) -> RecordIntent | Wait:
+    assert seen.reading is not None
+    assert seen.intent_id is not None
+    if now >= run.deadline and not (effect == "power_on" and owes_on(run)):
+        error = run.signal.calls[-1].error if run.signal else ""
+        return machines.unreachable(step, error or "no call is known to have landed", _POLL)
+    return RecordIntent(seen.intent_id, seen.reading.call_timeout, effect, seen_off=seen.reading.power == "off")
+
+
+def _look_again(signal: Signal, step: LadderStep, now: float) -> Wait:
+    last = signal.calls[-1]
+    if (left := _pause_left(signal, now)) > 0 or last.error:
+        return machines.unreachable(step, f"{last.effect}: {last.error}", max(left, _AT_ONCE))
+    return replace(_awaiting(step, "on" if last.effect == "power_on" else "off", 0), recheck=_AT_ONCE)
+
+
+def _awaiting(step: LadderStep, state: str, waited: float) -> Wait:
+    code, detail = Code.POWERING_ON if state == "on" else Code.POWERING_OFF, f"{step.provider} does not report it yet"
+    return Wait(code, f"waiting for the machine to be {state}", (detail,), recheck=machines.pause(waited, _POLL))
+
+
+def _past_the_deadline(wait: Wait) -> Wait:
+    return replace(wait, code=Code.POWER_ON_OWED, summary="the machine is owed a power-on", warn="owed")
+
+
+def _refusal(step: LadderStep, problem: Problem) -> Verdict:
+    if problem.kind == "unusable":
+        return Fail(Code.PROVIDER_REFUSED, f"the provider {step.provider} refused: {problem.text}")
+    return machines.verdict_on(step, problem, 0)
+
+
+def _problem(node: Node, signal: Signal, reading: Reading) -> Problem | None:
+    if problem := machines.problem_with(node, reading):
+        return problem
+    if reading.machine != signal.machine and not machines.proved_by_uuid(node, reading):
+        return Problem("identity", "its address now leads to another machine than when this step began")
+    return None
+
+
+def _pause_left(signal: Signal, now: float) -> float:
+    """After a call that did not land."""
+    last = signal.calls[-1]
+    if last.may_have_landed or not last.error or (last.result == "refused" and not signal.landed()):
+        return 0
+    return last.at + machines.pause(last.at - signal.at) - now
+
+
+def _may_be_so_already(signal: Signal) -> bool:
+    """Some far ends refuse a state that the machine is in."""
+    last = signal.calls[-1]
+    return last.effect in ("power_off", "power_on") and last.problem in ("", "unusable")
+
+
+def _overtaken(node: Node, run: Run, signal: Signal) -> bool:
+    """Whether the Node shows that the step's call is no longer needed."""
+    return (run.began_as_reboot and signal.outlived_by(node)) or (node.deleting and not signal.while_deleting)
+
+
+def _seen_back(node: Node, signal: Signal) -> bool:
+    """`boot_id` is from while the machine was off, so another one proves the power."""
+    return signal.seen_off and signal.outlived_by(node)
+
+
+def _finished(reading: Reading) -> bool:
+    return reading.power == "gone" or (reading.power == "off" and reading.terminates_by_power_off)
