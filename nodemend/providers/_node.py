@@ -11,11 +11,12 @@ from typing import Any
 
 from pydantic import Field
 
+from nodemend._errors import UnavailableError
 from nodemend._text import colon
 from nodemend._values.actions import Method
 from nodemend.config.fields import Many, Text
 from nodemend.config.sections import Check
-from nodemend.providers._errors import LoginError, ProviderError, SetupError
+from nodemend.providers._errors import LoginError, NotNowError, ProviderError, SetupError
 from nodemend.providers._http import quoted
 from nodemend.providers._machine_provider import (
     Call,
@@ -111,7 +112,10 @@ class NodeProvider(MachineProvider[NodeSettings]):
 
     def restart(self, call: Call) -> str:
         name = _pod_name(call.id, call.node)
-        self._remove_others(call.node, name)
+        try:
+            self._remove_others(call.node, name)
+        except UnavailableError as error:  # the pod has not been sent, so there is no doubt
+            raise NotNowError(str(error)) from None
         try:
             self._create(self._pod(name, call))
         except ProviderError as error:
