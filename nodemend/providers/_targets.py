@@ -14,7 +14,7 @@ from nodemend.providers._inventory import Inventory, Target
 from nodemend.providers._inventory_rows import Row
 from nodemend.providers._machine_provider import ProviderSettings
 
-_ANY_NAME = "node-1.example.com"
+ANY_NAME = "node-1.example.com"
 
 
 class TargetSettings(ProviderSettings):
@@ -66,13 +66,13 @@ class TargetSettings(ProviderSettings):
     def _good_address(self) -> Iterator[str]:
         try:
             if self.address:
-                self.parse_address(fill(self.address, _ANY_NAME))
+                self.parse_address(fill(self.address, ANY_NAME))
         except ValueError as error:
             yield f"address {error}"
 
     def _good_system(self) -> Iterator[str]:
         try:
-            self.parse_system(fill(self.system, _ANY_NAME))
+            self.parse_system(fill(self.system, ANY_NAME))
         except ValueError as error:
             yield f"system {error}"
 
