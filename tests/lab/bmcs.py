@@ -28,7 +28,7 @@ class Redfish:
         folder, port = Path(tempfile.mkdtemp(dir=lab.folder)), free_port()
         self.address, self.log = f"https://{host}:{port}", folder / "sushy.log"
         self.ca_file, self.password_file = folder / "tls.crt", folder / "password"
-        self._machines = {machine.uuid: machine for machine in machines}
+        self.machines = {machine.uuid: machine for machine in machines}
         self.password_file.write_text(PASSWORD)
         write_certificate(lab.programs, self.ca_file, folder / "tls.key", [f"IP:{host}"])
         hashed = bcrypt.hashpw(PASSWORD.encode(), bcrypt.gensalt(4)).decode()
@@ -58,7 +58,7 @@ class Redfish:
     def calls(self):
         """Such as ("n1", "ForceOff")."""
         logged = re.findall(r'System "(.+)" power state set to "(.+)"', self.log.read_text())
-        return [(self._machines[system].name, reset_type) for system, reset_type in logged]
+        return [(self.machines[system].name, reset_type) for system, reset_type in logged]
 
     def url(self, machine):
         return f"{self.address}/redfish/v1/Systems/{machine.uuid}"
@@ -73,7 +73,7 @@ class Redfish:
     def _changed(self, sent):
         """sushy-tools plays a restart as Off at once, and On later."""
         system = json.loads(sent)
-        machine, pending = self._machines[system["uuid"]], system.get("pending_power")
+        machine, pending = self.machines[system["uuid"]], system.get("pending_power")
         if pending:
             timer = threading.Timer(pending["apply_time"] - time.time() + 0.1, self._apply_pending, [machine])
             timer.daemon = True

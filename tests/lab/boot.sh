@@ -31,6 +31,7 @@ mount --rbind proc/sys proc/sys
 mount -o remount,bind,ro proc/sys
 if [ -e proc/sysrq-trigger ]; then mount --bind dev/null proc/sysrq-trigger; fi
 pretend kernel/random/boot_id "$BOOT_ID"
+echo "$BOOT_ID" >run/boot_id  # for pods, whose own /proc has the host's
 # The kubelet starts only with these values.
 pretend kernel/keys/root_maxbytes 25000000
 pretend kernel/keys/root_maxkeys 1000000
