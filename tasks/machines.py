@@ -149,6 +149,13 @@ class Machines:
         except Exception as error:
             log.warning("the provider could not clean up", node=node.name, error=_problem(error).text)
 
+    def file_problem(self, name: str) -> str | None:
+        try:
+            self.providers[name].check_files()
+        except Exception as error:
+            return _text(str(error))
+        return None
+
     def _rivals(self, name: str, node: Node) -> dict[str, str]:
         shared_address = self.providers[name].shared_address
         if (address := shared_address(node.name)) is None:

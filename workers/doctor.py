@@ -1,7 +1,6 @@
 """Checks an installation. Each finding says how to fix it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from kombu.exceptions import KombuError
 from redis import RedisError
@@ -15,40 +14,37 @@ from nodemend._kube.api import Api
 from nodemend._kube.cluster import BUDGETS, NODES, Cluster
 from nodemend._kube.watch import list_all
 from nodemend._records.base import UnreadableError
+from nodemend._records.examinations import Examined, Progress
 from nodemend._records.intake import Query
 from nodemend._records.objects import DisruptionBudget, Node
 from nodemend._records.reports import Fleet
-from nodemend._store import capacity, connection, heartbeats, intake, status_store
+from nodemend._store import capacity, connection, examinations, heartbeats, intake, status_store
 from nodemend._text import count, some
 from nodemend.config import lint
-from nodemend.config.lint.warning import SettingsWarning
+from nodemend.config.lint.warning import SettingsWarning, policies
 from nodemend.config.settings import Settings
 from nodemend.tasks.app import use_redis
+from nodemend.tasks.examine import examine
 from nodemend.tasks.probe import probe
 from nodemend.workers import startup
-from nodemend.workers.checks import pdbs
+from nodemend.workers.checks import pdbs, providers
 from nodemend.workers.checks import settings as settings_checks
+from nodemend.workers.checks.finding import Finding
 
 _ROUND_TRIP_SECONDS = 10
+_SILENT_SECONDS = 30
 _GRANT = "Grant them; the Helm chart's roles show what each part needs."
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    level: str  # ok, warning or error
-    message: str
-    fix: str | None = None
-
-
 class Doctor:
-    def __init__(self, settings: Settings, context: str | None) -> None:
-        self._settings, self._context = settings, context
+    def __init__(self, settings: Settings, context: str | None, progress: Callable[[int, int], None]) -> None:
+        """`progress` is told how many of how many questions the providers have answered."""
+        self._settings, self._context, self._progress = settings, context, progress
         self._cluster: Cluster | None = None
         self._session: Session | None = None
         self._identity: str | None = None
-        providers = [settings.remediate.provider, *(rule.policy.remediate.provider for rule in settings.rules)]
-        self._deletes_nodes = "delete" in providers
+        remediates = [policy.remediate for _, policy in policies(settings)]
+        self._deletes_nodes = any("delete" in (one.provider, *(s.provider for s in one.steps)) for one in remediates)
 
     def examine(self) -> Iterator[Finding]:
         """A check that fails does not stop those that do not depend on it."""
@@ -123,6 +119,26 @@ class Doctor:
             )
         else:
             yield _allowed("a worker", reply.names)
+        if unknown := self._settings.providers.keys() - set(reply.providers):
+            fix = "Restart the workers with these settings."
+            yield Finding("providers", "error", f"a worker's settings lack {some(unknown, 5)}", fix)
+        if reply.providers:
+            yield from self._providers(session)
+
+    def _providers(self, session: Session) -> Iterator[Finding]:
+        examine.apply_async((reply_to := new_id(),))
+        examined: list[Examined] = []
+        while True:
+            posts = (examinations.take(session.redis, reply_to, 1) for _ in range(_SILENT_SECONDS))
+            progress = next(filter(None, posts), Progress(error=f"it has said nothing for {_SILENT_SECONDS}s"))
+            if progress.error:
+                message = f"a worker could not ask the providers: {progress.error}"
+                yield Finding("providers", "error", message, "The workers' logs say more.")
+            if progress.finished or progress.error:
+                break
+            examined += progress.examined
+            self._progress(len(examined), progress.total)
+        yield from providers.findings(examined)
 
     def _finalizers(self, cluster: Cluster) -> Iterator[Finding]:
         led = bool(self._session and heartbeats.leader(self._session.redis))
@@ -159,7 +175,7 @@ def _left_aside(fleet: Fleet) -> Iterator[Finding]:
         yield Finding("lost nodes", "warning", f"they keep their places in the budget: {some(lost, 5)}", fix)
     for what, why in fleet.set_aside.items():
         fix = "Mend that; the rest goes on meanwhile."
-        if not what.startswith(("node ", "the watch of ", "Redis's clock")):
+        if not what.startswith(("node ", "provider ", "the watch of ", "Redis's clock")):
             fix = "Correct the sender or, for an alert, alertmanager.node_labels. This goes an hour after the last one."
         yield Finding("set aside", "warning", f"{what}: {why}", fix)
 

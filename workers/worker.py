@@ -16,9 +16,9 @@ from redis import RedisError
 from nodemend._store import heartbeats
 from nodemend.config.settings import Settings
 from nodemend.providers._installed import provider_names
-from nodemend.tasks import chain, clear_deadlines, probe, runtime  # noqa: F401  (importing them registers their tasks)
+from nodemend.tasks import chain, clear_deadlines, examine, probe, runtime  # noqa: F401  (this registers their tasks)
 from nodemend.tasks.app import QUEUE, app
-from nodemend.workers import prefetch, signals, startup
+from nodemend.workers import prefetch, provider_files, signals, startup
 from nodemend.workers.consumer import ReconnectingConsumer
 from nodemend.workers.heartbeat import Heartbeat
 
@@ -30,6 +30,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     if connections is None:
         return
     runtime.install(runtime.Runtime(connections.cluster, connections.redis, settings))
+    provider_files.watch(runtime.current())
     provider_names()  # searches every package, which the first signal should not wait for
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
     heartbeat, told_to_stop = Heartbeat(connections, settings.lease, name), threading.Event()

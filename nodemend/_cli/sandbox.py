@@ -14,6 +14,7 @@ from nodemend._cli import display
 from nodemend._cli.options import Format, Output
 
 if TYPE_CHECKING:
+    from nodemend._sandbox.rack import Rack
     from nodemend._sandbox.sandbox import Sandbox
 
 app = Typer()
@@ -42,9 +43,9 @@ def demo(
             display.print_json(run.to_dict(), indent=None)
 
     tell("Starting etcd, kube-apiserver, the controller manager, the scheduler, Redis and nodemend on loopback.")
-    with _open_sandbox(engine=True) as (box, flower, _):
+    with _open_sandbox(engine=True) as (box, rack, flower, _):
         tell(f"Flower is at {flower}", "")
-        Demo(box, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show).play()
+        Demo(box, rack, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show).play()
         if keep:
             tell(f"\nFlower stays at {flower} until Ctrl-C.", "")
             signal.pause()
@@ -57,32 +58,42 @@ def sandbox(
     output: Output = Format.text,
 ) -> None:
     """A real local control plane with simulated nodes, until Ctrl-C."""
-    with _open_sandbox(engine=engine) as (box, flower, intake):
+    from nodemend._sandbox.demo_cluster import write_bmc_settings
+
+    with _open_sandbox(engine=engine) as (box, rack, flower, intake):
+        bmc_settings = write_bmc_settings(box, rack)
         variables = {"KUBECONFIG": str(box.control_plane.kubeconfig("admin")), "NODEMEND_REDIS_URL": box.redis_url}
         if output is Format.json:
             where = {"env": variables, "bin": str(box.programs), "flower": flower, "intake": intake}
-            display.print_json(where, indent=None)
+            display.print_json(where | {"bmc_settings": str(bmc_settings)}, indent=None)
         else:
             exports = "".join(f"  export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             display.say(f"The sandbox is up, until Ctrl-C. In another terminal:\n\n{exports}", "")
             display.say(f"  {shlex.quote(str(box.programs / 'kubectl'))} get nodes")
-            display.say("  nodemend reboot gpu-2 --wait\n" if engine else "  nodemend up\n")
+            if engine:
+                display.say("  nodemend reboot gpu-2 --wait")
+                display.say("  nodemend reboot gpu-3 --wait --policy remediate.provider=bmc   # by its simulated BMC\n")
+            else:
+                display.say(f"  nodemend up   # or, to reboot by the simulated BMCs: --config {bmc_settings}\n")
             addresses = f"Health events go to {intake}\nFlower is at {flower}"
             display.say(addresses if engine else "The engine is yours to start.")
         signal.pause()
 
 
 @contextmanager
-def _open_sandbox(*, engine: bool) -> Iterator[tuple["Sandbox", str | None, str | None]]:
+def _open_sandbox(*, engine: bool) -> Iterator[tuple["Sandbox", "Rack", str | None, str | None]]:
     """Yields the addresses of Flower and of the intake too."""
     from nodemend._sandbox import demo_cluster, sandbox
+    from nodemend._sandbox.rack import Rack
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit())
     with ExitStack() as stack:
         box = stack.enter_context(sandbox.running())
-        up = stack.enter_context(demo_cluster.engine(box)) if engine else None
-        demo_cluster.populate(box)
+        rack = Rack(box, powers_off_in=1, powers_on_in=2, restarts_in=3)
+        stack.enter_context(rack.bmcs)
+        up = stack.enter_context(demo_cluster.engine(box, rack)) if engine else None
+        demo_cluster.populate(box, rack)
         if up:
             demo_cluster.await_engine(up, Client(box.redis_url))
-        yield (box, up.flower, up.intake) if up else (box, None, None)
+        yield (box, rack, up.flower, up.intake) if up else (box, rack, None, None)

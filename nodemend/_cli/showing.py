@@ -96,11 +96,20 @@ def doctor(
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Check Redis, permissions, the controller, the workers, finalizers and PodDisruptionBudgets."""
+    """Check Redis, permissions, the controller, the workers, each provider's machines, finalizers and PDBs."""
     settings = options.settings(config, redis_url, assignments)
+    from rich.progress import MofNCompleteColumn, Progress
+
     from nodemend.workers.doctor import Doctor
 
-    findings = list(Doctor(settings, context).examine())
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=display.err, transient=True, disable=not display.err.is_terminal) as bar:
+        asking = bar.add_task("Asking the providers", visible=False)
+
+        def show(done: int, total: int) -> None:
+            bar.update(asking, completed=done, total=total, visible=True)
+
+        findings = list(Doctor(settings, context, show).examine())
     if output is Format.json:
         display.print_json([asdict(finding) for finding in findings])
     else:

@@ -1,15 +1,16 @@
 """What each part of the engine needs to be allowed, and whether it is."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from nodemend._kube import lease, ledger
 from nodemend._kube.api import Api
 
-_Need = tuple[str, str, dict[str, str]]  # verbs, resource[/subresource][.group], and where
+Need = tuple[str, str, dict[str, str]]  # verbs, resource[/subresource][.group], and where
 
 
-def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
-    shared: list[_Need] = [
+def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[Need]:
+    shared: list[Need] = [
         ("get", "namespaces", {"name": "kube-system", "namespace": "kube-system"}),
         ("get", "persistentvolumeclaims", {}),
     ]
@@ -39,8 +40,12 @@ def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[_Need]:
 
 def missing(api: Api, part: str, namespace: str, *, deletes_nodes: bool = False) -> list[str]:
     """Such as "create pods/eviction"; `part` is "controller" or "worker"."""
+    return lacking(api, _needs(part, namespace, deletes_nodes=deletes_nodes))
+
+
+def lacking(api: Api, needs: Iterable[Need]) -> list[str]:
     found = []
-    for verbs, what, where in _needs(part, namespace, deletes_nodes=deletes_nodes):
+    for verbs, what, where in needs:
         path, _, group = what.partition(".")
         resource, _, subresource = path.partition("/")
         for verb in verbs.split():

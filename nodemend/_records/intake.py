@@ -78,6 +78,7 @@ class Reply(Struct, omit_defaults=True):
     done: str = ""  # what a command did, where its run's message would not say that
     names: list[str] = []
     previews: list[Preview] = []
+    providers: list[str] = []  # those that a worker's settings name
 
 
 def needed_version(given: Input) -> int:

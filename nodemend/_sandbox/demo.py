@@ -9,6 +9,7 @@ from nodemend._errors import NodemendError
 from nodemend._sandbox import demo_cluster
 from nodemend._sandbox.demo_cluster import NAMESPACE
 from nodemend._sandbox.objects import ready_condition
+from nodemend._sandbox.rack import Rack
 from nodemend._sandbox.sandbox import Sandbox
 from nodemend._values.codes import Code
 
@@ -26,6 +27,7 @@ _EVENT = {
 @dataclass
 class Demo:
     sandbox: Sandbox
+    rack: Rack
     client: Client
     heading: Callable[[str], None]
     aside: Callable[[str], None]
@@ -33,6 +35,7 @@ class Demo:
 
     def play(self) -> None:
         self._reboot()
+        self._power_cycle()
         self._terminate()
         self._time_out()
         self._ignore()
@@ -49,6 +52,18 @@ class Demo:
         self._expect(self._follow(run), "succeeded")
         demo_cluster.until("the database", lambda: "postgres-0" in demo_cluster.running_pods(self.sandbox))
         self.aside(f"{NAMESPACE}/postgres-0 runs again on {demo_cluster.running_pods(self.sandbox)['postgres-0']}.")
+
+    def _power_cycle(self) -> None:
+        self.heading("gpu-4 hangs, and ignores a restart. The next step power-cycles it through its simulated BMC")
+        self.rack.bmcs.systems["gpu-4"].ignores_restart = True
+        steps = [
+            {"provider": "bmc", "method": "restart", "timeout": "3s"},
+            {"provider": "bmc", "method": "power_cycle"},
+        ]
+        self.aside(f"$ nodemend reboot gpu-4 --policy 'remediate.steps={json.dumps(steps)}' --wait")
+        run = self.client.submit("gpu-4", "reboot", policy={"remediate": {"steps": steps}})
+        self._expect(self._follow(run), "succeeded")
+        self.aside(f"The BMC's own log: {', '.join(reset.what for reset in self.rack.bmcs.resets)}.")
 
     def _terminate(self) -> None:
         self.heading("Terminate gpu-2")

@@ -4,14 +4,17 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import urllib3
+import yaml
 
 from nodemend._client import Client
 from nodemend._errors import UnavailableError
 from nodemend._kube.cluster import ATTACHMENTS
 from nodemend._programs.child import Child, free_port
+from nodemend._sandbox.rack import Rack
 from nodemend._sandbox.sandbox import Sandbox
 
 NODES = [f"gpu-{number}" for number in range(1, 7)]
@@ -44,11 +47,12 @@ def running_pods(sandbox: Sandbox) -> dict[str, str]:
     return {pod["metadata"]["name"]: pod["spec"]["nodeName"] for pod in pods}
 
 
-def populate(sandbox: Sandbox) -> None:
-    """Six nodes, a web pod on each, and on gpu-1 a database with a volume and a PodDisruptionBudget."""
+def populate(sandbox: Sandbox, rack: Rack) -> None:
+    """Six nodes with BMCs, a web pod on each, and on gpu-1 a database with a volume and a PodDisruptionBudget."""
     objects = sandbox.objects
     for number, name in enumerate(NODES):
         objects.add_node(name, {"pool": "h100", "topology.kubernetes.io/zone": "abc"[number % 3]})
+        rack.wire(name)
         sandbox.machines.set(name, pods_stop_in=1, volumes_detach_in=2, platform_acts_in=3, acknowledges=True)
     until("nodes", lambda: not any(node["spec"].get("taints") for node in objects.items("/api/v1/nodes")))
     objects.add_namespace(NAMESPACE)
@@ -66,12 +70,20 @@ class Engine(NamedTuple):
     intake: str
 
 
+def write_bmc_settings(sandbox: Sandbox, rack: Rack) -> Path:
+    """For someone who starts the engine themselves."""
+    file = sandbox.folder / "bmc.yaml"
+    file.write_text(yaml.safe_dump({"providers": {"bmc": rack.provider}, "remediate": {"provider": "bmc"}}))
+    return file
+
+
 @contextmanager
-def engine(sandbox: Sandbox) -> Iterator[Engine]:
+def engine(sandbox: Sandbox, rack: Rack) -> Iterator[Engine]:
     """Runs `nodemend up` as a user would, but away from the port to which this machine's monitors publish."""
     flower, http = free_port(5555), free_port()
     file = sandbox.folder / "nodemend.yaml"
-    file.write_text(json.dumps(_SETTINGS | {"flower": {"port": flower}, "http": {"port": http}}))
+    ours = {"flower": {"port": flower}, "http": {"port": http}, "providers": {"bmc": rack.provider}}
+    file.write_text(json.dumps(_SETTINGS | ours))
     with sandbox.nodemend("up", "--config", str(file)) as up:
         yield Engine(up, f"http://127.0.0.1:{flower}/tasks", f"http://127.0.0.1:{http}/v1/health-events")
 

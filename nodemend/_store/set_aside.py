@@ -26,5 +26,11 @@ def note(redis: Redis, what: str, why: str) -> bool:
     return bool(redis.eval(_NOTE, 1, _NOTES, entry, KEPT))
 
 
+def forget(redis: Redis, what: str) -> None:
+    for entry in redis.zrange(_NOTES, 0, -1):
+        if msgspec.json.decode(entry)[0] == what:
+            redis.zrem(_NOTES, entry)
+
+
 def recent(redis: Redis) -> dict[str, str]:
     return dict(msgspec.json.decode(entry) for entry in redis.eval(_RECENT, 1, _NOTES, SHOWN_SECONDS))

@@ -136,6 +136,10 @@ class MachineProvider(ABC, Generic[S]):
     """
 
     Settings: ClassVar[type[ProviderSettings]] = ProviderSettings
+    reads_at_once: ClassVar[int] = 16
+    """How many nodes `doctor` may ask it about at a time."""
+    follows_up: ClassVar[bool] = False
+    """Whether the engine is to call `follow_up`."""
 
     def __init__(self, settings: S, kubernetes: Kubernetes) -> None:
         """Must read no file and reach nothing."""
@@ -182,9 +186,6 @@ class MachineProvider(ABC, Generic[S]):
     def terminate(self, call: Call) -> str | None:
         """Ask for the machine's removal. It may return a receipt."""
         raise ProviderError("it cannot terminate a machine")
-
-    follows_up: ClassVar[bool] = False
-    """Whether the engine is to call `follow_up`."""
 
     def follow_up(self, sent: Sent) -> None:
         """Raise ProviderError if the far end has given up. The engine asks now and then while it waits."""

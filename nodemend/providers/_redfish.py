@@ -92,6 +92,7 @@ class _Handle:
 
 class RedfishProvider(MachineProvider[RedfishSettings]):
     Settings = RedfishSettings
+    reads_at_once = 128  # each goes to a BMC of its own
 
     def __init__(self, settings: RedfishSettings, kubernetes: Kubernetes) -> None:
         super().__init__(settings, kubernetes)

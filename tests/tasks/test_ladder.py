@@ -10,7 +10,7 @@ from nodemend._sandbox.bmc import refusal
 from tests.harness.rack import OFF_AND_ON, POWER_CYCLE, RESTART, TERMINATE
 from tests.harness.waiting import until
 
-BRIEF = {"timeout": "2s"}
+BRIEF, FIT = {"timeout": "2s"}, {"fit": "yes"}
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def settings(rack):
             "name": code,
             "event": {"errorCode": code},
             "action": "reboot",
-            "policy": {"remediate": {"steps": steps}},
+            "policy": {"remediate": {"steps": steps}, "verify": {"labels": FIT}},
         }
 
     wrong = rack.password_file.with_name("wrong-password")
@@ -87,26 +87,24 @@ def test_a_label_step_has_a_signal_id_of_its_own_and_a_platform_error_leads_on(e
 
 
 def test_a_machine_that_fails_verify_gets_the_next_step(engine, cluster, rack):
-    node = rack.node(cluster, devices_return_in=None)
-    run = engine.submit(node, remediate={"steps": [RESTART, POWER_CYCLE]}, verify={"timeout": "3s"})
+    node = rack.node(cluster)
+    run = engine.submit(node, remediate={"steps": [RESTART, POWER_CYCLE]}, verify={"timeout": "4s", "labels": FIT})
 
-    until(lambda: "On" in rack.calls(node))
-    node.patch_status(allocatable={"nvidia.com/gpu": "8"})
-    node.behave(devices_return_in=0)
+    until(lambda: "ForceOff" in rack.calls(node))
+    node.label(FIT)
 
     assert results(run := run.wait(45)) == ["failed_verify", "succeeded"]
-    assert "nvidia.com/gpu is 0" in run.steps[0].detail
+    assert "label fit is missing" in run.steps[0].detail
 
 
 def test_a_fresh_fault_after_the_boot_gets_the_next_step_in_the_same_run(engine, cluster, rack):
-    node = rack.node(cluster, devices_return_in=None)
+    node = rack.node(cluster)
     engine.publish(node, errorCode=["two"])
     first = engine.reaches(node, code="NodeUnhealthy")
 
     engine.publish(node, errorCode=["two"])
     until(lambda: "On" in rack.calls(node))
-    node.patch_status(allocatable={"nvidia.com/gpu": "8"})
-    node.behave(devices_return_in=0)
+    node.label(FIT)
 
     run = engine.reaches(node, state="succeeded")
     assert (run.id, results(run), engine.client.faults(node.name)) == (first.id, ["failed_verify", "succeeded"], [])

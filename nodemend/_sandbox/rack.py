@@ -1,0 +1,37 @@
+"""The sandbox's machines behind simulated BMCs."""
+
+import uuid
+from contextlib import suppress
+from typing import Any
+
+from nodemend._kube.api import NotFoundError
+from nodemend._kube.cluster import NODES
+from nodemend._sandbox.bmc import Bmcs, System
+from nodemend._sandbox.objects import Json
+from nodemend._sandbox.sandbox import Sandbox
+
+
+class Rack:
+    """`delays` are those of Bmcs. `provider` is the entry for `providers` that reaches them."""
+
+    def __init__(self, sandbox: Sandbox, **delays: Any) -> None:
+        self._sandbox = sandbox
+        self.bmcs = Bmcs(on_on=self._boot, on_restart=self._boot, **delays)
+        password_file = sandbox.folder / f"bmc-password-{uuid.uuid4().hex[:8]}"
+        password_file.write_text(self.bmcs.password)
+        self.provider: Json = {
+            "type": "redfish",
+            "address": self.bmcs.address,
+            "username": self.bmcs.username,
+            "password_file": str(password_file),
+        }
+
+    def wire(self, node: str) -> System:
+        """Give a Node a BMC, and both the same system UUID."""
+        system = self.bmcs.add(node, str(uuid.uuid4()))
+        self._sandbox.objects.patch(f"{NODES}/{node}/status", {"status": {"nodeInfo": {"systemUUID": system.uuid}}})
+        return system
+
+    def _boot(self, node: str) -> None:
+        with suppress(NotFoundError):
+            self._sandbox.machines.reboot(node)

@@ -1,0 +1,57 @@
+"""The task by which `nodemend doctor` asks every provider about every node. Only workers hold the credentials."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+
+from nodemend._decisions import examination, scope
+from nodemend._kube.api import ApiError
+from nodemend._kube.cluster import NODES
+from nodemend._kube.watch import list_all
+from nodemend._records.examinations import Examined, Progress
+from nodemend._records.objects import Node
+from nodemend._store import examinations
+from nodemend.providers._installed import catalog
+from nodemend.tasks import runtime
+from nodemend.tasks.app import app
+from nodemend.tasks.runtime import Runtime
+
+_REPORT_SECONDS = 0.25
+_one_at_a_time = threading.Lock()
+
+
+@app.task(name="nodemend.examine", send_events=False)
+def examine(reply_to: str) -> None:
+    worker = runtime.current()
+    if not _one_at_a_time.acquire(blocking=False):
+        examinations.post(worker.redis, reply_to, Progress(error="it is still asking them for another `doctor`"))
+        return
+    try:
+        _ask_all(worker, reply_to)
+        last = Progress(finished=True)
+    except ApiError as error:
+        last = Progress(error=str(error))
+    finally:
+        _one_at_a_time.release()
+    examinations.post(worker.redis, reply_to, last)
+
+
+def _ask_all(worker: Runtime, reply_to: str) -> None:
+    settings, machines = worker.settings, worker.machines
+    nodes = [node for node in list_all(worker.cluster.api, NODES, Node).items if not scope.exclusion(node, settings)]
+    ladders = examination.Ladders(settings, catalog(settings.providers))
+
+    def ask(provider: str, node: Node) -> Examined:
+        reading = machines.look(provider, node, for_rivals=True).reading
+        return examination.examine(node, provider, reading, ladders.of(node, provider))
+
+    with ExitStack() as stack:
+        asked: set[Future[Examined]] = set()
+        for name, provider in machines.providers.items():
+            threads = ThreadPoolExecutor(provider.reads_at_once)
+            stack.callback(threads.shutdown, cancel_futures=True)
+            asked |= {threads.submit(ask, name, node) for node in nodes}
+        total = len(asked)
+        while asked:
+            done, asked = wait(asked, _REPORT_SECONDS)
+            examinations.post(worker.redis, reply_to, Progress(total, tuple(one.result() for one in done)))
