@@ -1,7 +1,6 @@
 """Requests to AWS: each is sent once, and its failure says whether it may have landed."""
 
 import threading
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -18,6 +17,7 @@ from nodemend.providers._errors import (
     SetupError,
 )
 from nodemend.providers._http import quoted
+from nodemend.providers._preparation import preparation
 
 try:
     import boto3
@@ -28,8 +28,7 @@ try:
 except ImportError:
     raise ImportError("it needs boto3; run `pip install 'nodemend[aws]'`") from None
 
-# Of call_timeout.
-_CREDENTIALS_SHARE, _CONNECT_SHARE, _READ_SHARE = 0.25, 0.25, 0.5
+_CONNECT_SHARE, _READ_SHARE = 0.25, 0.5  # of call_timeout; the rest is for getting credentials
 
 _LOGIN_REFUSED = {
     "AccessDenied",
@@ -86,13 +85,11 @@ class Aws:
         secrets = self._log_in()
         return _send(self._client(service, region), operation, arguments, secrets)
 
-    def change(self, service: str, region: str, operation: str, **arguments: object) -> None:
+    def change(self, service: str, region: str, operation: str, seconds: float, **arguments: object) -> None:
         """Renewing credentials takes requests of its own. They must not push this one past its intent."""
-        began = time.monotonic()
-        secrets = self._log_in()
-        client = self._client(service, region)
-        if time.monotonic() - began > self._timeout * _CREDENTIALS_SHARE:
-            raise NotNowError("getting AWS credentials left too little of call_timeout")
+        with preparation(seconds - self._timeout * _CONNECT_SHARE):
+            secrets = self._log_in()
+            client = self._client(service, region)
         _send(client, operation, arguments, secrets)
 
     @cached_property

@@ -13,6 +13,7 @@ from nodemend.providers._machine_provider import (
     NodeInfo,
     Permission,
 )
+from nodemend.providers._preparation import preparation
 
 
 class ClusterApiProvider(MachineProvider[NamespaceSettings]):
@@ -45,7 +46,8 @@ class ClusterApiProvider(MachineProvider[NamespaceSettings]):
         )
 
     def terminate(self, call: Call) -> str:
-        machine = _find(call.node, self._lister.current())
+        with preparation(call.timeout):
+            machine = _find(call.node, self._lister.current())
         if machine.uid != call.status.handle:
             raise WrongMachineError(f"the Machine {call.status.machine} has been replaced since it was checked")
         if obstacle := _obstacle(machine):

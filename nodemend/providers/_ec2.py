@@ -116,16 +116,18 @@ class Ec2Provider(MachineProvider[Ec2Settings]):
         )
 
     def restart(self, call: Call) -> None:
-        self._change(_able_to("restart", call), "reboot_instances")
+        _require("restart", call)
+        self._change(call, "reboot_instances")
 
     def power_off(self, call: Call) -> None:
-        self._change(_able_to("power_cycle", call), "stop_instances", Force=True, SkipOsShutdown=True)
+        _require("power_cycle", call)
+        self._change(call, "stop_instances", Force=True, SkipOsShutdown=True)
 
     def power_on(self, call: Call) -> None:
         instance: _Instance = call.status.handle
         if instance.state in _ENDED:
             raise ProviderError(f"the instance is {instance.state}")
-        self._change(instance, "start_instances")
+        self._change(call, "start_instances")
 
     def terminate(self, call: Call) -> None:
         instance: _Instance = call.status.handle
@@ -133,9 +135,10 @@ class Ec2Provider(MachineProvider[Ec2Settings]):
             return
         if instance.group:
             arguments = {"InstanceId": instance.id, "ShouldDecrementDesiredCapacity": False}
-            self._aws.change("autoscaling", instance.region, "terminate_instance_in_auto_scaling_group", **arguments)
+            operation = "terminate_instance_in_auto_scaling_group"
+            self._aws.change("autoscaling", instance.region, operation, call.timeout, **arguments)
         else:
-            self._change(instance, "terminate_instances")
+            self._change(call, "terminate_instances")
 
     def _address(self, node: NodeInfo) -> tuple[str, str]:
         parts = _PROVIDER_ID.fullmatch(node.provider_id)
@@ -156,8 +159,9 @@ class Ec2Provider(MachineProvider[Ec2Settings]):
                     return dict(instance)
         raise NoAddressError(f"there is no instance {instance_id} in {region}")
 
-    def _change(self, instance: _Instance, operation: str, **arguments: object) -> None:
-        self._aws.change("ec2", instance.region, operation, InstanceIds=[instance.id], **arguments)
+    def _change(self, call: Call, operation: str, **arguments: object) -> None:
+        instance: _Instance = call.status.handle
+        self._aws.change("ec2", instance.region, operation, call.timeout, InstanceIds=[instance.id], **arguments)
 
 
 def _is_named(node: NodeInfo, instance_id: str, dns_name: str) -> bool:
@@ -181,8 +185,6 @@ def _unstoppable(instance: dict[str, Any], group: str, tags: Collection[str]) ->
     return ""
 
 
-def _able_to(method: Method, call: Call) -> _Instance:
-    instance: _Instance = call.status.handle
-    if method in instance.lacks:
-        raise ProviderError(instance.lacks[method])
-    return instance
+def _require(method: Method, call: Call) -> None:
+    if why := call.status.lacks.get(method):
+        raise ProviderError(why)

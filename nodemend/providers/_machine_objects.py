@@ -9,7 +9,6 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from nodemend._errors import UnavailableError
 from nodemend._text import some
 from nodemend._values import names
 from nodemend.config.fields import Text
@@ -112,8 +111,6 @@ class Lister:
                 self._listed = {one: found for one in self._resources if (found := self._list(one)) is not None}
                 self._listed_at = began
             return self._listed
-        except UnavailableError as error:  # a read leaves no call in doubt
-            raise NotNowError(str(error)) from None
         finally:
             self._lock.release()
 

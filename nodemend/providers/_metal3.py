@@ -5,13 +5,11 @@ off, which makes a reboot. One with a key stays until its owner removes it, whic
 """
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
-from nodemend._errors import UnavailableError
 from nodemend._text import colon
 from nodemend._values import names
 from nodemend._values.actions import Method, Power
-from nodemend.providers._errors import NoAddressError, NotNowError, ProviderError, WrongMachineError
+from nodemend.providers._errors import NoAddressError, ProviderError, WrongMachineError
 from nodemend.providers._http import quoted
 from nodemend.providers._machine_objects import CLUSTER_API, OPENSHIFT, Listed, Lister, NamespaceSettings, Object
 from nodemend.providers._machine_provider import (
@@ -24,6 +22,7 @@ from nodemend.providers._machine_provider import (
     Sent,
 )
 from nodemend.providers._metal3_hosts import HOSTS, Match, host_of, is_provisioned, names_of
+from nodemend.providers._preparation import preparation
 
 _REBOOT = "reboot.metal3.io"
 _HOLD_OFF = f"{_REBOOT}/nodemend"
@@ -72,7 +71,8 @@ class Metal3Provider(MachineProvider[NamespaceSettings]):
 
     def power_on(self, call: Call) -> None:
         """It only takes back our own "off", and so is safe whatever else has happened to the host."""
-        host = self._read_again(call.status.handle)
+        with preparation(call.timeout):
+            host = self._read_again(call.status.handle)
         if _HOLD_OFF in host.annotations:
             self._remove(host, [_HOLD_OFF])
         elif why := _kept_off(host):
@@ -92,12 +92,13 @@ class Metal3Provider(MachineProvider[NamespaceSettings]):
         host, machine = host_of(node, listed)
         if machine is None:
             for other in names_of(host) - {node.name}:
-                if _is_node_name(other) and self._read(f"/api/v1/nodes/{other}"):
+                if _is_node_name(other) and self.kubernetes.get(f"/api/v1/nodes/{other}"):
                     raise WrongMachineError(f"the BareMetalHost {host} also has the name of the Node {other}")
         return Match(self._read_again(host), machine)
 
     def _able_to(self, method: Method, call: Call) -> Object:
-        host = self._find(call.node, self._lister.current()).host
+        with preparation(call.timeout):
+            host = self._find(call.node, self._lister.current()).host
         if host.uid != call.status.handle.uid:
             raise WrongMachineError(f"the BareMetalHost {call.status.machine} is no longer this Node's")
         if why := _lacks(host).get(method):
@@ -105,16 +106,10 @@ class Metal3Provider(MachineProvider[NamespaceSettings]):
         return host
 
     def _read_again(self, host: Object) -> Object:
-        found = self._read(host.path)
+        found = self.kubernetes.get(host.path)
         if found is None or found["metadata"]["uid"] != host.uid:
             raise NoAddressError(f"the BareMetalHost {host} has been deleted")
         return Object(HOSTS, found)
-
-    def _read(self, path: str) -> dict[str, Any] | None:
-        try:
-            return self.kubernetes.get(path)
-        except UnavailableError as error:  # a read leaves no call in doubt
-            raise NotNowError(str(error)) from None
 
     def _annotate(self, host: Object, annotations: Mapping[str, str]) -> None:
         """Only if the host is still as it was judged."""
@@ -134,11 +129,13 @@ def _is_node_name(text: str) -> bool:
 
 def _power(host: Object) -> Power:
     """A host counts as off only while something keeps it so: the operator is about to power any other on."""
-    if _unmanaged(host) or host.get("status", "errorType") == "power management error":
+    if _unmanaged(host):
         return "unknown"
     wanted_off = bool(_kept_off(host)) or _HOLD_OFF in host.annotations
     if host.get("status", "poweredOn"):
         return "changing" if wanted_off else "on"
+    if host.get("status", "errorType") == "power management error":
+        return "unknown"  # the last reading may be old, and so is no proof
     return "off" if wanted_off else "changing"
 
 

@@ -11,12 +11,11 @@ from typing import Any
 
 from pydantic import Field
 
-from nodemend._errors import UnavailableError
 from nodemend._text import colon
 from nodemend._values.actions import Method
 from nodemend.config.fields import Many, Text
 from nodemend.config.sections import Check
-from nodemend.providers._errors import LoginError, NotNowError, ProviderError, SetupError
+from nodemend.providers._errors import LoginError, ProviderError, SetupError
 from nodemend.providers._http import quoted
 from nodemend.providers._machine_provider import (
     Call,
@@ -27,6 +26,7 @@ from nodemend.providers._machine_provider import (
     ProviderSettings,
     Sent,
 )
+from nodemend.providers._preparation import preparation
 
 _Json = dict[str, Any]
 
@@ -112,10 +112,8 @@ class NodeProvider(MachineProvider[NodeSettings]):
 
     def restart(self, call: Call) -> str:
         name = _pod_name(call.id, call.node)
-        try:
+        with preparation(call.timeout):
             self._remove_others(call.node, name)
-        except UnavailableError as error:  # the pod has not been sent, so there is no doubt
-            raise NotNowError(str(error)) from None
         try:
             self._create(self._pod(name, call))
         except ProviderError as error:
@@ -146,7 +144,7 @@ class NodeProvider(MachineProvider[NodeSettings]):
         if namespace is None or "deletionTimestamp" in namespace["metadata"]:
             raise SetupError(
                 f"the namespace {name} is missing, or is being deleted; "
-                f"run `kubectl create namespace {name}`, or set kubernetes.job_namespace"
+                f"run `kubectl create namespace {name}`, or set job_namespace"
             )
         level = namespace["metadata"].get("labels", {}).get(_ENFORCE)
         uses_host = self.settings.privileged or self.settings.mounts_boot_id

@@ -5,7 +5,7 @@ import pytest
 from nodemend.providers import NoAddressError, ProviderError, SetupError, WrongMachineError
 from nodemend.providers._cluster_api import ClusterApiProvider
 from nodemend.providers.conformance import MachineConformance
-from tests.harness.machine_apis import Machine, define_cluster_api, info
+from tests.harness.machine_apis import Machine, define_cluster_api, info, reconciling
 from tests.harness.provider_calls import call_for, provider_of
 
 V1BETA1 = "cluster.x-k8s.io/v1beta1"
@@ -117,3 +117,11 @@ def test_a_long_list_is_shared_but_never_acted_on_nor_refused_on(cluster, machin
     call = call_for(provider, info(machine.node))  # from the list that has no twin
     with pytest.raises(WrongMachineError):
         provider.terminate(call)
+
+
+@pytest.mark.settings(providers={"capi": {"type": "cluster_api"}}, remediate={"provider": "capi"})
+def test_the_engine_terminates_a_machine_and_leaves_its_node_to_cluster_api(engine, cluster, machine):
+    with reconciling(machine):
+        run = engine.submit(machine.node, "terminate").wait(45)
+    assert (run.state, machine.get(), len(deletions(cluster))) == ("succeeded", None, 1)
+    assert not cluster.writes("nodes", verb="delete")

@@ -22,6 +22,7 @@ from nodemend.providers._installed import configured
 from nodemend.providers.conformance import MachineConformance
 from tests.harness.aws import ENVIRONMENT, KEY_ID, REGION, SECRET_KEY, TOKEN, Front, Moto
 from tests.harness.provider_calls import call_for
+from tests.harness.waiting import until
 
 
 @pytest.fixture(scope="module")
@@ -258,11 +259,10 @@ def test_a_role_is_assumed_with_the_service_accounts_token(front, node, monkeypa
     ]
 
 
-def test_no_call_is_sent_once_the_login_has_used_up_its_time(front, node):
-    call = call_for(ec2(front), node)
-    hurried = Ec2Provider(Ec2Provider.Settings(endpoint_url=front.url).model_copy(update={"call_timeout": 1e-6}), None)
+def test_no_call_is_sent_that_could_connect_after_its_time(front, node):
+    provider = ec2(front)
     with pytest.raises(NotNowError, match="too little of call_timeout"):
-        hurried.restart(call)
+        provider.restart(call_for(provider, node, timeout=1))
     assert not front.effects
 
 
@@ -286,3 +286,18 @@ def test_without_boto3_the_extra_is_named():
         "print(*mistakes({'aws': {'type': 'ec2'}}))"
     )
     assert "pip install 'nodemend[aws]'" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_the_engine_power_cycles_an_instance_and_then_terminates_it(stopped, cluster, moto, front):
+    instance = moto.launch()
+    node = cluster.node(name=instance.name, spec={"providerID": instance.provider_id})
+    front.after = lambda effect: effect == "power_on" and node.reboot()
+    providers = {"aws": {"type": "ec2", "endpoint_url": front.url}}
+    stopped.start({"providers": providers, "remediate": {"provider": "aws"}}, ENVIRONMENT)
+
+    assert stopped.submit(node).wait(45).state == "succeeded"
+    assert stopped.submit(node, "terminate").wait(45).state == "succeeded"
+
+    assert front.effects == [(node.name, effect) for effect in ("power_off", "power_on", "terminate")]
+    until(lambda: not node.get())
+    assert not any(secret in stopped.log.read_text() for secret in (SECRET_KEY, TOKEN, "Traceback"))

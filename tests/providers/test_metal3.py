@@ -9,6 +9,7 @@ from nodemend.providers._metal3 import Metal3Provider
 from nodemend.providers.conformance import MachineConformance
 from tests.harness.machine_apis import REBOOT, Host, Machine, define, define_cluster_api, info, reconciling
 from tests.harness.provider_calls import call_for, provider_of
+from tests.harness.waiting import until
 
 OURS, THEIRS = f"{REBOOT}/nodemend", f"{REBOOT}/someone"
 
@@ -157,6 +158,12 @@ def test_a_host_that_may_not_be_powered_off_can_still_be_restarted(provider, nod
     assert list(provider.status(node).lacks) == ["power_cycle"]
 
 
+def test_a_host_whose_power_the_operator_cannot_manage_is_not_proved_off(provider, node, host):
+    provider.power_off(call_for(provider, node))
+    host.patch(status={"poweredOn": False, "errorType": "power management error"})
+    assert provider.status(node).power == "unknown"
+
+
 def test_on_takes_back_only_our_own_off(provider, node, host):
     provider.power_off(call_for(provider, node))
     host.settle()
@@ -186,5 +193,18 @@ def test_only_a_failed_write_leaves_a_call_in_doubt(provider, node, host, proxy)
         with pytest.raises(NotNowError):
             provider.restart(call)
     proxy.refuse = lambda request: request.method == "PATCH" and 500
+    with pytest.raises(NotNowError, match="too little"):
+        provider.restart(replace(call, timeout=0))
     with pytest.raises(UnavailableError):
         provider.restart(call)
+
+
+@pytest.mark.settings(providers={"metal": {"type": "metal3"}})
+@pytest.mark.parametrize(("method", "off"), [("restart", "soft off"), ("power_cycle", "hard off")])
+def test_the_engine_reboots_a_host(engine, cluster, provider, method, off):
+    node = cluster.node()
+    host = Host(cluster, "rack-1", Machine(cluster, node), node=node)
+    with reconciling(host):
+        run = engine.submit(node, remediate={"steps": [{"provider": "metal", "method": method}]}).wait(45)
+    assert (run.state, host.switched) == ("succeeded", [off, "on"])
+    until(lambda: not host.annotations)

@@ -238,3 +238,22 @@ class TestConformance(MachineConformance):
     def effects(self):
         created = self.cluster.writes("pods", verb="create")
         return [(entry["requestObject"]["spec"]["nodeName"], "restart") for entry in created]
+
+
+def test_the_engine_leaves_the_pod_until_the_boot_and_then_removes_it(stopped, cluster):
+    providers = {"host": {"type": "node"}}
+    stopped.start({"providers": providers, "job_namespace": cluster.namespace, "remediate": {"provider": "host"}})
+    stopped.not_promised = (6,)  # the checker takes each write of a pod for an eviction; they are checked below
+    node = cluster.node()
+
+    run = stopped.submit(node)
+    (pod,) = cluster.running(1)
+    boot_id = {"name": "BOOT_ID", "value": node.get()["status"]["nodeInfo"]["bootID"]}
+    assert boot_id in pod["spec"]["containers"][0]["env"]
+    node.reboot()
+
+    assert run.wait(45).state == "succeeded"
+    until(lambda: not cluster.pods())
+    writes = [(entry["verb"], entry["objectRef"]["name"]) for entry in cluster.writes("pods")]
+    assert writes == [("create", pod["metadata"]["name"]), ("delete", pod["metadata"]["name"])]
+    assert (pod["spec"]["nodeName"], cluster.evicted()) == (node.name, [])
