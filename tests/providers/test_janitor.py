@@ -211,3 +211,20 @@ def test_bad_settings_are_refused_with_the_fix(keys, complaint):
     with pytest.raises(InvalidInputError, match=complaint) as raised:
         made(**{"address": "[::1]:50051"} | keys)
     assert "hunter2" not in str(raised.value)
+
+
+def test_the_engine_reboots_a_machine_that_starts_only_when_it_is_asked_about(stopped, cluster):
+    node = cluster.node(platform_acts_in=None)
+    with closing(JanitorService(node.name)) as service:
+
+        def start_at_the_first_question(rpc, request, context):
+            if len(service.calls) == 2 and request.request_id == "operation-1":
+                node.reboot()
+
+        service.on_call = start_at_the_first_question
+        providers = {"cloud": {"type": "janitor", "address": service.address}}
+        stopped.start({"providers": providers, "remediate": {"provider": "cloud"}})
+
+        assert stopped.submit(node).wait(45).state == "succeeded"
+
+    assert service.effects == [(node.name, "restart")]

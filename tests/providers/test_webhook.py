@@ -252,3 +252,17 @@ def test_bad_settings_are_refused_with_the_fix(keys, complaint):
     with pytest.raises(InvalidInputError, match=re.escape(complaint)) as raised:
         configured("platform", {"type": "webhook", "url": "https://power.example.com", "secret_file": "secret"} | keys)
     assert "hunter2" not in str(raised.value)
+
+
+def test_the_engine_power_cycles_and_terminates_through_it(stopped, cluster, secret):
+    node, doomed = cluster.node(platform_acts_in=None), cluster.node(platform_acts_in=None)
+    with closing(WebhookService(node.name, doomed.name)) as service:
+        service.on_effect = lambda _, effect: effect == "power_on" and node.reboot()
+        stopped.start({"providers": {"platform": entry(service, secret)}, "remediate": {"provider": "platform"}})
+
+        runs = [stopped.submit(node).wait(45), stopped.submit(doomed, "terminate").wait(45)]
+
+    assert [run.state for run in runs] == ["succeeded"] * 2
+    assert service.effects == [(node.name, "power_off"), (node.name, "power_on"), (doomed.name, "terminate")]
+    assert doomed.get() is None
+    assert SECRET.removeprefix("whsec_") not in stopped.log.read_text()
