@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import structlog
+from celery.signals import task_success
 from celery.worker import state
 from kombu.exceptions import KombuError
 from redis import RedisError
@@ -17,6 +18,7 @@ from nodemend.tasks import runtime
 from nodemend.tasks.app import QUEUE
 from nodemend.tasks.heartbeat import heartbeat
 from nodemend.workers import signals
+from nodemend.workers.heartbeat_file import HeartbeatFile
 from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
@@ -32,14 +34,16 @@ class Heartbeat:
     The heartbeat goes through Redis, the consumer and the pool, so it stops when any of them does.
     """
 
-    def __init__(self, connections: Connections, lease: float, name: str) -> None:
+    def __init__(self, connections: Connections, lease: float, name: str, file: HeartbeatFile | None = None) -> None:
         self.queue = f"{QUEUE}.pulse.{name}"
         self.error: Exception | None = None  # that ended this thread, and with it the worker
-        self._connections, self._lease, self._name = connections, lease, name
+        self._connections, self._lease, self._name, self._file = connections, lease, name, file
         self._wake, self._stopped = threading.Event(), False
         self._tasks_seen = self._silent_rounds = 0
 
     def start(self, consumer: Any) -> None:
+        if self._file:
+            task_success.connect(self._recorded, sender=heartbeat)
         threading.Thread(target=self._run, args=(consumer,), name="heartbeat", daemon=True).start()
 
     def worker_ready(self, **_: object) -> None:
@@ -99,6 +103,11 @@ class Heartbeat:
         self._silent_rounds = 0
         with suppress(RedisError):
             heartbeats.heartbeat(self._connections.redis, self._name, 2 * self._lease)
+            self._recorded()
+
+    def _recorded(self, **_: object) -> None:
+        if self._file:
+            self._file.extend(2 * self._lease)
 
     def _end_if_silent(self) -> None:
         """It counts rounds, not seconds, so that a process which was frozen gets time to catch up."""

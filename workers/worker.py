@@ -5,6 +5,7 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -21,11 +22,13 @@ from nodemend.tasks.app import QUEUE, app
 from nodemend.workers import prefetch, provider_files, signals, startup
 from nodemend.workers.consumer import ReconnectingConsumer
 from nodemend.workers.heartbeat import Heartbeat
+from nodemend.workers.heartbeat_file import HeartbeatFile
 
 log = structlog.get_logger()
 
 
-def run(settings: Settings, context: str | None, name: str, threads: int) -> None:
+def run(settings: Settings, context: str | None, name: str, threads: int, heartbeat_file: Path | None) -> None:
+    file = HeartbeatFile(heartbeat_file) if heartbeat_file else None
     connections = startup.connect(settings, context, signals.stop_event())
     if connections is None:
         return
@@ -33,7 +36,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int) -> Non
     provider_files.watch(runtime.current())
     provider_names()  # searches every package, which the first signal should not wait for
     setup_logging.connect(lambda **_: None, weak=False)  # keeps Celery from replacing ours
-    heartbeat, told_to_stop = Heartbeat(connections, settings.lease, name), threading.Event()
+    heartbeat, told_to_stop = Heartbeat(connections, settings.lease, name, file), threading.Event()
     worker_ready.connect(heartbeat.worker_ready)
     # About a setting for redelivery, which is off. Celery's start-up would undo an earlier filter.
     worker_ready.connect(lambda **_: warnings.simplefilter("ignore", CPendingDeprecationWarning), weak=False)

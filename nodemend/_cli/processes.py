@@ -60,6 +60,9 @@ def worker(
     name: Annotated[str, Option(help="Tells apart workers on one host.", show_default="the host name")] = "",
     threads: Annotated[int, Option(min=1, max=64, help="How many steps it takes at once, slow ones aside.")] = 8,
     check: Annotated[bool, Option("--check", help="Start nothing; exit 0 if this worker is consuming.")] = False,
+    heartbeat_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Keep in it the Unix time until which --check would pass.")
+    ] = None,
     assignments: Set = None,
     output: Logs = Format.text,
     redis_url: RedisUrl = None,
@@ -81,7 +84,7 @@ def worker(
     from nodemend.workers import logs, worker
 
     logs.configure(json=output is Format.json)
-    worker.run(settings, context, name, threads)
+    worker.run(settings, context, name, threads, heartbeat_file)
 
 
 @app.command(rich_help_panel=_PANEL)

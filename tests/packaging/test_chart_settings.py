@@ -8,7 +8,7 @@ import pytest
 from nodemend import InvalidInputError
 from nodemend.config.loading import load_settings
 from tests.harness.paths import ROOT
-from tests.packaging.test_chart import CHART, Helm
+from tests.packaging.chart import CHART, Helm
 
 RULE, GATE = "name: a, action: reboot", "name: a, conditions: {type: A}"
 GOOD = [

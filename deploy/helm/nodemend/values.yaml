@@ -10,6 +10,13 @@ imagePullSecrets: []
 settings: {}
 logFormat: json
 
+# Folders under /etc/nodemend, in the workers only. This one gives /etc/nodemend/bmc/password:
+#   bmc: {secret: bmc-login, configMap: bmc-inventory}
+providerFiles: {}
+
+jobNamespace:
+  create: true  # settings.job_namespace, when a provider of the type `node` is named
+
 ipv6: false  # for a cluster whose pods have an IPv6 address first, or only that
 openshift: false  # leaves user and group ids to OpenShift
 
@@ -22,6 +29,8 @@ controller:
 worker:
   replicas: 2
   threads: 8
+  serviceAccountAnnotations: {}  # such as eks.amazonaws.com/role-arn
+  extraEnv: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}
@@ -73,7 +82,7 @@ uninstall:
     limits: {memory: 512Mi}
 
 rbac:
-  deleteNodes: false  # implied when `settings` name the delete provider
+  deleteNodes: false  # implied when `settings` name the delete provider, or one after which nodemend deletes the Node
 
 priorityClass:
   create: true

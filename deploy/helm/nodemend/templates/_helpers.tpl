@@ -28,7 +28,7 @@ labels: {{- include "nodemend.labels" . | nindent 2 }}
 
 {{- define "nodemend.settings" -}}
 {{- /* A schema cannot compare items. */}}
-{{- range $key := list "rules" "gates" }}
+{{- range $key := list "rules" "gates" "pools" }}
 {{- $seen := dict }}
 {{- range include "nodemend.many" (get $.Values.settings $key) | fromJsonArray }}
 {{- if hasKey $seen (toString .name) }}
@@ -56,17 +56,6 @@ labels: {{- include "nodemend.labels" . | nindent 2 }}
 {{- $items = append $items (include "nodemend.mapping" . | fromJson) }}
 {{- end }}
 {{- toJson $items }}
-{{- end }}
-
-{{- define "nodemend.deletesNodes" -}}
-{{- $policies := list .Values.settings }}
-{{- range include "nodemend.many" .Values.settings.rules | fromJsonArray }}
-{{- $policies = append $policies (include "nodemend.mapping" .policy | fromJson) }}
-{{- end }}
-{{- range $policies }}
-{{- if eq ((include "nodemend.mapping" .remediate | fromJson).provider | toString | lower) "delete" }}yes{{ end }}
-{{- end }}
-{{- if .Values.rbac.deleteNodes }}yes{{ end }}
 {{- end }}
 
 {{- define "nodemend.image" -}}
@@ -148,17 +137,17 @@ valueFrom:
 {{- end }}
 
 {{/*
-A container's own variables, then extraEnv. Takes (list $ "template of its own").
+A container's own variables, then extraEnv. Takes (list $ "template of its own"), and more variables as a third item.
 Helm 4 refuses a name that is there twice, so an override takes the place of ours. One that refers to other variables
 stays among extraEnv, since Kubernetes expands only those that come earlier.
 */}}
 {{- define "nodemend.env" -}}
-{{- $extra := (first .).Values.extraEnv }}
+{{- $extra := concat (first .).Values.extraEnv (slice . 2 | first | default list) }}
 {{- $overrides := dict }}
 {{- range $extra }}
 {{- $_ := set $overrides .name . }}
 {{- end }}
-{{- range include (last .) (first .) | fromYamlArray }}
+{{- range include (index . 1) (first .) | fromYamlArray }}
 {{- $override := get $overrides .name }}
 {{- if not $override }}
 - {{ toJson . }}

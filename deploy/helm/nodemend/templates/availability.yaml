@@ -1,3 +1,4 @@
+{{- include "nodemend.requireLeavingCordonedNodes" . }}
 {{- if .Values.priorityClass.create }}
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass

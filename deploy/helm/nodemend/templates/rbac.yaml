@@ -1,3 +1,4 @@
+{{- $types := include "nodemend.providerTypes" . | fromJson -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,7 +18,7 @@ metadata:
   name: nodemend-worker
   labels: {{- include "nodemend.labels" (list $ "worker") | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, patch{{ if include "nodemend.deletesNodes" . }}, delete{{ end }}]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, {{ if $types }}list, {{ end }}patch{{ if include "nodemend.deletesNodes" . }}, delete{{ end }}]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -27,11 +28,17 @@ rules:
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list]}
+  {{- if $types.node }}
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [{{ include "nodemend.jobNamespace" . | quote }}], verbs: [get]}
+  {{- end }}
 {{- range list "controller" "worker" }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "nodemend.metadata" (list $ .) | nindent 2 }}
+  {{- if and (eq . "worker") $.Values.worker.serviceAccountAnnotations }}
+  annotations: {{ toJson $.Values.worker.serviceAccountAnnotations }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
