@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from nodemend._kube.api import Api, ApiError, ConflictError, NotFoundError
+from nodemend._kube.api import Api, ApiError, ConflictError, NotFoundError, NotSentError
 from nodemend.providers import LoginError, NotNowError, ProviderError
 
 
@@ -37,7 +37,7 @@ def _translated() -> Iterator[None]:
     try:
         yield
     except ApiError as error:
-        if error.status in (401, 409, 429):
+        if isinstance(error, NotSentError) or error.status in (401, 409, 429):
             raise NotNowError(str(error)) from None
         if error.status == 403:
             raise LoginError(str(error)) from None

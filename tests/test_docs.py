@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -12,13 +13,17 @@ from typer.main import get_command
 
 from nodemend import Fleet, PodPreview, Preview
 from nodemend._cli.main import app
+from nodemend._cli.options import checked_settings
 from nodemend._values.codes import Code, EventReason
 from nodemend.config.policy import Policy
 from nodemend.config.rules import EventMatch, LastingCondition, Rule
 from nodemend.config.settings import Settings
+from nodemend.providers import ProviderSettings
+from nodemend.providers._installed import type_names
 from tests.harness.paths import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROVIDER_PAGES = sorted((ROOT / "docs/providers").glob("*.md"))
 RUNBOOK = ROOT / "docs/runbook.md"
 
 
@@ -101,7 +106,24 @@ def test_the_readme_links_to_every_page() -> None:
     assert {ROOT / target for target in links(PAGES[0])} >= set(PAGES[1:])
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("kind", type_names())
+def test_each_type_of_provider_has_a_page_that_names_its_keys(kind: str) -> None:
+    (entry,) = entry_points(group="nodemend.provider_types", name=kind)
+    keys = entry.load().Settings.model_fields.keys() - ProviderSettings.model_fields.keys()
+
+    assert f"providers/{kind}.md" in links(ROOT / "docs/providers.md")
+    assert keys <= set(re.findall(r"`(\w+)`", prose(ROOT / f"docs/providers/{kind}.md")))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/steps.md", "docs/providers.md"])
+def test_the_first_settings_on_a_page_pass_config_check(page: str, tmp_path: Path) -> None:
+    written = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / page).read_text())[0]
+    (file := tmp_path / "nodemend.yaml").write_text(written)
+
+    assert "bmc" in checked_settings(file, None, None).providers
+
+
+@pytest.mark.parametrize("page", [*PAGES, *PROVIDER_PAGES], ids=lambda page: page.name)
 def test_relative_links_resolve(page: Path) -> None:
     for target in links(page):
         path, _, anchor = target.partition("#")

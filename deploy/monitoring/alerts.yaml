@@ -139,3 +139,21 @@ groups:
         annotations:
           summary: The controller set aside a request or health event that it could not use in the last hour.
           runbook: docs/runbook.md#nodemendintakepoison
+
+      - alert: NodemendPowerOnOwed
+        expr: last_over_time(max(nodemend_power_on_owed)[5m:30s]) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Machines that nodemend may have powered off, and cannot power on: {{ $value }}."
+          runbook: docs/runbook.md#nodemendpoweronowed
+
+      - alert: NodemendParkedNodes
+        expr: last_over_time(max(nodemend_nodes_parked)[5m:30s]) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Nodes that the engine has parked for repair: {{ $value }}."
+          runbook: docs/runbook.md#nodemendparkednodes

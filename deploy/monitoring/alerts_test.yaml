@@ -447,3 +447,35 @@ tests:
     alert_rule_test:
       - {eval_time: 13m, alertname: NodemendIntakeBacklog, exp_alerts: []}
       - {eval_time: 22m, alertname: NodemendIntakeBacklog, exp_alerts: []}
+
+  - name: nodemend_power_on_owed rises, and falls again
+    interval: 1m
+    input_series:
+      - series: nodemend_power_on_owed{instance="a"}
+        values: 0x4 2x9 0x9
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendPowerOnOwed, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodemendPowerOnOwed
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Machines that nodemend may have powered off, and cannot power on: 2."
+              runbook: docs/runbook.md#nodemendpoweronowed
+      - {eval_time: 16m, alertname: NodemendPowerOnOwed, exp_alerts: []}
+
+  - name: nodemend_nodes_parked rises, and falls again
+    interval: 1m
+    input_series:
+      - series: nodemend_nodes_parked{instance="a"}
+        values: 0x4 2x9 0x9
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendParkedNodes, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodemendParkedNodes
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Nodes that the engine has parked for repair: 2."
+              runbook: docs/runbook.md#nodemendparkednodes
+      - {eval_time: 16m, alertname: NodemendParkedNodes, exp_alerts: []}

@@ -17,7 +17,7 @@ from nodemend._kube import decoding
 from nodemend._kube.client_config import ClientConfig, load
 from nodemend._kube.credentials import Credentials
 from nodemend._kube.rate_limiter import RateLimiter
-from nodemend._kube.transport import TransportError, read_body, read_lines
+from nodemend._kube.transport import NoConnectionError, TransportError, read_body, read_lines
 from nodemend._text import printable, shorten
 
 T = TypeVar("T")
@@ -72,6 +72,10 @@ class StrategicPatch(dict[str, object]):
 
 class ConflictError(ApiError):
     """The object has changed: read it again, and decide again."""
+
+
+class NotSentError(ApiError):
+    """No connection opened."""
 
 
 class NotFoundError(ApiError):
@@ -155,7 +159,8 @@ class Api:
             if not status:
                 self._count(verb, resource, status)
             why = Failure(message=str(failure))
-            raise ApiError(f"cannot reach the API server at {transport.address}", why) from None
+            kind = NotSentError if isinstance(failure, NoConnectionError) else ApiError
+            raise kind(f"cannot reach the API server at {transport.address}", why) from None
         self._heed(response.headers.get("Retry-After", "").strip(), error)
         if status == 401:
             self._credentials.refused()

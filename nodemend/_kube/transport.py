@@ -18,7 +18,7 @@ from urllib.parse import SplitResult, quote
 
 from kubernetes import client
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool, HTTPHeaderDict, Retry, Timeout, disable_warnings
-from urllib3.exceptions import HTTPError, InsecureRequestWarning, SSLError
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, InsecureRequestWarning, SSLError
 from urllib3.util import make_headers
 
 from nodemend._kube.connections import HttpConnection, HttpsConnection
@@ -37,6 +37,10 @@ _CUT_SHORT = "the connection closed before a whole HTTP reply had come"
 
 class TransportError(Exception):
     """No whole reply came. The request may have taken effect all the same."""
+
+
+class NoConnectionError(TransportError):
+    """So the request was not sent."""
 
 
 class Transport:
@@ -72,6 +76,8 @@ class Transport:
             finally:
                 response.close()  # leaves alone a connection that is already back in the pool
                 response.release_conn()
+        except ConnectTimeoutError as error:  # or a refused connection
+            raise NoConnectionError(_reason(error)) from None
         except (HTTPError, OSError, KubeconfigError) as error:  # the last if the CA file has gone, say
             raise TransportError(_reason(error)) from None
 

@@ -171,6 +171,17 @@ class Run(Record, RunSpec):
         return self.steps[self.step_index] if self.step_index < len(self.steps) else None
 
     @property
+    def later_steps(self) -> list[LadderStep]:
+        """Those that are left to try after the current one. A stronger request that waits comes before them."""
+        return [] if self.next else [step for step in self.steps[self.step_index + 1 :] if step.result == "pending"]
+
+    def can_climb(self, *, to_terminate: bool = True) -> bool:
+        """Whether it may take one of those, as far as is known now."""
+        fair = not any(step.bars_terminate for step in self.steps)
+        may_terminate = self.action == "terminate" or (to_terminate and self.may_terminate and fair)
+        return any(may_terminate or step.method != "terminate" for step in self.later_steps)
+
+    @property
     def before_signal(self) -> bool:
         """Whether its current step has yet to signal. Between two steps, `signal` is still the earlier one's."""
         return self.signal is None or (self.step is not None and self.step.result == "pending")

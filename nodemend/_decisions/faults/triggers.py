@@ -64,8 +64,7 @@ def _fails_the_step(run: Run, fault: Fault) -> bool:
     """Otherwise the fault gets a run of its own. So the run must have a step left that it may take."""
     if fault.planned or fault.action == "terminate":
         return False
-    may_terminate = run.may_terminate and fault.action == "reboot" and not any(s.bars_terminate for s in run.steps)
-    return ladder.has_next_reboot(run) or (may_terminate and ladder.has_next(run))
+    return run.can_climb(to_terminate=fault.action == "reboot")
 
 
 def _spec(patch: NodePatch, fault: Fault, note: str, context: Context) -> RunSpec:

@@ -13,19 +13,9 @@ from nodemend._values.codes import Code, EventReason
 _DETAIL_BYTES = 300
 
 
-def has_next(run: Run) -> bool:
-    """Whether a step after the current one is left to try. A stronger request that waits comes first."""
-    return run.next is None and any(step.result == "pending" for step in run.steps[run.step_index + 1 :])
-
-
-def has_next_reboot(run: Run) -> bool:
-    later = run.steps[run.step_index + 1 :]
-    return has_next(run) and any(step.result == "pending" and step.method != "terminate" for step in later)
-
-
 def step_failed(patch: NodePatch, result: Result, code: Code, text: str, details: Iterable[str] = ()) -> None:
     run, details = patch.live, list(details)
-    step, index, last = run.step, run.step_index, not has_next(run)
+    step, index, last = run.step, run.step_index, not run.later_steps
     if step is None:
         transitions.fail(patch, code, text, details)
         return

@@ -132,7 +132,7 @@ def _blames_the_step(run: Run, wait: Wait) -> bool:
 
 
 def _climbs(run: Run, wait: Wait) -> bool:
-    return _blames_the_step(run, wait) and ladder.has_next(run)
+    return _blames_the_step(run, wait) and run.can_climb()
 
 
 def time_out(patch: NodePatch, wait: Wait) -> None:

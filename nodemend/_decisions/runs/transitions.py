@@ -179,7 +179,8 @@ def signal(patch: NodePatch, labels: dict[str, str], method: Method | None = Non
     if step:
         how += f" (step {run.step_index + 1} of {len(run.steps)}: {step.method})"
     code = _SIGNAL_CODES[run.action]
-    say(patch, code, f"{run.action} requested by {how}; fails at {clock(run.deadline, patch.now)}")
+    then = "tries the next step" if run.can_climb() else "fails"
+    say(patch, code, f"{run.action} requested by {how}; {then} at {clock(run.deadline, patch.now)}")
     patch.record_event(code, run.message, cause=str(run.signal.step or ""))
 
 

@@ -151,7 +151,8 @@ def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Se
 def _power_on(run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict:
     assert seen.reading is not None
     power, on = seen.reading.power, signal.landed("power_on")
-    if power == "on":
+    # A machine that something else has powered on is still asked once: with Metal3, our "off" stands until then.
+    if power == "on" and (on or signal.calls[-1].effect == "power_on"):
         return CallsDone()
     if on and now < on.at + SHOWS_WITHIN and (on.result == "returned" or power != "off"):
         return _awaiting(step, "on", now - on.at)
@@ -218,7 +219,7 @@ def _overtaken(node: Node, run: Run, signal: Signal) -> bool:
 
 def _seen_back(node: Node, signal: Signal) -> bool:
     """`boot_id` is from while the machine was off, so another one proves the power."""
-    return signal.seen_off and signal.outlived_by(node)
+    return signal.seen_off and signal.outlived_by(node) and signal.landed("power_on") is not None
 
 
 def _finished(reading: Reading) -> bool:
