@@ -13,7 +13,7 @@ class Workloads:
         objects.add_namespace(self.namespace)
 
     def add(self, kind, name, node, container=None, **spec):
-        """A Deployment or StatefulSet with one pod, which only this node can take. Returns the pod once it is ready."""
+        """A workload with one pod, which only this node can take. Returns the pod once it is ready."""
         containers = [{"name": "main", "image": BUSYBOX, **(container or {})}]
         pinned = {"nodeSelector": {"kubernetes.io/hostname": node}}
         self._objects.add_workload(kind, self.namespace, name, containers=containers, **pinned | spec)
@@ -26,7 +26,7 @@ class Workloads:
         return until(lambda: [pod for pod in self.pods(name) if _is_ready(pod)], lambda: self.pods(name))[0]
 
     def clear(self):
-        for kind in ("deployments", "statefulsets", "replicasets"):
+        for kind in ("daemonsets", "deployments", "statefulsets", "replicasets"):
             self._objects.api.request("DELETE", f"/apis/apps/v1/namespaces/{self.namespace}/{kind}")
         self._objects.api.request("DELETE", f"{self.path}/pods", {"gracePeriodSeconds": 0})
 
