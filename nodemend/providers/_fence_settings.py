@@ -12,7 +12,7 @@ from nodemend.config.sections import Check
 from nodemend.providers._addresses import Address, Template, fill, host_address
 from nodemend.providers._inventory import Target
 from nodemend.providers._inventory_rows import Row
-from nodemend.providers._targets import ANY_NAME, TargetSettings
+from nodemend.providers._targets import TargetSettings
 
 # One program under seven names. It runs ipmitool.
 _IPMI_AGENTS = re.compile(r"fence_(ipmilan|ipmilanplus|idrac|ilo3|ilo4|ilo5|imm)")
@@ -71,7 +71,7 @@ class FenceAgentSettings(TargetSettings):
         if target.system and not all(plug.strip() for plug in target.system.split(",")):
             raise ValueError("system has an empty plug; write several as 3,4")
         for key, value in self.lines(name, target).items():
-            if len(f"{key}={value}".encode()) > _LINE_BYTES:
+            if len(f"{key}={value}".encode()) > _LINE_BYTES and _KEY.fullmatch(key):
                 raise ValueError(f"the option {key} is longer than {_LINE_BYTES} bytes; put it in option_files")
         return target
 
@@ -91,7 +91,7 @@ class FenceAgentSettings(TargetSettings):
         }
 
     def checks(self) -> list[Check]:
-        return [*super().checks(), self._good_agent, self._good_keys, self._said_once, self._good_target]
+        return [*super().checks(), self._good_agent, self._good_keys, self._said_once, self._some_source]
 
     def _good_agent(self) -> Iterator[str]:
         if not re.fullmatch(r"\w[\w.-]*|\.{0,2}/[^{}]+", self.agent) or not self.agent.isprintable():
@@ -124,12 +124,6 @@ class FenceAgentSettings(TargetSettings):
             if name in names and getattr(self, key):
                 yield f"{key} and the option {name} are both set; keep one"
 
-    def _good_target(self) -> Iterator[str]:
-        if any(self._good_address()):
-            return
+    def _some_source(self) -> Iterator[str]:
         if self.runs_ipmitool and not (self.address or self.inventory or self.option("ip")):
             yield 'set address, such as "{name}-bmc.example.com", or inventory'
-        try:
-            self.target(ANY_NAME)
-        except ValueError as error:
-            yield str(error)

@@ -15,7 +15,7 @@ from nodemend._values.actions import METHODS, Method
 from nodemend.config.sections import Check
 from nodemend.providers import _http
 from nodemend.providers._addresses import Address, redfish_address
-from nodemend.providers._errors import NotNowError, ProviderError, WrongMachineError
+from nodemend.providers._errors import NotNowError, WrongMachineError
 from nodemend.providers._inventory import Target
 from nodemend.providers._machine_provider import Call, Kubernetes, MachineProvider, MachineStatus, NodeInfo
 from nodemend.providers._redfish_service import NotFoundError, Service, items, part, text
@@ -139,7 +139,7 @@ class RedfishProvider(MachineProvider[RedfishSettings]):
         try:
             with self._service(handle.target, call.timeout) as service:
                 service.reset(handle.reset_path, reset_type)
-        except ProviderError:
+        except NotFoundError:
             self._choices.pop(call.node.name, None)
             raise
 

@@ -14,8 +14,6 @@ from nodemend.providers._inventory import Inventory, Target
 from nodemend.providers._inventory_rows import Row
 from nodemend.providers._machine_provider import ProviderSettings
 
-ANY_NAME = "node-1.example.com"
-
 
 class TargetSettings(ProviderSettings):
     address: Template = Field("", description="Where a node's BMC is. {name} and {short_name} are the Node's.")
@@ -35,7 +33,7 @@ class TargetSettings(ProviderSettings):
         return text
 
     def checks(self) -> list[Check]:
-        return [self._one_source, self._good_address, self._good_system, self._good_username]
+        return [self._one_source, self._good_target, self._good_username]
 
     def target(self, name: str, row: Row | None = None) -> Target:
         """The settings stand in for what the row leaves out. Raises ValueError, which names the key."""
@@ -63,18 +61,11 @@ class TargetSettings(ProviderSettings):
         if self.address and self.inventory:
             yield "address and inventory are both set; keep one"
 
-    def _good_address(self) -> Iterator[str]:
+    def _good_target(self) -> Iterator[str]:
         try:
-            if self.address:
-                self.parse_address(fill(self.address, ANY_NAME))
+            self.target("node-1.example.com")
         except ValueError as error:
-            yield f"address {error}"
-
-    def _good_system(self) -> Iterator[str]:
-        try:
-            self.parse_system(fill(self.system, ANY_NAME))
-        except ValueError as error:
-            yield f"system {error}"
+            yield str(error)
 
     def _good_username(self) -> Iterator[str]:
         if not self.username.strip().isprintable():
