@@ -12,9 +12,9 @@ _WORDS = ("all", "any", "none", "nil", "true", "false", "yes", "no", "on", "off"
 _POLICY_READ_BY = {
     "ignore": (),
     "cordon": (),
-    "drain": ("drain", "volumes"),
-    "reboot": ("drain", "volumes", "remediate", "verify"),
-    "terminate": ("drain", "volumes", "remediate"),
+    "drain": ("drain", "volumes", "on_failure"),
+    "reboot": ("drain", "volumes", "remediate", "verify", "on_failure"),
+    "terminate": ("drain", "volumes", "remediate", "on_failure"),
 }
 
 

@@ -33,6 +33,15 @@ groups:
           summary: More nodes are unhealthy than budget.max_unhealthy allows, so the breaker is open.
           runbook: docs/runbook.md#nodemendbreakeropen
 
+      - alert: NodemendPoolBreakerOpen
+        expr: last_over_time(max by (pool) (nodemend_pool_breaker_open)[5m:30s]) == 1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The breaker of the pool {{ $labels.pool }} is open.
+          runbook: docs/runbook.md#nodemendpoolbreakeropen
+
       - alert: NodemendFailedNodes
         expr: last_over_time(max(nodemend_runs{state="failed"})[5m:30s]) > 0
         for: 5m

@@ -479,3 +479,21 @@ tests:
               summary: "Nodes that the engine has parked for repair: 2."
               runbook: docs/runbook.md#nodemendparkednodes
       - {eval_time: 16m, alertname: NodemendParkedNodes, exp_alerts: []}
+
+  - name: the breaker of one pool is open for a while
+    interval: 1m
+    input_series:
+      - series: nodemend_pool_breaker_open{instance="a", pool="h100"}
+        values: 0x4 1x9 0x9
+      - series: nodemend_pool_breaker_open{instance="a", pool="default"}
+        values: 0x24
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendPoolBreakerOpen, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodemendPoolBreakerOpen
+        exp_alerts:
+          - exp_labels: {severity: critical, pool: h100}
+            exp_annotations:
+              summary: The breaker of the pool h100 is open.
+              runbook: docs/runbook.md#nodemendpoolbreakeropen
+      - {eval_time: 16m, alertname: NodemendPoolBreakerOpen, exp_alerts: []}

@@ -141,6 +141,21 @@ def test_the_release_leaves_a_newer_ledger_as_it_is(stopped, cluster, released):
     assert (node.cordoned, cluster.objects.get(LEDGER)["data"]) == (False, data)
 
 
+def test_the_release_leaves_a_ladder_alone_and_remembers_none_as_corrupt(stopped, cluster, released, rack):
+    stopped.start({"providers": {"bmc": rack.provider}})
+    done, waiting = rack.node(cluster), rack.node(cluster, hung=True)
+    assert stopped.submit(done, remediate={"provider": "bmc"}).wait(45).state == "succeeded"
+    stopped.submit(waiting, remediate={"steps": [{"provider": "bmc", "method": "restart"}]})
+    stopped.reaches(waiting, code="PlatformWorking")
+    stopped.stop()
+
+    stopped.configure({})
+    released.start(stopped)
+
+    stopped.reaches(waiting, code="NewerRecord")
+    assert stopped.submit(done).wait(45).state == "succeeded"
+
+
 def test_the_release_finishes_a_run_that_has_an_intent(stopped, cluster, released):
     stopped.start()
     node, go = cluster.node(), threading.Event()

@@ -82,7 +82,7 @@ def work(engine, cluster):
     assert failing.wait(45).state == "failed"
 
 
-@pytest.mark.settings(gates=[GATE])
+@pytest.mark.settings(gates=[GATE], pools=[{"name": "default"}])
 def test_every_panel_has_data_and_every_rule_reads_metrics_that_exist(engine, cluster, prometheus):
     queries = panel_queries()
 

@@ -2,6 +2,8 @@
 
 import json
 import uuid
+from base64 import b64decode
+from collections import defaultdict
 
 import pytest
 
@@ -28,6 +30,7 @@ def settings(rack):
     providers = {
         "bmc": rack.provider,
         "locked": rack.provider | {"password_file": str(wrong)},
+        "away": rack.provider | {"address": "http://127.0.0.1:1/{name}"},
         "one": rack.provider | {"address": rack.bmcs.url, "system": "{short_name}"},
     }
     rules = [
@@ -72,6 +75,81 @@ def test_a_restart_that_hangs_leads_to_a_power_cycle_and_everything_shows_it(eng
     assert "restart by bmc: timed out" in engine.cli("status", node.name).stdout
     shown = json.loads(engine.cli("status", node.name, "-o", "json").stdout)["run"]["steps"]
     assert [step["method"] for step in shown] == ["restart", "power_cycle"]
+
+
+def test_each_step_has_rows_of_its_own_in_flower(engine, cluster, rack):
+    node, rows = rack.node(cluster, hung=True), defaultdict(dict)
+
+    with engine.redis.pubsub(ignore_subscribe_messages=True) as channel:
+        channel.psubscribe("*celeryev/task.*")
+        run = engine.submit(node, remediate={"steps": [RESTART | BRIEF, POWER_CYCLE]})
+
+        def ends():
+            while message := channel.get_message():
+                body = json.loads(b64decode(json.loads(message["data"])["body"]))
+                for event in body if isinstance(body, list) else [body]:
+                    rows[event["uuid"]] |= event
+            return [rows[f"{run.id}{name}"].get("type") for name in ("-remediate", "-2-remediate", "-2-restore")]
+
+        until(lambda: ends() == ["task-failed", "task-succeeded", "task-succeeded"], ends)
+
+    assert rows[f"{run.id}-2-remediate"]["args"] == f"{node.name} reboot, step 2: power_cycle by bmc"
+
+
+def test_a_boot_that_comes_before_the_next_call_goes_to_verify(engine, cluster, rack):
+    node = rack.node(cluster, hung=True)
+    run = engine.submit(node, remediate={"steps": [RESTART | BRIEF, {"provider": "away"}]})
+    engine.reaches(node, code="ProviderUnreachable")
+
+    node.reboot()
+
+    assert results(run.wait(45)) == ["succeeded", "not_reached"]
+
+
+def test_a_provider_that_never_answers_fails_the_check_or_leads_to_the_next_step(engine, cluster, rack):
+    alone, followed, away = rack.node(cluster), rack.node(cluster), {"provider": "away"} | BRIEF
+
+    failed = engine.submit(alone, remediate={"steps": [away]})
+    climbed = engine.submit(followed, remediate={"steps": [away, POWER_CYCLE]})
+
+    assert (failed.wait(45).code, alone.cordoned) == ("CheckTimeout", False)
+    assert results(climbed.wait(45)) == ["timed_out", "succeeded"]
+
+
+def test_a_drain_that_joins_during_the_check_is_not_held_up_by_it(engine, cluster, rack):
+    node = rack.node(cluster)
+    pod = node.pod()
+    engine.submit(node, remediate={"provider": "away"})
+    engine.reaches(node, stage="check", code="ProviderUnreachable")
+
+    engine.submit(node, "drain")
+
+    engine.reaches(node, stage="remediate")
+    assert (node.cordoned, pod.get()) == (True, None)
+
+
+def test_a_machine_that_is_off_is_only_powered_on(engine, cluster, rack):
+    node = rack.node(cluster)
+    node.system.power = "Off"
+
+    run = engine.submit(node, remediate={"steps": [RESTART, POWER_CYCLE]}).wait(45)
+
+    assert (results(run), rack.calls(node)) == (["passed_over", "succeeded"], ["On"])
+
+
+def test_a_pod_that_comes_between_two_steps_is_evicted_before_the_next(engine, cluster, rack):
+    node = rack.node(cluster, hung=True)
+    run = engine.submit(node, remediate={"steps": [RESTART | {"timeout": "1h"}, POWER_CYCLE]})
+    engine.reaches(node, code="PlatformWorking")
+    node.behave(pods_stop_in=None)
+    pod = node.pod()
+
+    node.annotate({"nodemend.io/error": f"{run.id}: given up"})
+
+    engine.reaches(node, stage="drain", code="PodsStopping")
+    assert rack.calls(node) == ["GracefulRestart"]
+    node.behave(pods_stop_in=0)
+    assert (results(run.wait(45)), pod.get()) == (["refused", "succeeded"], None)
 
 
 def test_a_label_step_has_a_signal_id_of_its_own_and_a_platform_error_leads_on(engine, cluster, rack):
@@ -265,7 +343,7 @@ def test_a_dry_run_shows_each_step_and_asks_no_machine(engine, cluster, rack):
     ("steps", "code", "words"),
     [
         ([{"provider": "bmx"}], "UnknownProvider", "did you mean bmc?"),
-        ([{"provider": "label", "method": "power_cycle"}], "InvalidRequest", "bmc, locked and one can"),
+        ([{"provider": "label", "method": "power_cycle"}], "InvalidRequest", "away, bmc, locked and one can"),
         ([TERMINATE], "InvalidRequest", "none of them reboots"),
     ],
 )

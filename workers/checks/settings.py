@@ -36,7 +36,14 @@ def warnings(settings: Settings, nodes: Sequence[Node]) -> Iterator[SettingsWarn
     yield from _most_nodes_match(settings, managed)
     for key, limit in settings.budget.per_label.items():
         yield from _per_label(key, limit, managed)
+    yield from _each_verify(settings, managed)
+
+
+def _each_verify(settings: Settings, managed: Sequence[Node]) -> Iterator[SettingsWarning]:
     yield from _verify("", settings.verify, managed)
+    for pool in settings.pools:
+        members = [node for node in managed if settings.pool_for(node.labels) == pool.name]
+        yield from _verify(f"pool {pool.name}: policy.", pool.policy.verify, members)
     for rule in settings.rules:
         yield from _verify(f"rule {rule.name}: policy.", rule.policy.verify, _among(managed, rule.nodes))
 

@@ -79,6 +79,11 @@ def mistakes(settings: Settings, catalog: Catalog) -> Iterator[str]:
                     yield place_of(pool, name) + problem
 
 
+def unknown(name: str, catalog: Catalog) -> str:
+    otherwise = f"expected one of {', '.join(catalog)}, or add it to `providers`, with its `type`"
+    return f"no provider is named {name}; {suggestion(name, catalog, otherwise)}"
+
+
 def _written(policy: Remediate, action: str) -> list[Step]:
     if action == "terminate":
         ending = [step for step in policy.steps if step.method == "terminate"]
@@ -89,7 +94,7 @@ def _written(policy: Remediate, action: str) -> list[Step]:
 def _lacking(name: str, method: Method | None, catalog: Catalog) -> str | None:
     """No method stands for any way of rebooting."""
     if name not in catalog:
-        return f"no provider is named {name}; {suggestion(name, catalog)}"
+        return unknown(name, catalog)
     has, wanted = catalog[name].methods, method or catalog[name].for_reboot
     if wanted in has:
         return None

@@ -13,7 +13,6 @@ from nodemend._errors import InvalidInputError
 from nodemend._records.faults import Fault
 from nodemend._records.run import RunSpec
 from nodemend._records.snapshots import Policy
-from nodemend._text import suggestion
 from nodemend._values.abilities import Catalog
 from nodemend._values.codes import Code
 from nodemend._values.problems import explain
@@ -33,7 +32,7 @@ def checked(base: config.Policy, overrides: object, action: str, providers: Cata
     remediate = Policy.of(policy).remediate
     for name in (remediate.provider, *(step.provider for step in remediate.steps)):
         if name not in providers:
-            return Exclusion(Code.UNKNOWN_PROVIDER, f"no provider is named {name}; {suggestion(name, providers)}")
+            return Exclusion(Code.UNKNOWN_PROVIDER, ladder_plans.unknown(name, providers))
     if problems := list(ladder_plans.problems(remediate, action, providers)):
         return Exclusion(Code.INVALID_REQUEST, "; ".join(problems))
     if problem := policy.contradiction():

@@ -93,7 +93,8 @@ def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict | None:
         return CalledOff()
     if _overtaken(node, run, signal) and (run.action == "reboot" or not signal.landed()):
         return None
-    if node.deleting and not signal.sent and signal.landed("terminate", "delete_node"):
+    ending = signal.landed("terminate", "delete_node")
+    if node.deleting and not signal.sent and ending and (ending.result == "returned" or not signal.while_deleting):
         return CallsDone()
     if seen.gave_up:
         return _refusal(step, seen.gave_up)

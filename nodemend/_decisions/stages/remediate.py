@@ -179,6 +179,8 @@ def _follow(node: Node, run: Run, signal: Signal) -> Done | Fail | RemoveFinaliz
 def _answer(node: Node, run: Run, signal: Signal, *, label_gone: bool) -> str | None:
     if run.acknowledged_on(node):
         return "acknowledged the signal"
+    if signal.calls and signal.while_deleting and not signal.sent:
+        return None
     if not signal.labels:
         return "was called"
     if label_gone:
