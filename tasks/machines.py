@@ -18,6 +18,7 @@ from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.steps import CallResult
 from nodemend._text import printable, shorten
+from nodemend._values.uuids import same_uuid
 from nodemend.config.settings import Settings
 from nodemend.providers import (
     Call,
@@ -87,6 +88,8 @@ class Machines:
         try:
             rivals = self._rivals(name, node) if for_rivals else {}
             status = provider.status(_info(node))
+            if for_rivals and status.one_of_many:
+                rivals |= self._claiming(status.uuid, node)
             reading = replace(
                 reading,
                 power=status.power,
@@ -161,13 +164,24 @@ class Machines:
         if (address := shared_address(node.name)) is None:
             return {}
         with self._listing:
-            if time.monotonic() - self._listed_at > _NODES_FRESH_SECONDS:
-                nodes = list_page(self._cluster.api, NODES, Node, resourceVersion="0").items
-                self._uuids = {one.name: one.status.node_info.system_uuid for one in nodes}
-                self._listed_at, self._sharing = time.monotonic(), {}
+            self._list_nodes()
             if name not in self._sharing:
                 self._sharing[name] = _by_address(self.providers[name], self._uuids)
             return {other: self._uuids[other] for other in self._sharing[name].get(address, ()) if other != node.name}
+
+    def _claiming(self, uuid: str, node: Node) -> dict[str, str]:
+        """The UUID may be what picked the machine, and a kubelet can write that of its neighbour."""
+        with self._listing:
+            self._list_nodes()
+            return {
+                name: theirs for name, theirs in self._uuids.items() if name != node.name and same_uuid(uuid, theirs)
+            }
+
+    def _list_nodes(self) -> None:
+        if time.monotonic() - self._listed_at > _NODES_FRESH_SECONDS:
+            nodes = list_page(self._cluster.api, NODES, Node, resourceVersion="0").items
+            self._uuids = {one.name: one.status.node_info.system_uuid for one in nodes}
+            self._listed_at, self._sharing = time.monotonic(), {}
 
 
 def _by_address(provider: MachineProvider[Any], names: Mapping[str, str]) -> dict[str | None, list[str]]:

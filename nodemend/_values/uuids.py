@@ -1,5 +1,6 @@
 """System UUIDs, as firmware reports them."""
 
+from functools import lru_cache
 from uuid import UUID
 
 # The last is what many boards have before their maker sets one.
@@ -16,10 +17,11 @@ def same_uuid(one: str, other: str) -> bool:
     return not _spellings(one).isdisjoint(_spellings(other))
 
 
-def _spellings(text: str) -> set[UUID]:
+@lru_cache(16_384)
+def _spellings(text: str) -> frozenset[UUID]:
     try:
         uuid = UUID(text.strip())
     except ValueError:
-        return set()
-    both = {uuid, UUID(bytes_le=uuid.bytes)}
-    return both if both.isdisjoint(_NONE) else set()
+        return frozenset()
+    both = frozenset((uuid, UUID(bytes_le=uuid.bytes)))
+    return both if both.isdisjoint(_NONE) else frozenset()

@@ -30,6 +30,7 @@ def settings(rack):
     providers = {
         "bmc": rack.provider,
         "locked": rack.provider | {"password_file": str(wrong)},
+        "chassis": rack.provider | {"address": rack.bmcs.url},
         "away": rack.provider | {"address": "http://127.0.0.1:1/{name}"},
         "one": rack.provider | {"address": rack.bmcs.url, "system": "{short_name}"},
     }
@@ -277,6 +278,15 @@ def test_two_nodes_that_a_template_leads_to_one_machine_get_no_call(engine, clus
     assert (twins[1].name in runs[0].message, rack.calls(system)) == (True, [])
 
 
+def test_a_kubelet_that_reports_its_neighbours_uuid_does_not_get_that_machine(engine, cluster, rack):
+    neighbour, liar = rack.node(cluster), cluster.node()
+    liar.patch_status(nodeInfo={"systemUUID": neighbour.system.uuid})
+
+    run = engine.submit(liar, remediate={"provider": "chassis"}).wait(45)
+
+    assert (run.code, neighbour.name in run.message, rack.calls(neighbour)) == ("WrongMachine", True, [])
+
+
 @pytest.fixture
 def refusing_on(rack, monkeypatch):
     """The names in it have BMCs that refuse to power on, as an iDRAC does for a while."""
@@ -343,7 +353,7 @@ def test_a_dry_run_shows_each_step_and_asks_no_machine(engine, cluster, rack):
     ("steps", "code", "words"),
     [
         ([{"provider": "bmx"}], "UnknownProvider", "did you mean bmc?"),
-        ([{"provider": "label", "method": "power_cycle"}], "InvalidRequest", "away, bmc, locked and one can"),
+        ([{"provider": "label", "method": "power_cycle"}], "InvalidRequest", "away, bmc, chassis, locked and one can"),
         ([TERMINATE], "InvalidRequest", "none of them reboots"),
     ],
 )

@@ -33,7 +33,7 @@ class Reading:
     identified: bool = False
     one_of_many: bool = False
     lacks: Mapping[Method, str] = field(default_factory=dict)
-    rivals: Mapping[str, str] = field(default_factory=dict)  # the UUIDs of other Nodes with its address, by name
+    rivals: Mapping[str, str] = field(default_factory=dict)  # the UUIDs of other Nodes that may lead to it, by name
     methods: frozenset[Method] = frozenset()
     verify_identity: bool = True
     call_timeout: float = 0
@@ -48,7 +48,10 @@ def problem_with(node: Node, reading: Reading) -> Problem | None:
     if reading.problem:
         return reading.problem
     if rivals:
-        return Problem("identity", f"its address is also that of {some(rivals)}; give each Node its own")
+        return Problem(
+            "identity",
+            f"its machine is also that of {some(rivals)}; give each Node an address, or a `system`, of its own",
+        )
     if reading.verify_identity and is_uuid(ours) and is_uuid(reading.uuid) and not same_uuid(ours, reading.uuid):
         uuids = f"its UUID is {_quoted(reading.uuid)}, and the Node's {_quoted(ours)}"
         return Problem("identity", f"it reaches another machine: {uuids}")
