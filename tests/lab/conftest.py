@@ -2,14 +2,17 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.lab import images
 from tests.lab.lab import Lab
 from tests.lab.workloads import Workloads
 
 
 @pytest.fixture(scope="session")
-def lab():
+def lab(tmp_path_factory):
+    archive = tmp_path_factory.mktemp("images") / "server.tar"
+    images.write_busybox(archive, "lab.invalid/server:1")
     with ExitStack() as stack:
-        yield Lab(stack, services=True)
+        yield Lab(stack, services=True, archives=[archive])
 
 
 @pytest.fixture

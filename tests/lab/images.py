@@ -13,17 +13,17 @@ _PROGRAM = Path("/usr/bin/busybox")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
-def write_busybox(path):
+def write_busybox(path, name=BUSYBOX):
     """In the format of `docker save`. Its command waits until it is told to stop, so it is the pause image too."""
-    names = subprocess.check_output([_PROGRAM, "--list"], text=True).split()
-    layer = _tar({"bin/busybox": _PROGRAM.read_bytes()}, [f"bin/{name}" for name in names if name != "busybox"])
+    commands = subprocess.check_output([_PROGRAM, "--list"], text=True).split()
+    layer = _tar({"bin/busybox": _PROGRAM.read_bytes()}, [f"bin/{one}" for one in commands if one != "busybox"])
     config = {
         "architecture": _ARCHITECTURES[platform.machine()],
         "os": "linux",
         "config": {"Env": ["PATH=/bin"], "Cmd": ["/bin/sh", "-c", "trap exit TERM; sleep 365d & wait"]},
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
     }
-    manifest = [{"Config": "config.json", "RepoTags": [BUSYBOX], "Layers": ["layer.tar"]}]
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
     described = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()}
     path.write_bytes(_tar(described | {"layer.tar": layer}))
 

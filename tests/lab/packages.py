@@ -4,6 +4,7 @@ import hashlib
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from filelock import FileLock
@@ -23,8 +24,14 @@ _DEBIAN_ALONE = ("fence-agents",)
 
 def install():
     """Returns the folder that has the Debian packages' files."""
-    installer.install(installer.CONTROL_PLANE)
-    installer.install(COREDNS)
+    with ThreadPoolExecutor() as pool:
+        debian = pool.submit(_install_debian)
+        installer.install(installer.CONTROL_PLANE)
+        installer.install(COREDNS)
+        return debian.result()
+
+
+def _install_debian():
     cache = user_cache_path("nodemend", ensure_exists=True)
     wanted = " ".join([Path("/etc/os-release").read_text(), *_DEBIAN, *_DEBIAN_ALONE])
     root = cache / f"debian-{hashlib.sha256(wanted.encode()).hexdigest()[:8]}"

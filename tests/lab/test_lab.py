@@ -37,7 +37,9 @@ def test_a_machine_cannot_change_the_host(lab, machines, workloads):
 
 def test_a_pod_reaches_a_service_on_another_machine_by_name(lab, machines, workloads):
     serve = "mkdir /www; hostname >/www/index.html; exec httpd -f -p 8080 -h /www"
-    server = workloads.add("Deployment", "server", "n1", {"command": ["sh", "-c", serve]})
+    server = workloads.add(
+        "Deployment", "server", "n1", {"image": "lab.invalid/server:1", "command": ["sh", "-c", serve]}
+    )
     client = workloads.add("Deployment", "client", "n2")
     service = {"selector": {"app": "server"}, "ports": [{"port": 80, "targetPort": 8080}]}
     lab.objects.create(f"{workloads.path}/services", {"metadata": {"name": "server"}, "spec": service})
