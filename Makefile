@@ -3,6 +3,7 @@ PROMTOOL ?= promtool
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+SWEEP := tests/chaos/test_crash_points.py tests/chaos/test_power_points.py
 
 .PHONY: help demo install test fuzz packaging handover lab lab-chart chaos sweep soak bench lint alerts proto schema
 
@@ -16,7 +17,7 @@ help:
 	@echo "make lab        Test on real kubelets behind simulated BMCs; needs root"
 	@echo "make lab-chart  Build the image, install the chart on the lab, and power-cycle its own node; needs buildah"
 	@echo "make chaos      Test against stale state, noisy neighbours and failovers, and test the checker"
-	@echo "make sweep      Fail the engine at every write"
+	@echo "make sweep      Fail the engine at every write and every power call"
 	@echo "make soak       1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
 	@echo "make bench      Measure the engine beside kubectl and the floor; CASES=... names some"
 	@echo "make lint       Check style, types and imports"
@@ -51,10 +52,10 @@ lab-chart: $(VENV)/installed-dev
 	$(BIN)/python -m tests.lab -s tests/lab/chart_run.py
 
 chaos: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal tests/chaos --ignore tests/chaos/test_crash_points.py --ignore tests/chaos/test_soak.py
+	$(BIN)/pytest -n 3 --dist worksteal tests/chaos $(addprefix --ignore ,$(SWEEP) tests/chaos/test_soak.py)
 
 sweep: $(VENV)/installed-dev
-	$(BIN)/pytest -n 4 --dist worksteal tests/chaos/test_crash_points.py
+	$(BIN)/pytest -n 4 --dist worksteal $(SWEEP)
 
 soak: $(VENV)/installed-dev
 	SOAK_RUNS=$(or $(RUNS),1000) SOAK_SEED=$(SEED) $(BIN)/pytest tests/chaos/test_soak.py

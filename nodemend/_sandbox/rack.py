@@ -14,16 +14,16 @@ from nodemend._sandbox.sandbox import Sandbox
 class Rack:
     """`delays` are those of Bmcs. `provider` is the entry for `providers` that reaches them."""
 
-    def __init__(self, sandbox: Sandbox, **delays: Any) -> None:
+    def __init__(self, sandbox: Sandbox, kind: type[Bmcs] = Bmcs, **delays: Any) -> None:
         self._sandbox = sandbox
-        self.bmcs = Bmcs(on_on=self._boot, on_restart=self._boot, **delays)
-        password_file = sandbox.folder / f"bmc-password-{uuid.uuid4().hex[:8]}"
-        password_file.write_text(self.bmcs.password)
+        self.bmcs = kind(on_on=self._boot, on_restart=self._boot, **delays)
+        self.password_file = sandbox.folder / f"bmc-password-{uuid.uuid4().hex[:8]}"
+        self.password_file.write_text(self.bmcs.password)
         self.provider: Json = {
             "type": "redfish",
             "address": self.bmcs.address,
             "username": self.bmcs.username,
-            "password_file": str(password_file),
+            "password_file": str(self.password_file),
         }
 
     def wire(self, node: str) -> System:

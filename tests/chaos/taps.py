@@ -55,6 +55,9 @@ class Tap(Proxy):
             request.transport.abort()
         return web.Response()
 
+    def _name_command(self, command):
+        return _redis_write(command)
+
     async def _relay(self, reader, writer):
         fault = None
 
@@ -76,7 +79,7 @@ class Tap(Proxy):
                 commands = [await _command(reader)]
                 while commands[0][0] == b"MULTI" and commands[-1][0] != b"EXEC":
                     commands.append(await _command(reader))
-                kind = next(filter(None, map(_redis_write, commands)), None)
+                kind = next(filter(None, map(self._name_command, commands)), None)
                 if (fault := fault or (kind and self.meet(kind))) == BEFORE:
                     self.kill()
                     break

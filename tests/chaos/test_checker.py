@@ -3,57 +3,30 @@
 import ast
 import json
 import re
-import shutil
 import signal
 import sys
 from pathlib import Path
 
-import pytest
 import urllib3
 
-import nodemend
 from nodemend._programs.child import free_port
+from tests.chaos.sabotage import assert_objects
 from tests.harness import checker
-from tests.harness.paths import SITE
 from tests.harness.waiting import await_next_second, freeze, until
 
 INTAKE = "nodemend:v1:intake"
 
 
-@pytest.fixture
-def sabotage(stopped, tmp_path, request):
-    """Starts the engine from a copy in which one piece of a decision is replaced."""
-    request.applymarker(pytest.mark.breaks_promises)
-
-    def start(module, right, wrong, **settings):
-        copy = shutil.copytree(Path(nodemend.__file__).parent, tmp_path / "nodemend")
-        path = copy / f"{module}.py"
-        source = path.read_text()
-        assert source.count(right) == 1, f"{module}.py no longer has this exactly once: {right}"
-        path.write_text(source.replace(right, wrong))
-        stopped.start(settings, env={"PYTHONPATH": f"{tmp_path}:{SITE}", "PYTHONSAFEPATH": "1"})
-        return stopped
-
-    return start
-
-
-def assert_objects(engine, cluster, promise, words):
-    """The checker names this breach, and blames no other promise."""
-
-    def objects():
-        found = engine.broken_promises(cluster)
-        return {broken.promise for broken in found} == {promise} and any(words in broken.what for broken in found)
-
-    until(objects, lambda: "\n".join(map(str, engine.broken_promises(cluster))))
-
-
 def test_the_checker_imports_only_the_standard_library():
-    nodes = list(ast.walk(ast.parse(Path(checker.__file__).read_text())))
+    nodes = [
+        node for path in Path(checker.__file__).parent.glob("*.py") for node in ast.walk(ast.parse(path.read_text()))
+    ]
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += ["." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)]
 
-    assert imported
-    assert {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names - {"importlib"}
+    foreign = {name.partition(".")[0] for name in imported if not name.startswith(checker.__name__)}
+    assert foreign
+    assert foreign <= sys.stdlib_module_names - {"importlib"}
 
 
 def test_promise_1_a_signal_with_a_pod_left(sabotage, cluster):

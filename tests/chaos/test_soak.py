@@ -24,6 +24,7 @@ from tests.chaos.supervision import Supervised
 from tests.chaos.taps import AFTER, BEFORE, LOST, Tap
 from tests.harness.cluster import FINALIZERS, LEDGER, MARKED
 from tests.harness.engine import xid
+from tests.harness.rack import POWER_CYCLE, RESTART
 from tests.harness.waiting import until
 
 RUNS = int(os.environ.get("SOAK_RUNS", "1000"))
@@ -36,17 +37,19 @@ SETTINGS = {
     "rules": [{"name": "maintenance", "condition": {"type": "Maintenance"}, "action": "terminate", "planned": True}],
 }
 JOBS = {"reboot": 8, "terminate": 2, "drain": 2, "cordon": 1, "cancel": 2, "event": 4, "condition": 2, "deletion": 1}
+JOBS |= {"power cycle": 3, "hung restart": 2}
+LADDERS = {"power cycle": [POWER_CYCLE], "hung restart": [RESTART | {"timeout": "3s"}, POWER_CYCLE]}
 
 
 class Work:
     """Follows each run on its Node, since the faults keep emptying Redis."""
 
-    def __init__(self, engine, cluster):
-        self.engine, self.cluster, self.finished = engine, cluster, []
+    def __init__(self, engine, cluster, rack):
+        self.engine, self.cluster, self.rack, self.finished = engine, cluster, rack, []
         self.losses = 0  # odd while Redis is being emptied
 
     def do(self, job):
-        node = self.cluster.node({"protected": ""} if job == "deletion" else {})
+        node = self.rack.node(self.cluster, {"protected": ""} if job == "deletion" else {}, hung=True)
         pod = node.pod(metadata=MARKED if job == "cancel" else None)
         if job == "deletion":
             self._await(node, lambda: node.finalizers == FINALIZERS)
@@ -63,6 +66,8 @@ class Work:
                 self._await(node, lambda: pod.get()["metadata"]["annotations"] != MARKED["annotations"])
                 self._await(node, lambda: self._cancel(node))
                 self._await(node, lambda: pod.get()["metadata"]["annotations"] == MARKED["annotations"])
+            case "power cycle" | "hung restart":
+                self._send(node, lambda: self.engine.submit(node, remediate={"steps": LADDERS[job]}))
             case _:
                 self._send(node, lambda: self.engine.submit(node, job))
         if job in ("drain", "cordon"):
@@ -115,6 +120,7 @@ class Faults:
     def __init__(self, engine, work):
         self.engine, self.work, self.random, self.injected = engine, work, random.Random(SEED), []
         self.parts, self._armed = {}, {}
+        work.rack.before, work.rack.after = partial(self._lose, "power call"), partial(self._lose, "power reply")
         for name in ("controller-1", "controller-2", "worker-1", "worker-2"):
             tap, part = Tap(engine.sandbox, partial(self._meet, name)), name.partition("-")[0]
             own = ["--name", name] if part == "worker" else [f"--set=http.port={free_port()}"]
@@ -124,17 +130,26 @@ class Faults:
     def inject(self):
         kinds = [self._kill, self._terminate, self._freeze, self._at_next_write, self._at_next_write]
         kinds += [self._api_errors, self._break_watches, self._flush, self._drop_messages, self._delete_ledger]
+        kinds += [self._at_next_power_call]
         kind, name = self.random.choice(kinds), self.random.choice(list(self.parts))
         self.injected.append((kind.__name__.lstrip("_"), time.monotonic()))
         kind(name, *self.parts[name])
 
     def stop(self):
+        self._armed.clear()
         for tap, process in self.parts.values():
             process.stop()
             tap.close()
 
     def _meet(self, name, _kind):
         return self._armed.pop(name, None)
+
+    def _lose(self, what, _call):
+        if self._armed.pop(what, None):
+            raise ConnectionError
+
+    def _at_next_power_call(self, *_):
+        self._armed[self.random.choice(["power call", "power reply"])] = LOST
 
     def _kill(self, name, tap, process):
         process.kill()
@@ -170,10 +185,10 @@ class Faults:
 
 
 @pytest.mark.timeout(3600)
-def test_no_promise_breaks_under_random_faults(stopped, cluster, record_property):
+def test_no_promise_breaks_under_random_faults(stopped, cluster, rack, record_property):
     print(f"seed {SEED}")
-    stopped.configure(SETTINGS)
-    work = Work(stopped, cluster)
+    stopped.configure(SETTINGS | {"providers": {"bmc": rack.provider | {"call_timeout": "2s"}}})
+    work = Work(stopped, cluster, rack)
     faults, jobs = Faults(stopped, work), random.Random(SEED).choices(list(JOBS), list(JOBS.values()), k=RUNS)
     pool = ThreadPoolExecutor(AT_ONCE)
 
@@ -202,9 +217,14 @@ def test_no_promise_breaks_under_random_faults(stopped, cluster, record_property
         for p in patches
         if p["requestObject"]["metadata"].get("annotations", {}).get("nodemend.io/signal")
     )
-    assert {node.name: signals[node.name] for node, _ in done} == {
-        n.name: int(job not in ("drain", "cordon", "cancel")) for n, job in done
+    by_label = [(node, job) for node, job in done if job not in LADDERS]
+    assert {node.name: signals[node.name] for node, _ in by_label} == {
+        node.name: int(job not in ("drain", "cordon", "cancel")) for node, job in by_label
     }
+    assert {node.name: (rack.boots(node), node.system.power) for node, _ in done} == {
+        node.name: (int(job in LADDERS), "On") for node, job in done
+    }
+    assert [node.name for node, _ in by_label if rack.calls(node)] == []
     # Recovery: from a fault until the last run that was under way at that moment has ended.
     took = [
         max((end - at for began, end in work.finished if began <= at < end), default=0) for _, at in faults.injected

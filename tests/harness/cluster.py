@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 from contextlib import suppress
 
 from nodemend._kube.api import ConflictError, NotFoundError
@@ -192,7 +193,7 @@ class Cluster:
         return '"action":"terminate"' in ledger or '"lost":' in ledger
 
     def begin_audit(self):
-        self._audit_from = self.sandbox.audit_log.stat().st_size
+        self._audit_from, self.audited_since = self.sandbox.audit_log.stat().st_size, time.time()
 
     def audit(self, user="nodemend"):
         """The user's requests, or with None everyone's, since this test began, in the order in which they ended."""

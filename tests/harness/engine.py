@@ -15,6 +15,7 @@ from nodemend._store import connection, status_store
 from tests.harness import checker, forks
 from tests.harness.cluster import LEDGER
 from tests.harness.far_end import FarEnd
+from tests.harness.rack import Rack
 from tests.harness.waiting import until
 
 NODEMEND = [sys.executable, "-m", "nodemend"]
@@ -74,7 +75,7 @@ class Engine:
         self.sandbox, self.env = sandbox, sandbox.environment()
         self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
-        self.budgets, self.gate_taints, self.not_promised = [], set(), ()
+        self.configured, self.gate_taints, self.not_promised = [], set(), ()
         self.far_end = FarEnd()
         self.children, self.settings, self.tampered = [], None, False
 
@@ -93,8 +94,7 @@ class Engine:
         self.settings, self.port = settings, free_port()
         whole = merged(DEFAULTS | {"http": {"port": self.port}}, settings)
         self.config.write_text(json.dumps(whole))
-        limits = whole["budget"]["max_concurrent"]
-        self.budgets.append((time.time(), limits if isinstance(limits, list) else [limits]))
+        self.configured.append((time.time(), whole))
         self.gate_taints |= {gate["taint"]["key"] for gate in whole.get("gates", [])}
 
     def broken_promises(self, cluster):
@@ -107,9 +107,12 @@ class Engine:
         working = self.client.engine().controller and self.client.engine().workers
         accepted = {run.id: run.node for run in runs}
         facts = checker.Facts(
-            self.budgets, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
+            self.configured, accepted, declined | self.client.lost, self.gate_taints, time.time() * bool(working)
         )
         facts.calls, facts.released, facts.not_made = self.far_end.calls, self.client.released, self.not_promised
+        for rack in Rack.all:  # before the audit log, which then has the intent of every call
+            facts.power |= {name: system.power for name, system in list(rack.bmcs.systems.items())}
+            facts.power_calls += [call for call in list(rack.log) if call.at >= cluster.audited_since]
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):

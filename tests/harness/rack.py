@@ -1,10 +1,9 @@
-"""Simulated machines behind simulated BMCs, for tests of the engine."""
+"""The sandbox's rack, with a log for the checker and hooks for faults."""
 
-import uuid
-from contextlib import suppress
+import time
 
-from nodemend._kube.api import NotFoundError
-from nodemend._sandbox.bmc import Bmcs
+from nodemend._sandbox import rack
+from tests.harness.checker import PowerCall
 
 RESTART, POWER_CYCLE, TERMINATE = (
     {"provider": "bmc", "method": method} for method in ("restart", "power_cycle", "terminate")
@@ -12,28 +11,45 @@ RESTART, POWER_CYCLE, TERMINATE = (
 OFF_AND_ON = ["ForceOff", "On"]
 
 
-class Rack:
-    """Its BMCs outlast a test, so that tests with the same settings can share an engine."""
+class Rack(rack.Rack):
+    """Its BMCs outlast a test, so that tests with the same settings can share an engine.
 
-    def __init__(self, sandbox, bmcs=Bmcs):
-        self._machines, self.never_boot = sandbox.machines, set()
-        self.bmcs = bmcs(on_on=self._boot, on_restart=self._boot)
-        self.password_file = sandbox.folder / f"bmc-password-{uuid.uuid4()}"
-        self.password_file.write_text(self.bmcs.password + "\n")
-        login = {"username": self.bmcs.username, "password_file": str(self.password_file)}
-        self.provider = {"type": "redfish", "address": self.bmcs.address, "call_timeout": "5s", **login}
+    `before(call)` and `after(call)` run as a BMC takes a reset. If one raises ConnectionError, no reply is sent.
+    """
+
+    all = []  # the checker reads the log of each
+
+    def __init__(self, *arguments, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.provider["call_timeout"] = "5s"
+        self.never_boot = set()
+        self.log, self.before, self.after = [], lambda call: None, lambda call: None
+        self._reset, self.bmcs.reset = self.bmcs.reset, self._witness
+        Rack.all.append(self)
 
     def node(self, cluster, labels=None, *, hung=False, **keywords):
         """Its `system` is what its BMC has of it."""
         node = cluster.node(labels, **keywords)
-        node.system = self.bmcs.add(node.name, str(uuid.uuid4()), ignores_restart=hung)
-        node.patch_status(nodeInfo={"systemUUID": node.system.uuid})
+        node.system = self.wire(node.name)
+        node.system.ignores_restart = hung
         return node
 
     def calls(self, node):
         return [reset.what for reset in self.bmcs.resets if reset.machine == node.name]
 
-    def _boot(self, name):
-        if name not in self.never_boot:
-            with suppress(NotFoundError):
-                self._machines.reboot(name)
+    def boots(self, node):
+        return sum(what != "ForceOff" for what in self.bmcs.effects(node.name))
+
+    def _witness(self, system, what):
+        self.log.append(call := PowerCall(system.name, what, time.time(), system.uuid))
+        self.before(call)
+        effects = len(self.bmcs.effects(system.name))
+        answer = self._reset(system, what)
+        call.accepted, call.took_effect = answer.status < 300, len(self.bmcs.effects(system.name)) > effects
+        self.after(call)
+        call.answered = True
+        return answer
+
+    def _boot(self, node):
+        if node not in self.never_boot:
+            super()._boot(node)

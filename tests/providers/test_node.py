@@ -243,7 +243,6 @@ class TestConformance(MachineConformance):
 def test_the_engine_leaves_the_pod_until_the_boot_and_then_removes_it(stopped, cluster):
     providers = {"host": {"type": "node"}}
     stopped.start({"providers": providers, "job_namespace": cluster.namespace, "remediate": {"provider": "host"}})
-    stopped.not_promised = (6,)  # the checker takes each write of a pod for an eviction; they are checked below
     node = cluster.node()
 
     run = stopped.submit(node)

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import time
+from importlib.metadata import entry_points
 
 import msgspec
 import pytest
@@ -27,6 +28,7 @@ from nodemend._records.steps import StepCache, StepMessage, StepReport
 from nodemend._store import metrics
 from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
+from nodemend.providers import conformance
 from nodemend.tasks.app import app as celery
 from nodemend.workers import worker  # noqa: F401  (importing it registers every task)
 from tests.harness.cluster import LEDGER
@@ -192,6 +194,9 @@ def surface():
     for module in (nodemend, providers):
         for name in module.__all__:
             yield from python_lines(name, getattr(module, name))
+    yield from (f"python conformance.{name}" for name in conformance.__all__)
+    for entry in entry_points(group="nodemend.provider_types"):
+        yield from (f"provider {entry.name} {key}" for key in settings_keys(entry.load().Settings))
     yield from command_lines(get_command(app), "nodemend")
     yield from (f"setting {key}" for key in settings_keys(Settings))
     yield from (f"metric {metric.name} {','.join(metric.labels)}".strip() for metric in metrics.ALL)
