@@ -1,6 +1,7 @@
 """The task by which `nodemend doctor` asks every provider about every node. Only workers hold the credentials."""
 
 import threading
+import time
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
@@ -37,12 +38,12 @@ def examine(reply_to: str) -> None:
 
 
 def _ask_all(worker: Runtime, reply_to: str) -> None:
-    settings, machines = worker.settings, worker.machines
+    settings, machines, began = worker.settings, worker.machines, time.monotonic()
     nodes = [node for node in list_all(worker.cluster.api, NODES, Node).items if not scope.exclusion(node, settings)]
     ladders = examination.Ladders(settings, catalog(settings.providers))
 
     def ask(provider: str, node: Node) -> Examined:
-        reading = machines.look(provider, node, for_rivals=True).reading
+        reading = machines.look(provider, node, rivals_as_of=began).reading
         return examination.examine(node, provider, reading, ladders.of(node, provider))
 
     with ExitStack() as stack:

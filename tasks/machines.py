@@ -12,7 +12,7 @@ import structlog
 from nodemend._decisions.stages.machines import Kind, Problem, Reading
 from nodemend._errors import NodemendError
 from nodemend._kube.cluster import NODES, Cluster
-from nodemend._kube.watch import list_page
+from nodemend._kube.watch import list_all
 from nodemend._records.fault_keys import digest
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
@@ -48,7 +48,6 @@ _KINDS: list[tuple[type[Exception], Kind]] = [  # the first that fits
     (ProviderError, "unusable"),
     (Exception, "unreachable"),
 ]
-_NODES_FRESH_SECONDS = 1
 _TEXT_BYTES, _RECEIPT_BYTES = 400, 512
 
 
@@ -73,8 +72,12 @@ class Machines:
         self._uuids: dict[str, str] = {}  # by Node name
         self._sharing: dict[str, dict[str | None, list[str]]] = {}  # by provider and address: Node names
 
-    def look(self, name: str, node: Node, *, for_rivals: bool) -> Look:
-        """It raises nothing. Looking for other Nodes with the same address may take a list of them all."""
+    def look(self, name: str, node: Node, *, rivals_as_of: float | None) -> Look:
+        """It raises nothing.
+
+        Looking for other Nodes with the same machine may take a list of them all. `rivals_as_of` is the monotonic time
+        after which that must have been made, or None to look for none.
+        """
         if (provider := self.providers.get(name)) is None:
             problem = Problem("setup", "this worker's settings have no provider of that name")
             return Look(Reading(problem=problem), MachineStatus(), time.monotonic())
@@ -86,10 +89,10 @@ class Machines:
             terminates_by_power_off=provider.terminates_by_power_off(),
         )
         try:
-            rivals = self._rivals(name, node) if for_rivals else {}
+            rivals = {} if rivals_as_of is None else self._rivals(name, node, rivals_as_of)
             status = provider.status(_info(node))
-            if for_rivals and status.one_of_many:
-                rivals |= self._claiming(status.uuid, node)
+            if rivals_as_of is not None and status.one_of_many:
+                rivals |= self._claiming(status.uuid, node, rivals_as_of)
             reading = replace(
                 reading,
                 power=status.power,
@@ -159,29 +162,30 @@ class Machines:
             return _text(str(error))
         return None
 
-    def _rivals(self, name: str, node: Node) -> dict[str, str]:
+    def _rivals(self, name: str, node: Node, as_of: float) -> dict[str, str]:
         shared_address = self.providers[name].shared_address
         if (address := shared_address(node.name)) is None:
             return {}
         with self._listing:
-            self._list_nodes()
+            self._list_nodes(as_of)
             if name not in self._sharing:
                 self._sharing[name] = _by_address(self.providers[name], self._uuids)
             return {other: self._uuids[other] for other in self._sharing[name].get(address, ()) if other != node.name}
 
-    def _claiming(self, uuid: str, node: Node) -> dict[str, str]:
+    def _claiming(self, uuid: str, node: Node, as_of: float) -> dict[str, str]:
         """The UUID may be what picked the machine, and a kubelet can write that of its neighbour."""
         with self._listing:
-            self._list_nodes()
+            self._list_nodes(as_of)
             return {
                 name: theirs for name, theirs in self._uuids.items() if name != node.name and same_uuid(uuid, theirs)
             }
 
-    def _list_nodes(self) -> None:
-        if time.monotonic() - self._listed_at > _NODES_FRESH_SECONDS:
-            nodes = list_page(self._cluster.api, NODES, Node, resourceVersion="0").items
+    def _list_nodes(self, as_of: float) -> None:
+        """The looks that wait while one list is made share the next."""
+        if self._listed_at < as_of:
+            began, nodes = time.monotonic(), list_all(self._cluster.api, NODES, Node).items
             self._uuids = {one.name: one.status.node_info.system_uuid for one in nodes}
-            self._listed_at, self._sharing = time.monotonic(), {}
+            self._listed_at, self._sharing = began, {}
 
 
 def _by_address(provider: MachineProvider[Any], names: Mapping[str, str]) -> dict[str | None, list[str]]:

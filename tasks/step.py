@@ -71,7 +71,8 @@ class Step:
         """A second look after a conflict reads no more, or a slow BMC would never win against a busy kubelet."""
         look = self.caller.looks.get(provider)
         if look is None or (time.monotonic() - look.at > _READING_FRESH_SECONDS and not look.reading.problem):
-            look = self.caller.looks[provider] = self.machines.look(provider, self.node, for_rivals=for_rivals)
+            as_of = time.monotonic() if for_rivals else None
+            look = self.caller.looks[provider] = self.machines.look(provider, self.node, rivals_as_of=as_of)
             self.patch.now = shared_clock.now()
         return look.reading
 

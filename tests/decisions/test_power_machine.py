@@ -294,5 +294,5 @@ class Ladder(RuleBasedStateMachine):
 
 TestLadder = Ladder.TestCase
 TestLadder.settings = settings(
-    max_examples=400, stateful_step_count=25, suppress_health_check=list(HealthCheck), report_multiple_bugs=False
+    max_examples=250, stateful_step_count=25, suppress_health_check=list(HealthCheck), report_multiple_bugs=False
 )

@@ -278,6 +278,20 @@ def test_two_nodes_that_a_template_leads_to_one_machine_get_no_call(engine, clus
     assert (twins[1].name in runs[0].message, rack.calls(system)) == (True, [])
 
 
+def test_a_second_node_for_a_machine_counts_as_soon_as_it_has_registered(engine, cluster, rack):
+    system = rack.bmcs.add(f"twin-{uuid.uuid4().hex[:6]}")
+    east = cluster.node(name=f"{system.name}.east")
+    run = engine.submit(east, remediate={"steps": [{"provider": "one", "method": "restart"}]})
+    until(lambda: rack.calls(system))
+    east.reboot()
+    run.wait(45)
+
+    cluster.node(name=f"{system.name}.west")
+
+    assert engine.submit(east, remediate={"provider": "one"}).wait(45).code == "WrongMachine"
+    assert rack.calls(system) == ["GracefulRestart"]
+
+
 def test_a_kubelet_that_reports_its_neighbours_uuid_does_not_get_that_machine(engine, cluster, rack):
     neighbour, liar = rack.node(cluster), cluster.node()
     liar.patch_status(nodeInfo={"systemUUID": neighbour.system.uuid})

@@ -41,7 +41,7 @@ def owes_on(run: Run, *, if_cancelled: bool = False) -> bool:
     signal = run.signal
     if signal is None or signal.sent or not signal.calls or run.state != "running" or run.before_signal:
         return False
-    if not signal.landed("power_off") or signal.landed("delete_node"):
+    if not signal.landed("power_off"):
         return False
     return run.action == "reboot" or if_cancelled or bool(run.cancelled)
 
@@ -130,7 +130,7 @@ def _go_on(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Seen, n
 def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict:
     reading, off = seen.reading, signal.landed("power_off")
     assert off is not None
-    if _seen_back(node, signal):
+    if _seen_back(node, signal) or (node.deleting and signal.landed("delete_node")):
         return CallsDone()
     if reading is None:
         return _look_again(signal, step, now)

@@ -13,7 +13,7 @@ from tests.harness.checker.log import ENGINE, FAULTS, INTENT, MEMORY, Entry
 
 EFFECTS = {"GracefulRestart": "restart", "ForceOff": "power_off", "On": "power_on"}
 ON_THE_WAY = 1  # seconds from a worker's last check until the BMC has noted its call
-NODES_KNOWN_AFTER = 2  # seconds: a worker's list of the Nodes may be a second old
+NODES_KNOWN_AFTER = 1  # seconds, at most, from a worker's list of the Nodes until its intent is written
 _ROUNDING = 0.01
 _NO_UUIDS = (UUID(int=0), UUID(int=2**128 - 1), UUID("03000200-0400-0500-0006-000700080009"))
 
