@@ -17,6 +17,7 @@ from nodemend._records.fault_keys import digest
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.steps import CallResult
+from nodemend._store import shared_clock
 from nodemend._text import printable, shorten
 from nodemend._values.uuids import same_uuid
 from nodemend.config.settings import Settings
@@ -107,10 +108,14 @@ class Machines:
             reading = replace(reading, problem=_problem(error))
         return Look(reading, status, time.monotonic())
 
-    def send(self, node: Node, run: Run, status: MachineStatus, seconds: float) -> CallResult:
+    def send(self, node: Node, run: Run, status: MachineStatus) -> CallResult:
         """Make the call that the run has last recorded."""
         assert run.signal is not None
+        assert run.intent is not None
         effect, provider = run.signal.calls[-1].effect, self.providers[run.provider]
+        log.info(f"{node.name}: sending {effect} through {run.provider}")
+        if (seconds := run.intent.expires - shared_clock.now()) <= 0:  # a log can block, and a process freeze
+            return CallResult("raised", "its intent expired before it could be sent")
         call = Call(
             id=run.signal_id,
             node=_info(node),
@@ -120,7 +125,6 @@ class Machines:
             reason=run.reason,
             params=run.policy.remediate.params,
         )
-        log.info(f"{node.name}: sending {effect} through {run.provider}")
         try:
             if effect == "delete_node":
                 provider.kubernetes.delete(f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})

@@ -11,7 +11,7 @@ _FIRST_LOGIN_PAUSE, _LONGEST_LOGIN_PAUSE = 15, 900  # far ends lock an account a
 
 
 def observe(step: Step) -> power.Seen:
-    if calls.holds_intent(step.run, step.caller.own_id, step.now):
+    if step.run.intent and step.run.intent.id == step.caller.own_id:
         _call(step)
     result, run = step.call_result(), step.run
     assert run.signal is not None
@@ -32,11 +32,9 @@ def observe(step: Step) -> power.Seen:
 def _call(step: Step) -> None:
     step.confirm()
     node, run, look, now = step.node, step.run, step.caller.looks.get(step.run.provider), shared_clock.now()
-    if not (calls.holds_intent(run, step.caller.own_id, now) and run.intent):  # the read may have taken long
-        return
-    if look and power.may_send(node, run, now) and not machines.problem_with(node, look.reading):
-        seconds = run.intent.expires - now
-        step.caller.call_machine(lambda: step.machines.send(node, run, look.status, seconds))
+    in_time = calls.holds_intent(run, step.caller.own_id, now)  # the write, or this read, may have taken long
+    if in_time and look and power.may_send(node, run, now) and not machines.problem_with(node, look.reading):
+        step.caller.call_machine(lambda: step.machines.send(node, run, look.status))
         step.patch.now = shared_clock.now()
     else:
         step.caller.decline()

@@ -2,12 +2,16 @@
 
 import asyncio
 import json
+import threading
+import time
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from aiohttp import web
 
 from tests.chaos.taps import Tap
 from tests.harness.proxy import Proxy
+from tests.harness.waiting import until
 
 _LADDER_EVENTS = ("StepFailed", "Escalated", "PoweredOff", "PoweredOn")
 
@@ -24,20 +28,41 @@ class LadderTap(Tap):
         self._meet_point, self.process = meet, None
         self._callers = callers  # by node: the tap that last wrote an intent for it, and what for
         self._intents, self._unread = {}, {}
+        self._sending, self._no_new_calls = {}, threading.Lock()  # by node: when its worker had its last read
         super().__init__(sandbox, self._meet_in_redis)
         self.kill = lambda: self.process.kill()
 
+    @contextmanager
+    def between_calls(self, intent_seconds):
+        """Meanwhile its worker is nowhere between a last read and its send, where promise 10 has its exception."""
+        with self._no_new_calls:
+            until(lambda: all(time.monotonic() > since + intent_seconds for since in self._sending.copy().values()))
+            yield
+
+    def has_sent(self, node):
+        self._sending.pop(node, None)
+
+    def _may_send(self, node):
+        with self._no_new_calls:
+            self._sending[node] = time.monotonic()
+
     async def _handle(self, request):
         named = self._name_request(request.method, request.path, await request.read())
-        if not (fault := named and self._meet_point(self, *named)):
-            return await self._pass_on(request)
-        return await asyncio.shield(self._strike(request, fault, named[0]))
+        if named and named[1].kind != "last read":
+            self.has_sent(named[0])
+        if fault := named and self._meet_point(self, *named):
+            response = await asyncio.shield(self._strike(request, fault, named[0]))
+        else:
+            response = await self._pass_on(request)
+        if named and named[1].kind == "last read":
+            await asyncio.to_thread(self._may_send, named[0])
+        return response
 
     async def _strike(self, request, fault, node):
         try:
-            await asyncio.to_thread(fault.before, self.process, node)
+            await asyncio.to_thread(fault.before, self, node)
             response = await self._pass_on(request)
-            await asyncio.to_thread(fault.after, self.process, node)
+            await asyncio.to_thread(fault.after, self, node)
         except ConnectionError:
             if request.transport:
                 request.transport.abort()

@@ -82,28 +82,29 @@ class Strike:
     def __init__(self, engine, fault):
         self._engine, self._fault, self.name = engine, fault, fault.name
 
-    def before(self, process, node):
+    def before(self, tap, node):
         for act in self._fault.first:
-            getattr(self, f"_{act}")(process, node)
+            getattr(self, f"_{act}")(tap, node)
 
-    def after(self, process, node):
+    def after(self, tap, node):
         for act in self._fault.then:
-            getattr(self, f"_{act}")(process, node)
+            getattr(self, f"_{act}")(tap, node)
 
-    def _kill(self, process, _node):
-        process.kill()
+    def _kill(self, tap, _node):
+        tap.process.kill()
 
-    def _drop(self, _process, _node):
+    def _drop(self, _tap, _node):
         raise ConnectionError
 
-    def _freeze(self, process, _node):
+    def _freeze(self, tap, _node):
         """Past its lease and its intent, so that another worker takes the run over."""
-        process.signal(signal.SIGSTOP)
-        over = time.monotonic() + LEASE + CALL_TIMEOUT + 0.5
-        until(lambda: time.monotonic() > over)
-        process.signal(signal.SIGCONT)
+        with tap.between_calls(CALL_TIMEOUT):
+            tap.process.signal(signal.SIGSTOP)
+            over = time.monotonic() + LEASE + CALL_TIMEOUT + 0.5
+            until(lambda: time.monotonic() > over)
+            tap.process.signal(signal.SIGCONT)
 
-    def _cancel(self, _process, node):
+    def _cancel(self, _tap, node):
         with suppress(RefusedError):  # the run has not begun, or has just ended
             self._engine.client.cancel(node)
 
@@ -144,13 +145,14 @@ class Sweep:
 
     def _before_reset(self, call):
         tap, what = self.callers[call.machine]
+        tap.has_sent(call.machine)
         if self._meet(tap, call.machine, Point("call", what)):
             self._at_bmc.add(call.at)
-            self._strike.before(tap.process, call.machine)
+            self._strike.before(tap, call.machine)
 
     def _after_reset(self, call):
         if call.at in self._at_bmc:
-            self._strike.after(self.callers[call.machine][0].process, call.machine)
+            self._strike.after(self.callers[call.machine][0], call.machine)
 
     def run(self, scenario, target=None):
         """Returns the node, once its run is over."""
