@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 from nodemend._programs import installer
 from tests.harness.paths import ROOT
 from tests.lab import host
+from tests.packaging.chart import HELM
 
 REPOSITORY = "lab.invalid/nodemend"
 _FOLDER = user_cache_path("nodemend") / "images"
@@ -30,6 +31,7 @@ def main():
         sys.exit(f"The lab cannot run here: {obstacle}")
     if not (shutil.which("buildah") and shutil.which("debootstrap")):
         sys.exit("This needs buildah and debootstrap: apt-get install --no-install-recommends buildah debootstrap")
+    installer.install(HELM)  # which the lab, with no route out, could not
     _FOLDER.mkdir(parents=True, exist_ok=True)
     base, python, release = re.search(r"FROM (python:([\d.]+)-slim-(\w+))", (ROOT / "Dockerfile").read_text()).groups()
     redis = yaml.safe_load((_CHART / "values.yaml").read_text())["redis"]["image"]

@@ -23,6 +23,7 @@ from tests.harness.waiting import until
 
 CHART = ROOT / "deploy/helm/nodemend"
 IMAGE = {"image": {"repository": "nodemend"}}
+HELM = ("kubernetes-helm=4.2.0",)
 ENFORCE = "pod-security.kubernetes.io/enforce"
 COMPONENT = "app.kubernetes.io/component"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -30,7 +31,7 @@ RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 class Helm:
     def __init__(self, folder, kubeconfig=os.devnull):
-        self.program, self.folder = installer.install(["kubernetes-helm=4.2.0"]) / "helm", folder
+        self.program, self.folder = installer.install(HELM) / "helm", folder
         self.env = {"HOME": str(folder), "KUBECONFIG": str(kubeconfig)}
 
     def run(self, *arguments, values=None):
