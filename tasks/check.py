@@ -1,7 +1,7 @@
 """Ask the providers whether a step could work, before planned work cordons its node."""
 
 from nodemend._decisions.stages.check import candidates, settles
-from nodemend._decisions.stages.machines import Reading
+from nodemend._decisions.stages.machines import Problem, Reading
 from nodemend.tasks.stage import stage
 from nodemend.tasks.step import Step
 
@@ -12,7 +12,17 @@ def check(step: Step) -> dict[str, Reading]:
     for candidate in candidates(step.run):
         if not candidate.reaches_machine:
             break
-        seen[candidate.provider] = step.read_machine(candidate.provider, for_rivals=True)
+        seen[candidate.provider] = _read(step, candidate.provider)
         if settles(step.node, candidate, seen[candidate.provider]):
             break
     return seen
+
+
+def _read(step: Step, provider: str) -> Reading:
+    """While the check waits for one provider, it must not try another's wrong password again."""
+    if refusal := step.cache.refused_in_check.get(provider):
+        return Reading(problem=Problem("login", refusal))
+    reading = step.read_machine(provider, for_rivals=True)
+    if reading.problem and reading.problem.kind == "login":
+        step.cache.refused_in_check[provider] = reading.problem.text
+    return reading

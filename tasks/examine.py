@@ -2,10 +2,12 @@
 
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 from nodemend._decisions import examination, scope
+from nodemend._decisions.stages.machines import Reading
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import NODES
 from nodemend._kube.watch import list_all
@@ -18,6 +20,7 @@ from nodemend.tasks.app import app
 from nodemend.tasks.runtime import Runtime
 
 _REPORT_SECONDS = 0.25
+_MOST_REFUSALS = 2  # not one, since a fence agent fails alike for a plug that does not exist
 _one_at_a_time = threading.Lock()
 
 
@@ -37,13 +40,37 @@ def examine(reply_to: str) -> None:
     examinations.post(worker.redis, reply_to, last)
 
 
+class _Account:
+    """A login that several nodes share, as a chassis's. It is tried for one at a time until it has not been refused."""
+
+    def __init__(self) -> None:
+        self._trying = threading.Lock()
+        self._refusals: list[Reading] = []
+        self._passed = False
+
+    def read(self, look: Callable[[], Reading]) -> Reading:
+        with self._trying:
+            if len(self._refusals) == _MOST_REFUSALS:
+                return self._refusals[-1]
+            if not self._passed:
+                reading = look()
+                if reading.problem and reading.problem.kind == "login":
+                    self._refusals.append(reading)
+                else:
+                    self._passed = True
+                return reading
+        return look()
+
+
 def _ask_all(worker: Runtime, reply_to: str) -> None:
     settings, machines, began = worker.settings, worker.machines, time.monotonic()
     nodes = [node for node in list_all(worker.cluster.api, NODES, Node).items if not scope.exclusion(node, settings)]
     ladders = examination.Ladders(settings, catalog(settings.providers))
+    accounts: dict[tuple[str, str], _Account] = {}
 
     def ask(provider: str, node: Node) -> Examined:
-        reading = machines.look(provider, node, rivals_as_of=began).reading
+        account = accounts.setdefault((provider, machines.account(provider, node) or node.name), _Account())
+        reading = account.read(lambda: machines.look(provider, node, rivals_as_of=began).reading)
         return examination.examine(node, provider, reading, ladders.of(node, provider))
 
     with ExitStack() as stack:

@@ -36,6 +36,7 @@ from nodemend.providers import (
     WrongMachineError,
     _installed,
 )
+from nodemend.providers._errors import LoginOrOutageError
 from nodemend.tasks.provider_api import ProviderApi
 
 log = structlog.get_logger()
@@ -105,7 +106,7 @@ class Machines:
                 rivals=rivals,
             )
         except Exception as error:  # a provider can raise anything
-            reading = replace(reading, problem=_problem(error))
+            reading = replace(reading, problem=_problem(error), maybe_unreachable=isinstance(error, LoginOrOutageError))
         return Look(reading, status, time.monotonic())
 
     def send(self, node: Node, run: Run, status: MachineStatus) -> CallResult:
@@ -158,6 +159,12 @@ class Machines:
             self.providers[run.steps[run.signal.step].provider].clean_up(_sent(node, run))
         except Exception as error:
             log.warning("the provider could not clean up", node=node.name, error=_problem(error).text)
+
+    def account(self, name: str, node: Node) -> str | None:
+        try:
+            return self.providers[name].account(node.name)
+        except Exception:  # its status will fail too, and say why
+            return None
 
     def file_problem(self, name: str) -> str | None:
         try:

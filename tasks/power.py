@@ -8,6 +8,7 @@ from nodemend._store import shared_clock
 from nodemend.tasks.step import Step
 
 _FIRST_LOGIN_PAUSE, _LONGEST_LOGIN_PAUSE = 15, 900  # far ends lock an account after a few failures in a minute
+_LONGEST_OUTAGE_PAUSE = 60  # the same login has worked in this step, so an outage is the likelier cause
 
 
 def observe(step: Step) -> power.Seen:
@@ -50,7 +51,8 @@ def _read(step: Step) -> Reading:
     if not (reading.problem and reading.problem.kind == "login" and step.run.signal.landed()):
         cache.logins_refused, cache.login_again_at, cache.login_refusal = 0, 0, ""
         return reading
-    pause = min(_FIRST_LOGIN_PAUSE * 4 ** min(cache.logins_refused, 4), _LONGEST_LOGIN_PAUSE)
+    longest = _LONGEST_OUTAGE_PAUSE if reading.maybe_unreachable else _LONGEST_LOGIN_PAUSE
+    pause = min(_FIRST_LOGIN_PAUSE * 4 ** min(cache.logins_refused, 4), longest)
     cache.logins_refused, cache.login_again_at = cache.logins_refused + 1, step.now + pause
     cache.login_refusal = reading.problem.text
     return replace(reading, retry_in=pause)

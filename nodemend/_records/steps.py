@@ -51,6 +51,7 @@ class StepCache(Struct, omit_defaults=True):
     logins_refused: int = 0  # in a row, by a machine that is owed a power-on
     login_again_at: float = 0
     login_refusal: str = ""
+    refused_in_check: dict[str, str] = {}  # by provider: what it said of the login
 
 
 class WakeOn(Struct, omit_defaults=True):

@@ -29,3 +29,7 @@ class SetupError(ProviderError):
 
 class NotNowError(NodemendError):
     """The call is known not to have landed, and may work later: a refused connection, or a far end that is busy."""
+
+
+class LoginOrOutageError(LoginError):
+    """The far end's silence may be a refused login, or an outage."""

@@ -15,7 +15,7 @@ from nodemend._text import colon
 from nodemend._values.actions import Method, Power
 from nodemend.providers import _files, _http
 from nodemend.providers._addresses import fill
-from nodemend.providers._errors import LoginError, NoAddressError, SetupError
+from nodemend.providers._errors import LoginOrOutageError, NoAddressError, SetupError
 from nodemend.providers._fence_process import Ended, find_program, run
 from nodemend.providers._fence_settings import FenceAgentSettings, usual_name
 from nodemend.providers._inventory import Target
@@ -57,6 +57,9 @@ class FenceAgentProvider(MachineProvider[FenceAgentSettings]):
         except NoAddressError:
             return None
 
+    def account(self, name: str) -> str:
+        return self._targets.account(name)
+
     def status(self, node: NodeInfo) -> MachineStatus:
         target = self._targets.find(node.name)
         ended, said = self._run(node.name, target, "status", self.settings.call_timeout)
@@ -65,7 +68,9 @@ class FenceAgentProvider(MachineProvider[FenceAgentSettings]):
             return MachineStatus(power=power, machine=self._machine(node.name, target), handle=target)
         if ended.code is not None and ended.code < 0:
             raise UnavailableError(said)
-        raise LoginError(f"{said}. The login may be wrong, or the device out of reach: an agent cannot tell which")
+        raise LoginOrOutageError(
+            f"{said}. The login may be wrong, or the device out of reach: an agent cannot tell which"
+        )
 
     def power_off(self, call: Call) -> None:
         self._switch(call, "off")

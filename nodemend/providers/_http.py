@@ -49,6 +49,7 @@ def _context(authorities: bytes | None, insecure: bool) -> ssl.SSLContext:
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if insecure:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        context.set_ciphers("DEFAULT:@SECLEVEL=1")  # an old BMC may have only RSA key exchange, or short DH keys
     elif authorities is None:
         context.load_default_certs()
     else:

@@ -168,6 +168,13 @@ class MachineProvider(ABC, Generic[S]):
         """
         return None
 
+    def account(self, name: str) -> str | None:
+        """Names the login that a Node of this name uses, if other Nodes may use it at the same far end; else None.
+
+        Once that has been refused twice, `doctor` asks about no more of them.
+        """
+        return None
+
     @abstractmethod
     def status(self, node: NodeInfo) -> MachineStatus:
         """Find the Node's machine and read its state, within `call_timeout`. It comes before every call."""

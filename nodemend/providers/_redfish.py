@@ -15,7 +15,7 @@ from nodemend._values.actions import METHODS, Method
 from nodemend.config.sections import Check
 from nodemend.providers import _http
 from nodemend.providers._addresses import Address, redfish_address
-from nodemend.providers._errors import NotNowError, WrongMachineError
+from nodemend.providers._errors import NotNowError, ProviderError, WrongMachineError
 from nodemend.providers._inventory import Target
 from nodemend.providers._machine_provider import Call, Kubernetes, MachineProvider, MachineStatus, NodeInfo
 from nodemend.providers._redfish_service import NotFoundError, Service, items, part, text
@@ -110,6 +110,9 @@ class RedfishProvider(MachineProvider[RedfishSettings]):
     def shared_address(self, name: str) -> str | None:
         return self._targets.shared_address(name)
 
+    def account(self, name: str) -> str:
+        return self._targets.account(name)
+
     def status(self, node: NodeInfo) -> MachineStatus:
         target = self._targets.find(node.name)
         with self._service(target, self.settings.call_timeout) as service:
@@ -187,7 +190,7 @@ def _reset_types(service: Service, system: System, choice: _Choice) -> frozenset
         return choice.action_info[1]
     try:
         parameters = items(service.get(path)[1].get("Parameters"))
-    except NotFoundError:
+    except ProviderError:  # it is optional, and the same login has just read the System
         parameters = []
     except (NotNowError, UnavailableError):
         return frozenset()

@@ -118,6 +118,9 @@ class Service:
             raise ProviderError(f"the BMC redirected {reset_type}, which is never sent twice; check the address")
         if reply.status == 400 and _ABOUT_THE_STATE.search(" ".join(_messages(reply.body, "Message", "MessageId"))):
             raise NotNowError(self._answer(reply, reset_type))
+        from_the_bmc = "Retry-After" in reply.headers or any(_messages(reply.body, "Message", "MessageId"))
+        if reply.status == 503 and reset_type == "GracefulRestart" and not from_the_bmc:
+            raise UnavailableError(self._answer(reply, reset_type))  # a proxy's, which may have passed it on
         raise self._failure(reply, reset_type)
 
     def _request(self, method: str, path: str, body: bytes | None = None) -> _http.Reply:

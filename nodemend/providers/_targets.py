@@ -98,6 +98,10 @@ class Targets:
         except NoAddressError:
             return None
 
+    def account(self, name: str) -> str:
+        target = self.find(name)
+        return f"{target.device} {target.username} {target.password_file}"
+
     def check_files(self) -> None:
         files = {self._settings.password_file}
         if self._inventory:

@@ -23,7 +23,7 @@ from tests.harness.waiting import until
 
 LEASE, CALL_TIMEOUT, WORKERS, AT_ONCE = 1, 2, 3, 8
 TRIES = 4  # a fault that is aimed at another node can make a run pass its point by
-PATIENCE = SHOWS_WITHIN + 60
+PATIENCE = SHOWS_WITHIN + 90
 SHORT_RESTART = RESTART | {"timeout": "3s"}
 KINDS = ("write", "event", "last read", "call", "result")
 

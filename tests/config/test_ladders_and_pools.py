@@ -12,6 +12,7 @@ from nodemend._records.snapshots import Policy
 from nodemend._values.uuids import is_uuid, same_uuid
 from nodemend.config import lint
 from nodemend.config.policy import parse_overrides
+from nodemend.config.settings import Settings
 from nodemend.providers._installed import catalog
 
 PROVIDERS = """
@@ -179,3 +180,19 @@ UUID = "4c4c4544-0034-5a10-8051-b3c04f4d5032"
 )
 def test_uuids_are_compared_in_both_byte_orders_and_an_absent_one_proves_nothing(other, identifies, same):
     assert (is_uuid(other), same_uuid(UUID, other), same_uuid(other, other)) == (identifies, same, identifies)
+
+
+@pytest.mark.parametrize(
+    ("keys", "shown"),
+    [
+        ({"agent": "fence_ipmilan", "password_file": "p"}, None),
+        ({"agent": "fence_ipmilan", "option_files": {"hexadecimal_kg": "k"}}, "hexadecimal_kg"),
+        ({"agent": "/usr/sbin/fence_apc_snmp", "option_files": {"community": "c"}}, "community"),
+        ({"agent": "fence_vmware", "password_file": "p"}, "the password"),
+        ({"agent": "fence_vmware_rest", "password_file": "p"}, None),
+    ],
+)
+def test_a_fence_agent_that_shows_a_secret_is_a_warning(keys, shown):
+    found = lint.warnings(Settings(providers={"pdu": {"type": "fence_agent", "address": "pdu", **keys}}))
+
+    assert [f"puts {shown} on" in warning.what for warning in found] == [True] * bool(shown)

@@ -30,7 +30,7 @@ from tests.decisions.one_node import OneNode
 from tests.decisions.test_state_machine import EVICTORS, CallLog
 
 UUID = "11111111-2222-3333-4444-555555555555"
-CATALOG = catalog({}) | {"bmc": Abilities(methods=frozenset(METHODS), reaches_machine=True)}
+CATALOG = catalog({}) | dict.fromkeys(("bmc", "pdu"), Abilities(frozenset(METHODS), reaches_machine=True))
 LADDERS = [
     ["power_cycle"],
     ["restart", "power_cycle"],
@@ -156,16 +156,21 @@ class Ladder(RuleBasedStateMachine):
     @initialize(
         methods=st.sampled_from(LADDERS),
         asker=st.sampled_from(["a fault", "a fault", "reboot", "terminate"]),
-        delay=st.sampled_from([0, 8]),
+        delay=st.sampled_from([0, 8, 20]),
         stale=st.sampled_from([0, 30]),
         hung=st.booleans(),
         looks=st.integers(0, 8),
     )
     def begin(self, methods, asker, delay, stale, hung, looks):
+        self.start(methods, asker, delay, stale, hung)
+        self.works(looks)
+
+    def start(self, methods, asker, delay=0, stale=0, hung=False, bmc=Bmc, **settings):
         steps = [{"provider": "bmc", "method": method, "timeout": "90s"} for method in methods]
-        self.cluster = cluster = Cluster(drain={"settle": "0s"}, remediate={"provider": "bmc", "steps": steps})
+        usual = {"drain": {"settle": "0s"}, "remediate": {"provider": "bmc", "steps": steps}}
+        self.cluster = cluster = Cluster(**usual | settings)
         cluster.patch(status={"nodeInfo": {"systemUUID": UUID}})
-        self.bmc, self.asker = Bmc(cluster, delay, stale, hung), asker
+        self.bmc, self.asker = bmc(cluster, delay, stale, hung), asker
         api = mock.Mock(node=lambda _: cluster.node, pods=lambda *_, **__: [])
         self.runtime = Runtime(api, None, cluster.settings, EVICTORS)
         self.runtime.machines.providers = {"bmc": self.bmc}
@@ -176,7 +181,6 @@ class Ladder(RuleBasedStateMachine):
             cluster.publish()
         else:
             cluster.ask(asker)
-        self.works(looks)
 
     def look(self):
         cluster = self.cluster

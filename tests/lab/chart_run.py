@@ -90,7 +90,8 @@ class Installation:
             self.lab.kubectl("-n", "nodemend", "rollout", "status", workload, f"--timeout={PATIENCE}s")
 
     def state_of(self, machine):
-        return json.loads(self.execute("controller", "nodemend", "status", machine.name, "-o", "json"))["state"]
+        shown = self.execute("controller", "nodemend", "status", machine.name, "-o", "json")
+        return json.loads(shown)["run"]["state"]
 
     def cordoned(self, machine):
         return self.lab.node(machine)["spec"].get("unschedulable", False)

@@ -66,6 +66,19 @@ def test_it_finds_each_kind_of_problem_groups_equal_ones_and_changes_nothing(eng
     assert (len(rack.bmcs.resets), cluster.writes("nodes")) == (resets, [])
 
 
+def test_a_wrong_password_is_tried_twice_at_a_chassis_however_many_nodes_it_has(engine, cluster, rack, inventory):
+    names = sorted(rack.node(cluster).name for _ in range(8))
+    wrong = rack.password_file.with_name("wrong-password")
+    wrong.write_text("not-the-password")
+    inventory(*((name, f"{rack.bmcs.url}/redfish/v1/Systems/{name}", str(wrong)) for name in names))
+    before = len(rack.bmcs.requests)
+
+    _, [refused] = findings(engine)
+
+    assert (refused["nodes"], "refused the login" in refused["message"]) == (names, True)
+    assert len(rack.bmcs.requests) - before == 2
+
+
 def test_an_inventory_that_turns_bad_is_reported_and_no_call_is_made_on_a_guess(engine, cluster, rack, inventory):
     node = rack.node(cluster)
     row = (node.name, rack.bmcs.address.format(name=node.name), "")

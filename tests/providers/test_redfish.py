@@ -1,4 +1,5 @@
 import base64
+import ssl
 import subprocess
 from dataclasses import replace
 
@@ -432,6 +433,34 @@ def test_what_the_answer_to_a_reset_means(bmc, provider, answer, error):
     assert len(bmc.requests) == 1
 
 
+@pytest.mark.parametrize(
+    ("answer", "error"),
+    [
+        (Answer(503), UnavailableError),
+        (Answer(503, None, {"Retry-After": "5"}), NotNowError),
+        (refusal(503, "There are too many sessions."), NotNowError),
+    ],
+)
+def test_a_503_that_may_be_a_proxys_leaves_a_restart_in_doubt(bmc, provider, answer, error):
+    call = call_for(provider, N1)
+    bmc.reset_answers.append(answer)
+
+    with pytest.raises(error) as raised:
+        provider.restart(call)
+
+    assert type(raised.value) is error
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 405])
+def test_a_list_of_reset_types_that_cannot_be_read_rules_nothing_out(bmc, provider, monkeypatch, status):
+    info, answer = f"{SYSTEMS}/1/ResetActionInfo", bmc.answer
+    bmc.edit = lambda document: document["Actions"][RESET].update({ALLOWED: None, "@Redfish.ActionInfo": info})
+    monkeypatch.setattr(bmc, "answer", lambda asked: refusal(status, "No.") if asked.path == info else answer(asked))
+
+    assert provider.status(N1).lacks == {}
+    assert bmc.requests[-1].path == info
+
+
 @pytest.mark.parametrize("status", [400, 409])
 def test_a_bmc_that_refuses_for_its_state_is_asked_again_later(bmc, provider, status):
     bmc.already_so, bmc.refuses_on_for, bmc.stale_for = status, 600, 600
@@ -551,6 +580,17 @@ def test_the_login_goes_only_to_a_trusted_certificate(make, tmp_path):
         assert bmc.requests == []
 
         assert make(address=bmc.address.removeprefix("https://"), ca_file=tmp_path / "crt").status(N1).power == "on"
+        assert make(address=bmc.address, insecure=True).status(N1).power == "on"
+
+
+def test_insecure_also_reaches_a_bmc_that_has_only_rsa_key_exchange(make, tmp_path):
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=bmc -out crt -keyout key"
+    openssl = installer.install(installer.CONTROL_PLANE) / "openssl"
+    subprocess.run([openssl, *request.split()], cwd=tmp_path, check=True, capture_output=True)
+    with started(certificate_and_key=(tmp_path / "crt", tmp_path / "key")) as bmc:
+        bmc._server._tls.maximum_version = ssl.TLSVersion.TLSv1_2
+        bmc._server._tls.set_ciphers("AES128-GCM-SHA256")
+
         assert make(address=bmc.address, insecure=True).status(N1).power == "on"
 
 

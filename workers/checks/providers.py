@@ -13,7 +13,7 @@ _FIXES = {
     "address": "Add them to the provider's inventory, or give them another provider in a pool.",
     "unreachable": "Check the address, and that workers can reach it.",
     "certificate": "Give the provider a ca_file that signs it, and the name that is in it as its address.",
-    "login": "Correct the credentials. Each `doctor` tries them once, and far ends lock an account after a few.",
+    "login": "Correct the credentials. Each `doctor` tries them again, and far ends lock an account after a few tries.",
     "identity": "Correct the address: a run would fail, or might have hit another machine.",
     "setup": "Mend that on every worker; no call is made meanwhile.",
     "unusable": "Mend that, or give them another provider in a pool.",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import boots, transitions
+from nodemend._decisions.runs import boots, ladder_plans, transitions
 from nodemend._decisions.stages import table
 from nodemend._records.ladder import LadderStep, Result
 from nodemend._records.run import Run
@@ -56,6 +56,14 @@ def _escalate(patch: NodePatch, ended: LadderStep) -> None:
     text = f"going on to step {run.step_index + 1} of {len(run.steps)}, {run.step.title}"
     transitions.say(patch, Code.ESCALATED, text, [f"{ended.title}: {ended.detail}"])
     patch.record_event(Code.ESCALATED, run.message, cause=str(run.step_index))
+    if run.may_terminate and run.step.method == "terminate" and _has_recovered(patch):
+        pass_over(patch, "its fault has cleared, and the node is Ready", login=False)
+
+
+def _has_recovered(patch: NodePatch) -> bool:
+    """A boot or a dead kubelet can close a fault too, and neither shows that the machine is sound."""
+    failed_verify = any(step.result == "failed_verify" for step in patch.live.steps)
+    return patch.node.ready == "True" and not failed_verify and not ladder_plans.for_a_fault(patch)
 
 
 def _was_carried_out(run: Run) -> bool:

@@ -22,7 +22,7 @@ def plan(patch: NodePatch, catalog: Catalog) -> None:
     steps = steps_for(run.policy.remediate, run.action, catalog)
     if list(map(_as_written, steps)) != list(map(_as_written, run.steps)):
         run.steps = steps
-    run.may_terminate = any(step.method == "terminate" for step in steps) and _for_a_fault(patch)
+    run.may_terminate = any(step.method == "terminate" for step in steps) and for_a_fault(patch)
     if run.state == "running" and table.current(run) not in table.of(run):
         transitions.advance(patch)
 
@@ -107,7 +107,7 @@ def _as_written(step: LadderStep) -> tuple[object, ...]:
     return step.provider, step.method, step.timeout, step.reaches_machine
 
 
-def _for_a_fault(patch: NodePatch) -> bool:
+def for_a_fault(patch: NodePatch) -> bool:
     """A lesser fault that has joined a person's reboot does not make that its own."""
     run = patch.live
     if run.planned or run.action != "reboot":

@@ -39,12 +39,13 @@ class Reading:
     call_timeout: float = 0
     terminates_by_power_off: bool = False
     retry_in: float | None = None  # after a refused login
+    maybe_unreachable: bool = False  # what counts as a refused login may be an outage
 
 
 def problem_with(node: Node, reading: Reading) -> Problem | None:
     """Why no call may be made for this node now."""
     ours = node.status.node_info.system_uuid
-    rivals = [name for name, uuid in reading.rivals.items() if not reading.one_of_many or same_uuid(uuid, ours)]
+    rivals = [name for name, uuid in reading.rivals.items() if _may_share(node, reading, name, uuid)]
     if reading.problem:
         return reading.problem
     if rivals:
@@ -56,6 +57,14 @@ def problem_with(node: Node, reading: Reading) -> Problem | None:
         uuids = f"its UUID is {_quoted(reading.uuid)}, and the Node's {_quoted(ours)}"
         return Problem("identity", f"it reaches another machine: {uuids}")
     return None
+
+
+def _may_share(node: Node, reading: Reading, other: str, uuid: str) -> bool:
+    """Machines at one address are told apart by a name, which may be the short one, or by a UUID."""
+    if not reading.one_of_many or same_uuid(uuid, node.status.node_info.system_uuid):
+        return True
+    namesake = other.partition(".")[0] == node.name.partition(".")[0]
+    return namesake and not (is_uuid(uuid) and proved_by_uuid(node, reading))
 
 
 def proved_by_uuid(node: Node, reading: Reading) -> bool:

@@ -24,7 +24,8 @@ from nodemend._records.steps import CallResult
 from nodemend._values.actions import Effect, Method
 from nodemend._values.codes import Code
 
-SHOWS_WITHIN = 40  # seconds after a call by which a BMC reports its effect; the state can be 30 s stale
+SHOWS_WITHIN = 60  # seconds after it has begun by which a far end reports an effect; the state can be 30 s stale
+_NOT_READY_WITHIN = 120  # seconds after a power cut; Kubernetes takes 50 by default
 _AT_ONCE, _POLL = 0.001, 0.5
 
 
@@ -54,6 +55,20 @@ def first_effect(method: Method, reading: Reading) -> Effect:
     if _finished(reading):
         return "delete_node"
     return "power_off" if reading.terminates_by_power_off else "terminate"
+
+
+def unbelievable(node: Node, run: Run, step: LadderStep, reading: Reading, now: float) -> Verdict | None:
+    """Before a step's first call: a machine that is said to be off, although its Node is Ready."""
+    if reading.power != "off" or node.ready != "True" or machines.problem_with(node, reading):
+        return None
+    text = "it reports the machine off, yet the Node is Ready"
+    earlier_on = run.signal.landed("power_on") if run.signal else None
+    if earlier_on and now < earlier_on.at + SHOWS_WITHIN:
+        return machines.unreachable(step, text, machines.pause(now - earlier_on.at))
+    if step.method != "terminate" or reading.identified or machines.proved_by_uuid(node, reading):
+        return None
+    kind: Kind = "unreachable" if now < run.since + _NOT_READY_WITHIN else "identity"
+    return machines.verdict_on(step, Problem(kind, text), now - run.since)
 
 
 def may_send(node: Node, run: Run, now: float) -> bool:
@@ -144,7 +159,9 @@ def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Se
     given_up = run.cancelled or now >= run.deadline or signal.outlived_by(node) or signal.calls[-1].result == "refused"
     if not given_up and off.result == "open" and reading.power == "on":
         return _ask(run, step, "power_off", seen, now)
-    if given_up and now >= off.at + SHOWS_WITHIN:
+    # An "off" that was accepted may be queued, until the deadline.
+    begun_by = run.deadline if off.result == "returned" and not signal.outlived_by(node) else off.at
+    if given_up and now >= begun_by + SHOWS_WITHIN:
         return _ask(run, step, "power_on", seen, now)
     return _awaiting(step, "off", now - off.at)
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from nodemend._decisions import scope
 from nodemend._decisions.stages import calls, detach_volumes, machines, power
 from nodemend._decisions.stages.detach_volumes import Volumes
 from nodemend._decisions.stages.machines import Problem, Reading
@@ -69,6 +70,8 @@ def _begin(node: Node, run: Run, seen: BeforeSignal, now: float) -> Verdict:
         return verdict
     if not (run.step and seen.reading):
         return obstacle(node, run, seen, now) or _signal(node, run, seen, now)
+    if verdict := power.unbelievable(node, run, run.step, seen.reading, now):
+        return verdict
     method = machines.method_for(node, run.step, seen.reading)
     if isinstance(method, Problem):
         return machines.verdict_on(run.step, method, now - run.since)
@@ -93,17 +96,19 @@ def without_a_signal(node: Node, run: Run) -> Verdict | None:
         return _deletion(node, run)
     if run.steps and run.step is None:
         return Fail(Code.NO_STEP_CAN_WORK, "no step can work", tuple(f"{s.title}: {s.detail}" for s in run.steps))
-    if run.step and (why := why_not_terminate(run)):
+    if run.step and (why := why_not_terminate(node, run)):
         return PassOver(why)
     return None
 
 
-def why_not_terminate(run: Run) -> str | None:
+def why_not_terminate(node: Node, run: Run) -> str | None:
     """Why a reboot may not take its next step, if that is a termination."""
     if run.action != "reboot" or run.step_action != "terminate":
         return None
     if not run.may_terminate:
         return NOT_FOR_A_FAULT
+    if ignored := scope.ignored(node, run.ignore_labels):
+        return ignored.why
     if unfair := next((step for step in run.steps if step.bars_terminate), None):
         return f"{unfair.title} had no fair chance, so the machine may be sound"
     if not any(step.ran for step in run.steps):
