@@ -174,7 +174,7 @@ def _left_aside(fleet: Fleet) -> Iterator[Finding]:
         fix = "Find out why they did not come back; then `nodemend release NODE` frees a place."
         yield Finding("lost nodes", "warning", f"they keep their places in the budget: {some(lost, 5)}", fix)
     for what, why in fleet.set_aside.items():
-        fix = "Mend that; the rest goes on meanwhile."
+        fix = "Mend that; what does not depend on it goes on meanwhile."
         if not what.startswith(("node ", "provider ", "the watch of ", "Redis's clock")):
             fix = "Correct the sender or, for an alert, alertmanager.node_labels. This goes an hour after the last one."
         yield Finding("set aside", "warning", f"{what}: {why}", fix)

@@ -4,16 +4,23 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import structlog
 from filelock import FileLock, Timeout
 
+from nodemend._decisions.node_records import read_run
+from nodemend._decisions.stages.power import owes_on
 from nodemend._errors import InvalidInputError, NodemendError, UnavailableError
-from nodemend._kube.cluster import Cluster
+from nodemend._kube.api import ApiError
+from nodemend._kube.cluster import NODES, Cluster
+from nodemend._kube.watch import list_page
 from nodemend._programs import installer
 from nodemend._programs.child import Child
+from nodemend._records.base import UnreadableError
+from nodemend._records.keys import STAGE_LABEL
+from nodemend._records.objects import Node
 from nodemend._store import connection, discovery, heartbeats
 from nodemend.config.listeners import require_password, require_token
 from nodemend.config.settings import Settings
@@ -29,7 +36,8 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
     require_token(settings.http, settings.grpc)
     if settings.flower.enabled:
         require_password(settings.flower)
-    identity = Cluster.connect(context).identity()
+    cluster = Cluster.connect(context)
+    identity = cluster.identity()
     with ExitStack() as stack:
         children: list[Child] = []
         if settings.redis_url:
@@ -39,6 +47,8 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
             url = discovery.url_of(discovery.folder_for(identity))
         with connection.reaching(url):
             heartbeats.stamp(connection.connect(url), identity)
+        if settings.providers:
+            stack.callback(_warn_of_machines_left_off, cluster)
         parts = ["worker", "controller"]
         if settings.flower.enabled:
             parts.append("flower")
@@ -58,6 +68,14 @@ def _supervise(children: Sequence[Child], stop: threading.Event) -> None:
                 raise NodemendError(f"{child.name} exited with status {code}, so the other parts are stopped too")
             log.warning(f"{child.name} ended; starting it again")
             child.start()
+
+
+def _warn_of_machines_left_off(cluster: Cluster) -> None:
+    with suppress(ApiError):
+        for node in list_page(cluster.api, NODES, Node, labelSelector=f"{STAGE_LABEL}=remediate").items:
+            with suppress(UnreadableError):
+                if (its_run := read_run(node)) and owes_on(its_run):
+                    log.warning(f"{node.name}: its machine may be off, and stays so until the engine runs again")
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Typer
 
@@ -13,6 +14,7 @@ from nodemend._text import count
 
 if TYPE_CHECKING:
     from nodemend.config.settings import Settings
+    from nodemend.providers import Kubernetes
 
 app = Typer(help="Check settings, or print their schema.", no_args_is_help=True)
 
@@ -31,6 +33,7 @@ def check(
 
     settings = options.checked_settings(file or config, None, assignments, _token_set, _password_set)
     effective, warnings = settings.model_dump(mode="json", by_alias=True), lint.warnings(settings)
+    unchecked = _check_files(settings)
     if output is Format.json:
         display.print_json(effective)
     else:
@@ -40,6 +43,8 @@ def check(
         display.say(f"# {verdict}\n{yaml.safe_dump(effective, sort_keys=False, allow_unicode=True).strip()}")
     for warning in warnings:
         display.warn(f"warning: {warning}")
+    for why in unchecked:
+        display.warn(f"note: {why}. Only workers need it, and `nodemend doctor` asks them.")
 
 
 @app.command()
@@ -49,6 +54,26 @@ def schema(output: Output = Format.json) -> None:
     from nodemend.config.settings import Settings
 
     display.print_json(Settings.model_json_schema(schema_generator=AsTyped))
+
+
+def _check_files(settings: "Settings") -> list[str]:
+    """Refuses a bad inventory. Returns what else is wrong with the providers' files, which only workers need have."""
+    from nodemend.providers import SetupError, _installed
+    from nodemend.providers._errors import InventoryError
+
+    unchecked, mistakes = [], []
+    no_cluster = cast("Kubernetes", SimpleNamespace(job_namespace=settings.job_namespace))
+    for name, keys in settings.providers.items():
+        provider = _installed.configured(name, keys)
+        try:
+            provider.kind(provider.settings, no_cluster).check_files()
+        except InventoryError as error:
+            mistakes.append(f"providers.{name}: {error}")
+        except SetupError as error:
+            unchecked.append(f"providers.{name}: {error}")
+    if mistakes:
+        raise InvalidInputError("\n".join(mistakes))
+    return unchecked
 
 
 def _token_set(settings: "Settings") -> Iterator[str]:

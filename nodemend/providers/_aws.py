@@ -26,7 +26,7 @@ try:
     from botocore.config import Config
     from botocore.parsers import ResponseParserError
 except ImportError:
-    raise ImportError("it needs boto3; run `pip install 'nodemend[aws]'`") from None
+    raise ImportError("it needs boto3, from the extra nodemend[aws]: in a checkout, `pip install '.[aws]'`") from None
 
 _CONNECT_SHARE, _READ_SHARE = 0.25, 0.5  # of call_timeout; the rest is for getting credentials
 

@@ -33,3 +33,7 @@ class NotNowError(NodemendError):
 
 class LoginOrOutageError(LoginError):
     """The far end's silence may be a refused login, or an outage."""
+
+
+class InventoryError(SetupError):
+    """An inventory was read, and has a mistake."""

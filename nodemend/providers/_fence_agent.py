@@ -42,9 +42,9 @@ class FenceAgentProvider(MachineProvider[FenceAgentSettings]):
         return ("power_cycle", "terminate")
 
     def check_files(self) -> None:
+        self._targets.check_files()
         self._program()
         self._ipmitool()
-        self._targets.check_files()
         self._option_secrets()
 
     def shared_address(self, name: str) -> str | None:

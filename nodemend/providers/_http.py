@@ -90,7 +90,8 @@ class Session:
         except TimeoutError:
             raise UnavailableError(f"it has not answered within {self._seconds:.0f}s") from None
         except aiohttp.ClientError as error:  # its text may quote the reply, and that our headers
-            raise UnavailableError(f"its answer broke off, or is not HTTP ({type(error).__name__})") from None
+            hint = "; if it speaks https, say so in its address" if url.startswith("http:") and method == "GET" else ""
+            raise UnavailableError(f"its answer broke off, or is not HTTP ({type(error).__name__}){hint}") from None
 
     async def _open(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(

@@ -61,7 +61,10 @@ def configured(name: str, keys: Mapping[str, Any]) -> Configured:
     kind_name = next((one for one in type_names() if one in (written, written.lower().replace("-", "_"))), None)
     if kind_name is None:
         problem = f"no type of provider is named {written}" if written else "is missing"
-        raise InvalidInputError(f"{where}.type: {problem}; {suggestion(written, type_names())}")
+        fix = suggestion(written, type_names())
+        if "ipmi" in written.lower():
+            fix = "for IPMI, write `type: fence_agent` and `agent: fence_ipmilan`"
+        raise InvalidInputError(f"{where}.type: {problem}; {fix}")
     try:
         kind = _entry_points("provider_types")[kind_name].load()
     except ImportError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nodemend.providers import _files
 from nodemend.providers._addresses import NODE_NAME, Address
-from nodemend.providers._errors import NoAddressError, SetupError
+from nodemend.providers._errors import InventoryError, NoAddressError
 from nodemend.providers._inventory_rows import Row, read_rows
 
 MOST_BYTES = 2 << 20
@@ -72,7 +72,7 @@ class Inventory:
                     self._targets, self._mistake = {}, str(error)
                 self._data = data
             if self._mistake:
-                raise SetupError(f"inventory {self._path}: {self._mistake}")
+                raise InventoryError(f"inventory {self._path}: {self._mistake}")
             return self._targets
 
     def _checked(self, rows: Iterable[Row]) -> dict[str, Target]:

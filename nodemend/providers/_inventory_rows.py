@@ -44,7 +44,8 @@ def read_rows(data: bytes, suffix: str) -> Iterator[Row]:
     if header := _find_header(lines):
         return _csv_rows(lines, *header)
     if suffix.lower() in (".csv", ".tsv"):
-        raise ValueError("it has no header with the columns node and address; begin it with the line node,address")
+        fix = "rename your headings, or begin it with the line node,address"
+        raise ValueError(f"it has no header with the columns node and address; {fix}")
     return _yaml_rows(text)
 
 

@@ -130,7 +130,7 @@ class Service:
         try:
             return self._session.request(method, self._address.origin + path, headers, body)
         except CertificateError as error:
-            raise CertificateError(f"{error}; name its authority in ca_file, or set insecure: true") from None
+            raise CertificateError(f"{error}; name its authority in ca_file, or check the one there") from None
 
     def _failure(self, reply: _http.Reply, asked: str) -> Exception:
         if reply.status in (401, 403) and not self._username:

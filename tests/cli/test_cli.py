@@ -173,6 +173,21 @@ def test_a_workers_check_takes_the_flags_that_the_worker_takes(engine):
     assert cli("worker", "--check", *flags, env=os.environ).returncode == 0
 
 
+@pytest.mark.parametrize(
+    ("rows", "status", "said"),
+    [("a,bmc-a\n", 0, ""), ("a,bmc-a\na,bmc-b\n", 2, "line 3"), (None, 0, "cannot read inventory")],
+)
+def test_config_check_reads_an_inventory_if_it_is_here(tmp_path, rows, status, said):
+    inventory, file = tmp_path / "machines.csv", tmp_path / "settings.json"
+    if rows:
+        inventory.write_text(f"node,address\n{rows}")
+    file.write_text(json.dumps({"providers": {"bmc": {"type": "redfish", "inventory": str(inventory)}}}))
+
+    result = cli("config", "check", file, env=os.environ)
+
+    assert (result.returncode, said in result.stderr, bool(result.stderr)) == (status, True, bool(said))
+
+
 def test_config_check_hides_secrets_and_schema_is_json():
     env = os.environ | {"NODEMEND_REDIS_URL": "redis://:hunter2@redis", "NODEMEND_DRAIN__TIMEOUT": "90m"}
 

@@ -285,7 +285,7 @@ def test_without_boto3_the_extra_is_named():
         "import sys; sys.modules['boto3'] = None; from nodemend.providers._installed import mistakes; "
         "print(*mistakes({'aws': {'type': 'ec2'}}))"
     )
-    assert "pip install 'nodemend[aws]'" in subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert "pip install '.[aws]'" in subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
 def test_the_engine_power_cycles_an_instance_and_then_terminates_it(stopped, cluster, moto, front):

@@ -319,7 +319,8 @@ def test_an_off_owes_an_on_after_a_cancel(engine, cluster, rack, refusing_on):
     run = engine.submit(node)
     until(lambda: node.system.power == "Off")
 
-    assert engine.client.cancel(node.name).state == "running"
+    cancelled = engine.client.cancel(node.name)
+    assert (cancelled.state, "cancelled" in cancelled.message) == ("running", True)
     with pytest.raises(RefusedError, match="owed a power-on"):
         engine.client.release(node.name)
     refusing_on.clear()

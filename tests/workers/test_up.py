@@ -1,6 +1,7 @@
 """`nodemend up` with nothing but a kubeconfig, and what Flower shows of it."""
 
 import json
+import re
 import stat
 import tempfile
 import urllib.request
@@ -82,3 +83,16 @@ def test_flower_has_a_row_for_each_stage_and_one_for_a_timeout(up, cluster):
     assert {(row["args"], row["worker"].partition("@")[0]) for row in rows(up, run).values()} == {
         (f"{node.name} reboot", "nodemend")
     }
+
+
+def test_up_names_the_machines_that_it_leaves_off(stopped, cluster, rack, monkeypatch):
+    off, on = rack.node(cluster), rack.node(cluster, hung=True)
+    monkeypatch.setattr(rack.bmcs, "powers_off_in", 3600)
+    stopped.configure({"providers": {"bmc": rack.provider}, "flower": {"enabled": False}})
+
+    with Child("up", [*NODEMEND, "up", "--config", stopped.config], env=stopped.env, log=stopped.log):
+        stopped.submit(off, remediate={"provider": "bmc"})
+        stopped.submit(on, remediate={"steps": [{"provider": "bmc", "method": "restart"}]})
+        until(lambda: rack.calls(off) and rack.calls(on))
+
+    assert re.findall(r"(\S+): its machine may be off", stopped.log.read_text()) == [off.name]

@@ -10,7 +10,7 @@ from nodemend.workers.checks.finding import Finding
 
 _NAMES_SHOWN = 10
 _FIXES = {
-    "address": "Add them to the provider's inventory, or give them another provider in a pool.",
+    "address": "Correct their address, `system` or row in the inventory, or give them another provider in a pool.",
     "unreachable": "Check the address, and that workers can reach it.",
     "certificate": "Give the provider a ca_file that signs it, and the name that is in it as its address.",
     "login": "Correct the credentials. Each `doctor` tries them again, and far ends lock an account after a few tries.",

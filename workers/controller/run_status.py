@@ -65,6 +65,9 @@ class RunStatus:
         if report.code:
             self._waits[report.node] = report
 
+    def forget_wait(self, name: str) -> None:
+        self._waits.pop(name, None)
+
     def held(self, reasons: Mapping[str, QueueReason]) -> list[str]:
         """Returns the nodes for which that is a change."""
         new = []

@@ -70,6 +70,8 @@ class StatusReporter:
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         self._faults.node_changed(old, new)
         if new:
+            if new.run and new.run.cancelled and not (old and old.run and old.run.cancelled):
+                self.runs.forget_wait(new.node.name)  # which would hide the cancel
             self.recorder.node_changed(old, new)
             self.runs.show(new, first=old is None)
 

@@ -103,7 +103,7 @@ def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict | None:
     assert step is not None
     if owes_on(run):
         verdict = calls.pending(run, seen.call, now) or _bring_back(node, run, signal, step, seen, now)
-        return _past_the_deadline(verdict) if isinstance(verdict, Wait) and now >= run.deadline else verdict
+        return _owed(verdict) if isinstance(verdict, Wait) and now >= run.deadline else verdict
     if run.cancelled:
         return CalledOff()
     if _overtaken(node, run, signal) and (run.action == "reboot" or not signal.landed()):
@@ -150,7 +150,8 @@ def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Se
     if reading is None:
         return _look_again(signal, step, now)
     if problem := _problem(node, signal, reading):
-        return machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - off.at))
+        wait = machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - off.at))
+        return wait if problem.kind == "unreachable" else _owed(wait)
     if reading.power == "gone":
         return Fail(Code.PROVIDER_REFUSED, f"{step.provider} says that the machine no longer exists")
     if reading.power == "off" or signal.seen_off or signal.calls[-1].effect == "power_on":
@@ -189,16 +190,18 @@ def _ask(run: Run, step: LadderStep, effect: Effect, seen: Seen, now: float) -> 
 def _look_again(signal: Signal, step: LadderStep, now: float) -> Wait:
     last = signal.calls[-1]
     if (left := _pause_left(signal, now)) > 0 or last.error:
-        return machines.unreachable(step, f"{last.effect}: {last.error}", max(left, _AT_ONCE))
+        wait = machines.unreachable(step, f"{last.effect}: {last.error}", max(left, _AT_ONCE))
+        return replace(wait, warn=None) if last.result == "refused" and left <= 0 else wait
     return replace(_awaiting(step, "on" if last.effect == "power_on" else "off", 0), recheck=_AT_ONCE)
 
 
 def _awaiting(step: LadderStep, state: str, waited: float) -> Wait:
     code, detail = Code.POWERING_ON if state == "on" else Code.POWERING_OFF, f"{step.provider} does not report it yet"
-    return Wait(code, f"waiting for the machine to be {state}", (detail,), recheck=machines.pause(waited, _POLL))
+    return Wait(code, f"waiting for the power-{state}", (detail,), recheck=machines.pause(waited, _POLL))
 
 
-def _past_the_deadline(wait: Wait) -> Wait:
+def _owed(wait: Wait) -> Wait:
+    """Past the deadline, or when only a person can remove the obstacle."""
     return replace(wait, code=Code.POWER_ON_OWED, summary="the machine is owed a power-on", warn="owed")
 
 
