@@ -85,6 +85,14 @@ class Installation:
     def execute(self, component, *command):
         return self.lab.kubectl("-n", "nodemend", "exec", f"deploy/nodemend-{component}", "--", *command)
 
+    def request_reboot(self, machine):
+        """The run may evict the command's own pod before the command has ended."""
+        try:
+            self.execute("controller", "nodemend", "reboot", machine.name)
+        except AssertionError:
+            if not self.cordoned(machine):
+                raise
+
     def await_ready(self):
         for workload in ("statefulset/nodemend-redis", "deploy/nodemend-controller", "deploy/nodemend-worker"):
             self.lab.kubectl("-n", "nodemend", "rollout", "status", workload, f"--timeout={PATIENCE}s")
@@ -132,7 +140,7 @@ def test_under_load_it_power_cycles_the_node_that_holds_it(chart, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(machine, "power_off", power_off)
             began = time.monotonic()
-            chart.execute("controller", "nodemend", "reboot", machine.name)
+            chart.request_reboot(machine)
             until(lambda machine=machine: machine.boots[1:] and not chart.cordoned(machine), chart.describe, PATIENCE)
         print(f"{machine.name} was back in service after {time.monotonic() - began:.0f}s")
         until(lambda machine=machine: chart.state_of(machine) == "succeeded", chart.describe, PATIENCE)
@@ -168,7 +176,7 @@ def test_a_redis_volume_that_is_tied_to_the_node_stops_the_run_with_the_power_on
     lab.objects.create("/api/v1/persistentvolumes", {"metadata": {"name": "local"}, "spec": volume})
     chart.install()
 
-    chart.execute("controller", "nodemend", "reboot", "n1")
+    chart.request_reboot(n1)
 
     def stranded():
         said = [said for pod, said in chart.warnings() if pod == "nodemend-redis-0"]
