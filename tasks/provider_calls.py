@@ -68,8 +68,9 @@ class Caller:
         self._log = call_log
 
     def offer(self) -> str | None:
-        """The id for an intent; None once the call has been made."""
-        if self.own_id is None and not self.called:
+        """The id for an intent, in place of any that it offered before; None once the call has been made."""
+        if not self.called:
+            self.close()
             self.own_id = secrets.token_hex(8)
         return self.own_id
 

@@ -75,6 +75,8 @@ class Work:
             node.uncordon()
         self._await(node, lambda: self._over(node, job))
         self.finished.append((began, time.monotonic()))
+        if node.get():  # a leader that missed its return, and then found it gone, would rightly keep its place
+            self._await(node, lambda: node.name not in self.cluster.places())
         node.remove()
         return node, job
 

@@ -3,7 +3,7 @@
 They run the real entry point. A test of start-up itself, or one that needs another `PYTHONPATH`, uses a subprocess.
 """
 
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import subprocess
@@ -25,6 +25,8 @@ _CONTEXT.set_forkserver_preload(
         *("typer", "rich.live", "rich.table", "pytest", __name__),
     ]
 )
+# A start polls every child. Of two threads that poll one, the second finds its pipe empty and takes 255 for its status.
+_POLLING = threading.Lock()
 
 
 def _die_with_the_test():
@@ -53,14 +55,16 @@ class Process:
     def __init__(self, arguments, env, stdout, stderr, stdin=os.devnull):
         given = (list(map(str, arguments)), dict(env), stdin, stdout, stderr)
         self._process = _CONTEXT.Process(target=_main, args=given, daemon=True)
-        self._process.start()
+        with _POLLING:
+            self._process.start()
         self.pid = self._process.pid
 
     def poll(self):
-        return self._process.exitcode
+        with _POLLING:
+            return self._process.exitcode
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
+        multiprocessing.connection.wait([self._process.sentinel], timeout)
         if self.poll() is None:
             raise subprocess.TimeoutExpired("nodemend", timeout)
         return self.poll()
