@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -13,6 +13,7 @@ import urllib3
 
 from benchmarks.figures import ENGINE, FLOOR, Figure
 from benchmarks.rig import Rig
+from nodemend._kube.cluster import NODES
 from nodemend._sandbox.rack import Rack
 
 _POWER_SECONDS = 2  # until a machine is off, and until it is on and has booted
@@ -31,21 +32,41 @@ def _machines(rig: Rig, rack: Rack, number: int) -> list[str]:
     return names
 
 
-def _cycle(rack: Rack, name: str) -> None:
-    """A bare client knows the System's path, checks no identity, and leaves the Node alone."""
+def _connect(rack: Rack) -> urllib3.PoolManager:
     login = urllib3.make_headers(basic_auth=f"{rack.bmcs.username}:{rack.bmcs.password}")
+    return urllib3.PoolManager(headers=login, retries=False)
+
+
+def _cycle(http: urllib3.PoolManager, system: str, reset: str) -> None:
+    for reset_type, state in (("ForceOff", "Off"), ("On", "On")):
+        http.request("POST", reset, json={"ResetType": reset_type})
+        while http.request("GET", system).json()["PowerState"] != state:
+            time.sleep(_POLL_SECONDS)
+
+
+def _floor(rig: Rig, rack: Rack, name: str) -> None:
+    """From the BMC's address, as the engine. It checks nothing before its cordon, and keeps no record."""
+    rig.objects.patch(f"{NODES}/{name}", {"spec": {"unschedulable": True}})
+    rig.objects.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
+    with _connect(rack) as http:
+        systems = http.request("GET", f"{rack.bmcs.address.format(name=name)}/redfish/v1/Systems").json()
+        system = rack.bmcs.url + systems["Members"][0]["@odata.id"]
+        reset = http.request("GET", system).json()["Actions"]["#ComputerSystem.Reset"]["target"]
+        _cycle(http, system, rack.bmcs.url + reset)
+    rig.objects.patch(f"{NODES}/{name}", {"spec": {"unschedulable": None}})
+
+
+def _power_calls(_: Rig, rack: Rack, name: str) -> None:
+    """It knows the System's path, and leaves the Node alone."""
     system = f"{rack.bmcs.address.format(name=name)}/redfish/v1/Systems/1"
-    with urllib3.PoolManager(headers=login, retries=False) as http:
-        for reset_type, state in (("ForceOff", "Off"), ("On", "On")):
-            http.request("POST", f"{system}/Actions/ComputerSystem.Reset", json={"ResetType": reset_type})
-            while http.request("GET", system).json()["PowerState"] != state:
-                time.sleep(_POLL_SECONDS)
+    with _connect(rack) as http:
+        _cycle(http, system, f"{system}/Actions/ComputerSystem.Reset")
 
 
-def _by_bare_client(rig: Rig, rack: Rack, names: Sequence[str]) -> float:
+def _by_bare_client(rig: Rig, rack: Rack, names: Sequence[str], client: Callable[[Rig, Rack, str], None]) -> float:
     boots, began = {name: rig.nodes[name].boot_id for name in names}, time.monotonic()
     with ThreadPoolExecutor(len(names)) as threads:
-        list(threads.map(partial(_cycle, rack), names))
+        list(threads.map(partial(client, rig, rack), names))
     rig.await_nodes(names, lambda node: node.boot_id != boots[node.name])
     return time.monotonic() - began
 
@@ -62,9 +83,12 @@ def _race(stack: ExitStack, number: int, answers_in: float, rounds: int) -> dict
     """Each round has new machines, so that the engine has to find each System first."""
     rig = Rig(stack)
     rack = _rack(stack, rig, answers_in)
-    floor = [_by_bare_client(rig, rack, _machines(rig, rack, number)) for _ in range(rounds)]
+    baselines = {
+        label: [_by_bare_client(rig, rack, _machines(rig, rack, number), client) for _ in range(rounds)]
+        for label, client in ((FLOOR, _floor), ("the power calls alone", _power_calls))
+    }
     with rig.engine(providers={"bmc": rack.provider}):
-        return {ENGINE: [_by_engine(rig, _machines(rig, rack, number)) for _ in range(rounds)], FLOOR: floor}
+        return {ENGINE: [_by_engine(rig, _machines(rig, rack, number)) for _ in range(rounds)], **baselines}
 
 
 def power_cycle(stack: ExitStack) -> Iterator[Figure]:

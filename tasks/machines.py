@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -69,6 +70,7 @@ class Machines:
         self.providers: Mapping[str, MachineProvider[Any]] = {
             name: one.kind(one.settings, api) for name, one in named.items()
         }
+        self.awaited: set[int] = set()  # the threads that are waiting for a far end
         self._listing = threading.Lock()
         self._listed_at = float("-inf")
         self._uuids: dict[str, str] = {}  # by Node name
@@ -92,7 +94,8 @@ class Machines:
         )
         try:
             rivals = {} if rivals_as_of is None else self._rivals(name, node, rivals_as_of)
-            status = provider.status(_info(node))
+            with self._awaiting():
+                status = provider.status(_info(node))
             if rivals_as_of is not None and status.one_of_many:
                 rivals |= self._claiming(status.uuid, node, rivals_as_of)
             reading = replace(
@@ -130,7 +133,8 @@ class Machines:
             if effect == "delete_node":
                 provider.kubernetes.delete(f"{NODES}/{node.name}", {"preconditions": {"uid": node.uid}})
                 return CallResult("returned")
-            receipt = getattr(provider, effect)(call)
+            with self._awaiting():
+                receipt = getattr(provider, effect)(call)
         except NotNowError as error:
             return CallResult("raised", _text(str(error)))
         except ProviderError as error:
@@ -172,6 +176,14 @@ class Machines:
         except Exception as error:
             return _text(str(error))
         return None
+
+    @contextmanager
+    def _awaiting(self) -> Iterator[None]:
+        self.awaited.add(thread := threading.get_ident())
+        try:
+            yield
+        finally:
+            self.awaited.discard(thread)
 
     def _rivals(self, name: str, node: Node, as_of: float) -> dict[str, str]:
         shared_address = self.providers[name].shared_address

@@ -88,7 +88,7 @@ class Step:
             return
         self._confirmed = time.monotonic()  # before the read, in which the process may freeze
         old, new = self.node, self.cluster.node(self.node.name)
-        if new is None or _essence(new) != _essence(old):
+        if new is None or not alike(old, new):
             raise NodeChangedError
         self.patch = NodePatch(
             new, self.now, boot=self.patch.boot
@@ -114,6 +114,11 @@ class Step:
 
 
 Observe = Callable[[Step], object]
+
+
+def alike(old: Node, new: Node) -> bool:
+    """Apart from taints, heartbeats and other people's annotations."""
+    return _essence(old) == _essence(new)
 
 
 def _essence(node: Node) -> tuple[object, ...]:

@@ -39,7 +39,7 @@ from nodemend._values.codes import Code
 from nodemend.tasks.messages import TaskResult, TaskState
 from nodemend.tasks.provider_calls import Caller, describe_error
 from nodemend.tasks.runtime import Runtime
-from nodemend.tasks.step import NodeChangedError, Observe, Step
+from nodemend.tasks.step import NodeChangedError, Observe, Step, alike
 
 log = structlog.get_logger()
 
@@ -171,9 +171,12 @@ class StepRunner:
         self.message.deferred, self.message.took = None, {}
 
     def _read_node(self) -> bool:
-        self._drop_deferred()
-        node = self._runtime.cluster.node(self._name)
-        if node is None or node.uid != self.message.node.uid:
+        old, node = self.message.node, self._runtime.cluster.node(self._name)
+        # A cordon is followed by a taint and by opt-outs. Those undo no drain, but a taint can undo a verify.
+        draining = table.is_after("remediate", self._stage)
+        if not (node and draining and alike(old, node)):
+            self._drop_deferred()
+        if node is None or node.uid != old.uid:
             return False
         self.message.node = node
         return True

@@ -6,6 +6,7 @@ from typing import Any
 
 from celery.worker import state
 
+from nodemend.tasks import runtime
 from nodemend.tasks.flower_events import BatchingConsumer
 
 MOST_STEPS = 256
@@ -48,5 +49,6 @@ class ElasticConsumer(BatchingConsumer):
         now, requests = time.time(), state.requests.copy()
         ages = {task_id: now - request.time_start for task_id, request in requests.items() if request.time_start}
         self._slow = slow_steps(ages, self._slow, time.monotonic() - self._busy_at)
-        self.qos.value = prefetch_count(self.initial_prefetch_count, len(self._slow))
+        at_far_ends = len(runtime.current().machines.awaited)  # known to be slow, however busy the worker is
+        self.qos.value = prefetch_count(self.initial_prefetch_count, max(len(self._slow), at_far_ends))
         self.qos.update()
