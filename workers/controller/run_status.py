@@ -33,6 +33,7 @@ class RunStatus:
         self.live: dict[str, Status] = {}  # by run id
         self._by_node: dict[str, set[str]] = {}
         self._waits: dict[str, StepReport] = {}
+        self._shown_waits: dict[str, tuple[str, str, StepReport]] = {}  # each with the run and message that it covers
         self._queue_reasons: dict[str, QueueReason] = {}
         self._ended: set[str] = set()  # in Redis already; reset at each resync
         self._unsent: dict[str, tuple[Status, bool]] = {}
@@ -162,10 +163,18 @@ class RunStatus:
             status.code, status.limit, status.budget_size = reason.code, reason.limit, reason.budget_size
             explanation(name, reason.why, queued=True).apply_to(status)
             return status
-        source = self._waits[name] if self.waiting(name, run) else run
+        source = self._wait_to_show(name, run) or run
         status.code = source.code
         Explanation.of(source).apply_to(status)
         return status
+
+    def _wait_to_show(self, name: str, run: Run) -> StepReport | None:
+        """The end of a wait can be reported before the watch shows why. The older message must not return meanwhile."""
+        if self.waiting(name, run):
+            self._shown_waits[name] = (run.id, run.message, self._waits[name])
+        elif name in self._shown_waits and self._shown_waits[name][:2] != (run.id, run.message):
+            del self._shown_waits[name]
+        return self._shown_waits[name][2] if name in self._shown_waits else None
 
     def _post(self, status: Status, *, current: bool = False) -> None:
         previous = self.live.get(status.id)
@@ -195,6 +204,7 @@ class RunStatus:
         if not ids:
             del self._by_node[status.node]
             self._waits.pop(status.node, None)
+            self._shown_waits.pop(status.node, None)
 
 
 def _status(name: str, uid: str, request: RunRequest) -> Status:

@@ -1,0 +1,21 @@
+from nodemend._records.steps import StepReport
+from nodemend.workers.controller.cache import CachedNode
+from nodemend.workers.controller.run_status import RunStatus
+from tests.decisions.one_node import OneNode
+
+
+def test_a_wait_that_ends_is_shown_until_the_watch_has_the_next_record():
+    one, statuses = OneNode(), RunStatus()
+    one.ask("reboot")
+    run = one.run
+
+    def shown(record):
+        statuses.show(CachedNode(one.node, record, None, None, managed=True))
+        return statuses.live[run.id].message
+
+    statuses.step_requeued(StepReport(node="gpu-7", run=run.id, stage=run.stage, code="Draining", message="waits"))
+    assert shown(run) == "waits"
+    statuses.step_requeued(StepReport(node="gpu-7", run=run.id, stage=run.stage))
+
+    assert shown(run) == "waits"
+    assert shown(run.model_copy(update={"message": "went on"})) == "went on"
