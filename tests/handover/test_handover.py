@@ -139,6 +139,7 @@ def shown(engine, nodes, redis_kept):
     client, moving = engine.client, {nodes.in_celery.name, nodes.in_intake.name}
     left_out = moving if redis_kept else moving | {nodes.terminated.name}
     seen = {"fleet": client.fleet().to_dict()}
+    del seen["fleet"]["max_parked"]  # a setting that the release lacks, and so cannot report
     seen["fleet"]["places"].pop(nodes.in_celery.name, None)
     for kind, runs in (("live", client.runs()), ("history", client.history())):
         seen |= {(kind, run.id): timeless(run) for run in runs if run.node not in left_out}
