@@ -162,6 +162,12 @@ def queue_a_task(engine, node):
     until(lambda: any(boot_id in b64decode(json.loads(m)["body"]) for m in engine.redis.lrange("nodemend", 0, -1)))
 
 
+def write_each_stage(engine, node):
+    """The task's Node may be stale. A write that stood for several stages would then need a controller to try again."""
+    key = f"nodemend:v1:step:{node.name}"
+    engine.redis.hset(key, "memo", json.dumps(json.loads(engine.redis.hget(key, "memo")) | {"write_each": True}))
+
+
 def steps_that_waited(engine):
     metrics = engine.metrics()
     return [metrics.get(("nodemend_stage_retries_total", *wait), 0) for wait in WAITS]
@@ -212,6 +218,7 @@ def test_runs_in_every_state_are_handed_over(
     stopped.controller.stop()
     assert (stopped.worker.exit_code, stopped.controller.exit_code) == (0, 0)
     stopped.stop()
+    write_each_stage(stopped, nodes.in_celery)
     if not redis_kept:
         stopped.redis.flushall()
     [request] = first.json(stopped, "reboot", nodes.in_intake.name)
