@@ -15,7 +15,7 @@ _BY_CODE: dict[str, str] = {
     Code.GROUP_FULL: "Wait, or retry, park or release a failed or held node that has a place.",
     Code.POOL_FULL: "Wait, or retry, park or release a failed or held node of that pool.",
     Code.PROVIDER_UNREACHABLE: "If this lasts, `nodemend doctor` asks every provider. The run goes on by itself.",
-    Code.POWER_ON_OWED: ("Mend that, and nodemend powers the machine on. `nodemend release --force {node}` gives up."),
+    Code.POWER_ON_OWED: "Mend that, and nodemend powers the machine on. `nodemend release --force {node}` gives up.",
     Code.NO_STEP_CAN_WORK: _PROVIDER_AT_FAULT,
     Code.CHECK_TIMEOUT: _PROVIDER_AT_FAULT,
     Code.WRONG_MACHINE: _PROVIDER_AT_FAULT,

@@ -116,9 +116,10 @@ class Service:
             return
         if reply.status in (301, 307, 308):  # the other redirects may follow an effect
             raise ProviderError(f"the BMC redirected {reset_type}, which is never sent twice; check the address")
-        if reply.status == 400 and _ABOUT_THE_STATE.search(" ".join(_messages(reply.body, "Message", "MessageId"))):
+        said = " ".join(_messages(reply.body))
+        if reply.status == 400 and _ABOUT_THE_STATE.search(said):
             raise NotNowError(self._answer(reply, reset_type))
-        from_the_bmc = "Retry-After" in reply.headers or any(_messages(reply.body, "Message", "MessageId"))
+        from_the_bmc = "Retry-After" in reply.headers or bool(said)
         if reply.status == 503 and reset_type == "GracefulRestart" and not from_the_bmc:
             raise UnavailableError(self._answer(reply, reset_type))  # a proxy's, which may have passed it on
         raise self._failure(reply, reset_type)
@@ -152,7 +153,7 @@ class Service:
         return UnavailableError(answer)
 
     def _answer(self, reply: _http.Reply, asked: str) -> str:
-        said = next(_messages(reply.body, "Message", "MessageId"), "")
+        said = next(_messages(reply.body), "")
         return colon(f"the BMC answered {reply.status} to {asked}", self.quoted(said).rstrip("."))
 
 
@@ -163,11 +164,11 @@ def _decoded(body: bytes) -> Any:
         return None
 
 
-def _messages(body: bytes, *keys: str) -> Iterator[str]:
+def _messages(body: bytes) -> Iterator[str]:
     """What an error says, the most telling first."""
     document = _decoded(body)
     error = part(document, "error") or document
     details = part(error, "@Message.ExtendedInfo")
-    said = [part(detail, key) for key in keys for detail in items(details) or [details]]
+    said = [part(detail, key) for key in ("Message", "MessageId") for detail in items(details) or [details]]
     said += [part(error, "message"), part(error, "code"), error]
     return filter(None, map(text, said))

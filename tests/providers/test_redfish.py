@@ -45,6 +45,14 @@ def started(**keys):
     return bmc
 
 
+def started_with_tls(folder, options):
+    """Its certificate is `crt` in the folder."""
+    request = f"req -x509 -nodes -subj /CN=bmc -out crt -keyout key {options}"
+    openssl = installer.install(installer.CONTROL_PLANE) / "openssl"
+    subprocess.run([openssl, *request.split()], cwd=folder, check=True, capture_output=True)
+    return started(certificate_and_key=(folder / "crt", folder / "key"))
+
+
 @pytest.fixture
 def bmc():
     with started() as bmc:
@@ -569,10 +577,7 @@ def test_a_bmc_that_wants_a_login_says_so(make):
 
 
 def test_the_login_goes_only_to_a_trusted_certificate(make, tmp_path):
-    request = "req -x509 -newkey ed25519 -nodes -subj /CN=bmc -addext subjectAltName=IP:127.0.0.1 -out crt -keyout key"
-    openssl = installer.install(installer.CONTROL_PLANE) / "openssl"
-    subprocess.run([openssl, *request.split()], cwd=tmp_path, check=True, capture_output=True)
-    with started(certificate_and_key=(tmp_path / "crt", tmp_path / "key")) as bmc:
+    with started_with_tls(tmp_path, "-newkey ed25519 -addext subjectAltName=IP:127.0.0.1") as bmc:
         with pytest.raises(CertificateError, match="name its authority in ca_file"):
             make(address=bmc.address).status(N1)
         with pytest.raises(CertificateError, match="mismatch"):
@@ -584,10 +589,7 @@ def test_the_login_goes_only_to_a_trusted_certificate(make, tmp_path):
 
 
 def test_insecure_also_reaches_a_bmc_that_has_only_rsa_key_exchange(make, tmp_path):
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=bmc -out crt -keyout key"
-    openssl = installer.install(installer.CONTROL_PLANE) / "openssl"
-    subprocess.run([openssl, *request.split()], cwd=tmp_path, check=True, capture_output=True)
-    with started(certificate_and_key=(tmp_path / "crt", tmp_path / "key")) as bmc:
+    with started_with_tls(tmp_path, "-newkey rsa:2048") as bmc:
         bmc._server._tls.maximum_version = ssl.TLSVersion.TLSv1_2
         bmc._server._tls.set_ciphers("AES128-GCM-SHA256")
 
