@@ -13,9 +13,10 @@ def _needs(part: str, namespace: str, *, deletes_nodes: bool) -> list[Need]:
     shared: list[Need] = [
         ("get", "namespaces", {"name": "kube-system", "namespace": "kube-system"}),
         ("get", "persistentvolumeclaims", {}),
+        ("get list", "leases.coordination.k8s.io", {"namespace": "kube-node-lease"}),
     ]
     if part == "worker":
-        on_nodes = "get patch delete" if deletes_nodes else "get patch"
+        on_nodes = "get list patch delete" if deletes_nodes else "get list patch"
         return [
             *shared,
             (on_nodes, "nodes", {}),

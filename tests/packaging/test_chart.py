@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import ExitStack
+from functools import partial
 
 import grpc
 import pytest
@@ -12,6 +13,8 @@ from google.protobuf import descriptor_pb2, json_format, message_factory
 from redis import AuthenticationError, Redis
 
 from nodemend import Client
+from nodemend._kube import permissions
+from nodemend._kube.api import Api
 from nodemend._programs.child import Child
 from tests.harness.cluster import FINALIZERS, MARKED
 from tests.harness.engine import xid
@@ -156,6 +159,20 @@ def test_workers_may_tell_a_pods_owner_in_any_namespace(release, cluster):
     worker = f"system:serviceaccount:{release.namespace}:nodemend-worker"
     until(lambda: allowed(cluster, worker, verb="patch", resource="pods", subresource="status", namespace="any"))
     assert allowed(cluster, worker, verb="create", group="events.k8s.io", resource="events", namespace="any")
+
+
+@pytest.mark.parametrize("part", ["controller", "worker"])
+def test_each_part_has_what_doctor_asks_for_and_only_reads_the_kubelets_leases(part, release, cluster):
+    release.install()
+    api = Api.connect(kubeconfig=release.kubeconfig(f"nodemend-{part}"))
+    missing = partial(permissions.missing, api, part, release.namespace)
+
+    until(lambda: not missing(), missing)
+
+    leases = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
+    assert not release.denied(f"nodemend-{part}", "GET", leases.format("kube-node-lease"))
+    assert release.denied(f"nodemend-{part}", "DELETE", leases.format("kube-node-lease") + "/any")
+    assert release.denied(f"nodemend-{part}", "GET", leases.format("kube-system"))
 
 
 def test_extra_variables_replace_the_charts_own(release, cluster):

@@ -16,7 +16,7 @@ from tests.packaging.chart import ENFORCE, IMAGE, Container, allowed, pod_specs
 from tests.packaging.test_chart import RULE
 
 WEBHOOK = {"type": "webhook", "url": "https://example.com", "secret_file": "secret"}
-LIST, DELETE = ("", "", "nodes", "list"), ("", "", "nodes", "delete")
+DELETE = ("", "", "nodes", "delete")
 
 
 def grants(rendered):
@@ -36,13 +36,13 @@ def grants(rendered):
     [
         ({}, set()),
         (None, set()),
-        ({"a": {"type": "janitor"}}, {LIST}),
-        ({"redfish": {"type": "from-another-package"}}, {LIST}),
-        ({"a": WEBHOOK}, {LIST}),
-        ({"a": WEBHOOK | {"status_url": "https://example.com/{name}"}}, {LIST, DELETE}),
-        ({"a": {"type": " Redfish "}}, {LIST, DELETE}),
-        ({"a": "{type: Fence-Agent}"}, {LIST, DELETE}),
-        ("{a: {type: janitor}, b: {type: EC2}}", {LIST, DELETE}),
+        ({"a": {"type": "janitor"}}, set()),
+        ({"redfish": {"type": "from-another-package"}}, set()),
+        ({"a": WEBHOOK}, set()),
+        ({"a": WEBHOOK | {"status_url": "https://example.com/{name}"}}, {DELETE}),
+        ({"a": {"type": " Redfish "}}, {DELETE}),
+        ({"a": "{type: Fence-Agent}"}, {DELETE}),
+        ("{a: {type: janitor}, b: {type: EC2}}", {DELETE}),
     ],
 )
 def test_a_type_adds_only_its_rights_and_no_object(helm, providers, added):
@@ -83,7 +83,7 @@ def test_workers_get_what_the_provider_asks_for_and_no_more(helm, keys):
     before = {right for name, right in grants(helm.render()) if name == "nodemend-worker"}
     rendered = helm.render(settings={"providers": {"a": keys}, "job_namespace": "jobs"})
 
-    assert {right for _, right in grants(rendered) - grants(helm.render())} == (asked | {LIST}) - before
+    assert {right for _, right in grants(rendered) - grants(helm.render())} == asked - before
 
 
 def test_the_rights_to_machines_are_bound_where_each_provider_looks(release, cluster):

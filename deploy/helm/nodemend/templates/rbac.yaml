@@ -18,7 +18,7 @@ metadata:
   name: nodemend-worker
   labels: {{- include "nodemend.labels" (list $ "worker") | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get, {{ if $types }}list, {{ end }}patch{{ if include "nodemend.deletesNodes" . }}, delete{{ end }}]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch{{ if include "nodemend.deletesNodes" . }}, delete{{ end }}]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
@@ -80,3 +80,19 @@ metadata: {{- include "nodemend.metadata" (list $ "events" "default") | nindent 
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodemend-events}
 subjects:
   - {kind: ServiceAccount, name: nodemend-controller, namespace: {{ .Release.Namespace | quote }}}
+---
+# A kubelet's Lease tells whether its node is still alive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "nodemend.metadata" (list $ "node-leases" "kube-node-lease") | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "nodemend.metadata" (list $ "node-leases" "kube-node-lease") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nodemend-node-leases}
+subjects:
+  {{- range list "controller" "worker" }}
+  - {kind: ServiceAccount, name: nodemend-{{ . }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- end }}
