@@ -55,6 +55,11 @@ class PodMatch(Section):
     selector: Selector = Field("", description="A selector on the pod's labels.")
 
 
+class Fence(Section):
+    enabled: bool = Field(True, description="Power off a node whose Ready is Unknown, and free its pods at once.")
+    timeout: Timeout = duration("5m", "How long it may take to prove the machine off and free its volumes.")
+
+
 class Drain(Section):
     timeout: Timeout = duration("30m", "How long the drain may take.")
     on_timeout: AnyCase[Literal["fail", "force", "continue"]] = Field(
@@ -137,6 +142,7 @@ class Policy(Section):
     volumes: Volumes = Volumes()
     remediate: Remediate = Remediate()
     verify: Verify = Verify()
+    fence: Fence = Fence()
     on_failure: AnyCase[Literal["hold", "park"]] = Field(
         "hold", description="A run that fails after its drain keeps its place in the budget, or parks its node."
     )

@@ -12,14 +12,14 @@ def check(step: Step) -> dict[str, Reading]:
     for candidate in candidates(step.run):
         if not candidate.reaches_machine:
             break
-        seen[candidate.provider] = _read(step, candidate.provider)
+        seen[candidate.provider] = read_once(step, candidate.provider)
         if settles(step.node, candidate, seen[candidate.provider]):
             break
     return seen
 
 
-def _read(step: Step, provider: str) -> Reading:
-    """While the check waits for one provider, it must not try another's wrong password again."""
+def read_once(step: Step, provider: str) -> Reading:
+    """While a stage waits for one provider, it must not try another's wrong password again."""
     if refusal := step.cache.refused_in_check.get(provider):
         return Reading(problem=Problem("login", refusal))
     reading = step.read_machine(provider, for_rivals=True)

@@ -10,7 +10,7 @@ from nodemend.tasks.step import Step
 @stage
 def detach_volumes(step: Step) -> Volumes:
     step.check_volumes()
-    if not table.signals(step.run.action):  # otherwise `remediate` makes the consistent read
+    if not (table.signals(step.run.action) and step.run.before_signal):  # else `remediate` makes the consistent read
         return read_volumes(step, step.classify(step.list_pods(consistent=True)))
     if step.attached:
         return read_volumes(step, step.classify(step.list_pods()))

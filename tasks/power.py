@@ -1,9 +1,12 @@
 """The part of `remediate` that follows the signal, for a provider that reaches the machine."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from nodemend._decisions.stages import calls, machines, power
 from nodemend._decisions.stages.machines import Reading
+from nodemend._records.objects import Node
+from nodemend._records.run import Run
 from nodemend._store import shared_clock
 from nodemend.tasks.step import Step
 
@@ -12,8 +15,7 @@ _LONGEST_OUTAGE_PAUSE = 60  # the same login has worked in this step, so an outa
 
 
 def observe(step: Step) -> power.Seen:
-    if step.run.intent and step.run.intent.id == step.caller.own_id:
-        _call(step)
+    call_if_intended(step, power.may_send)
     result, run = step.call_result(), step.run
     assert run.signal is not None
     provider = step.machines.providers.get(run.provider)
@@ -27,21 +29,24 @@ def observe(step: Step) -> power.Seen:
             return seen
     if step.caller.called or not power.needs_reading(step.node, run, result, step.now):
         return seen
-    return replace(seen, reading=_read(step), intent_id=step.caller.offer())
+    return replace(seen, reading=read(step), intent_id=step.caller.offer())
 
 
-def _call(step: Step) -> None:
+def call_if_intended(step: Step, may_send: Callable[[Node, Run, float], bool]) -> None:
+    """Make the call whose intent this task has written."""
+    if not (step.run.intent and step.run.intent.id == step.caller.own_id):
+        return
     step.confirm()
     node, run, look, now = step.node, step.run, step.caller.looks.get(step.run.provider), shared_clock.now()
     in_time = calls.holds_intent(run, step.caller.own_id, now)  # the write, or this read, may have taken long
-    if in_time and look and power.may_send(node, run, now) and not machines.problem_with(node, look.reading):
+    if in_time and look and may_send(node, run, now) and not machines.problem_with(node, look.reading):
         step.caller.call_machine(lambda: step.machines.send(node, run, look.status))
         step.patch.now = shared_clock.now()
     else:
         step.caller.decline()
 
 
-def _read(step: Step) -> Reading:
+def read(step: Step) -> Reading:
     """Only a step that has begun tries a refused login again, and ever more rarely."""
     cache = step.cache
     if (left := cache.login_again_at - step.now) > 0 and left <= _LONGEST_LOGIN_PAUSE:

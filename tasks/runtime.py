@@ -10,6 +10,7 @@ from nodemend._kube.cluster import Cluster
 from nodemend._store import schedule
 from nodemend._store.connection import Redis
 from nodemend.config.settings import Settings
+from nodemend.tasks.census import Census
 from nodemend.tasks.machines import Machines
 from nodemend.tasks.provider_calls import CallLog
 
@@ -28,6 +29,7 @@ class Runtime:
     def __post_init__(self) -> None:
         self.lease = self.settings.lease
         self.machines = Machines(self.settings, self.cluster)
+        self.census = Census(self.settings, self.cluster)
         self.call_log = CallLog(self.redis, self.lease)
 
     @contextmanager

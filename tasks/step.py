@@ -38,6 +38,8 @@ class Step:
         self.caller = caller
         self.cluster = runtime.cluster
         self.machines = runtime.machines
+        self.census = runtime.census
+        self.api_away_at = 0.0  # as the controller saw it
         self.evictors = runtime.evictors
         self.cache = cache
         self.attached = attached  # the node's volumes, from the controller's watch

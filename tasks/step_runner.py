@@ -21,6 +21,8 @@ from nodemend._decisions.stages import table
 from nodemend._decisions.stages.verdicts import (
     CallsDone,
     Done,
+    PowerOff,
+    Proved,
     RecordIntent,
     RemoveFinalizers,
     SendSignal,
@@ -35,7 +37,7 @@ from nodemend._records.run import Boot, Run
 from nodemend._records.steps import StepCache, StepMessage, StepReport
 from nodemend._store import metrics, schedule, shared_clock
 from nodemend._store.connection import Redis
-from nodemend._values.codes import Code
+from nodemend._values.codes import Code, EventReason
 from nodemend.tasks.messages import TaskResult, TaskState
 from nodemend.tasks.provider_calls import Caller, describe_error
 from nodemend.tasks.runtime import Runtime
@@ -46,6 +48,7 @@ log = structlog.get_logger()
 _LOOKS = 6  # in one task: conflicts, and writes that leave the run in its stage
 _ERRORS_BEFORE_TIMEOUT = 3  # so that one failed request at the deadline does not fail finished work
 _BACKOFF_FIRST, _BACKOFF_MOST = 0.5, 30.0
+_FENCES: dict[str, str] = {EventReason.PODS_FREED: "freed", EventReason.FENCE_UNPROVED: "no_proof"}
 
 
 @dataclass
@@ -76,6 +79,7 @@ class StepRunner:
         self._attached: list[str] = []
         self._step_index = 0  # of the ladder, as this look found it
         self._took: dict[str, float] = {}  # by stage: those that this step's write ended
+        self._fences: list[str] = []  # the results that it wrote
 
     def run(self) -> TaskResult:
         """Raises only if Redis is away, and then the lease lapses."""
@@ -147,7 +151,7 @@ class StepRunner:
         return result
 
     def _apply(self, step: Step, verdict: Verdict, *, overdue: bool) -> None:
-        if overdue and isinstance(verdict, Wait):
+        if overdue and isinstance(verdict, Wait) and not verdict.stops_clock:
             progress.time_out(step.patch, verdict)
             self._write(step)
             self.timed_out = step.patch.events[0].message
@@ -163,6 +167,7 @@ class StepRunner:
         message = self.message
         message.node = step.commit()
         self._took |= message.took
+        self._fences += filter(None, (_FENCES.get(event.reason) for event in step.patch.events))
         message.deferred, message.took = None, {}
 
     def _drop_deferred(self) -> None:
@@ -184,7 +189,9 @@ class StepRunner:
     def _step(self) -> Step:
         message = self.message
         boot = Boot.model_validate_json(message.boot) if message.boot else None
-        return Step(self._runtime, message.node, self._cache, self._attached, self._caller, message.deferred, boot)
+        step = Step(self._runtime, message.node, self._cache, self._attached, self._caller, message.deferred, boot)
+        step.api_away_at = message.api_away_at
+        return step
 
     def _not_ours(self, step: Step) -> StepResult | None:
         """The controller, a person or an earlier copy of this message may have moved the run meanwhile."""
@@ -206,7 +213,10 @@ class StepRunner:
         if run.state != "running" or run.stage is None:
             return self._over(run)
         if table.is_after(run.stage, self._stage):
-            return self._goes_on(f"{self._name}: {verdict.message}" if isinstance(verdict, Done) else self.timed_out)
+            said = f"{self._name}: {verdict.message}" if isinstance(verdict, Done) else self.timed_out
+            return self._goes_on(said or run.message)
+        if isinstance(verdict, PowerOff | Proved):
+            return None
         if run.step_index > self._step_index:
             return StepResult(TaskState.FAILED, f"{run.code}: {run.message}")
         if isinstance(verdict, RemoveFinalizers) and not self.message.node.metadata.finalizers:
@@ -282,6 +292,8 @@ class StepRunner:
             ended[self._stage] = "failed"
         for stage, seconds in self._took.items():
             metrics.STAGE_DURATION.observe(redis, seconds, stage, ended.get(stage, "done"))
+        for fence_result in self._fences:
+            metrics.FENCES.add(redis, fence_result)
         if result.wait:
             metrics.STAGE_RETRIES.add(redis, self._stage, result.wait.code)
             if result.wait.code == Code.STAGE_RETRYING:

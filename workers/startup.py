@@ -3,6 +3,7 @@
 import gc
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
@@ -33,7 +34,9 @@ def redis_url(settings: Settings, cluster: str | None) -> str:
     return settings.redis_url.get_secret_value() if settings.redis_url else discovery.find(cluster)
 
 
-def connect(settings: Settings, context: str | None, stop: threading.Event) -> Connections | None:
+def connect(
+    settings: Settings, context: str | None, stop: threading.Event, failed: Callable[[Exception], None] = lambda _: None
+) -> Connections | None:
     """Keeps trying until both answer; None if stopped first. Raises if Redis is too old, or another cluster's."""
     cluster, said = Cluster.connect(context), ""
     cluster.api.dry_run, cluster.api.rate_limiter = settings.dry_run, RateLimiter(settings.requests_per_second)
@@ -47,6 +50,7 @@ def connect(settings: Settings, context: str | None, stop: threading.Event) -> C
                 heartbeats.stamp(redis, identity)
                 shared_clock.follow(redis)
         except UnavailableError as error:
+            failed(error)
             if str(error) != said:
                 said = str(error)
                 log.warning(f"{said}; trying again")

@@ -5,14 +5,25 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from nodemend._cli import config, display, processes, publishing, sandbox, showing, steering, submitting, uninstall
+from nodemend._cli import (
+    config,
+    display,
+    fencing,
+    processes,
+    publishing,
+    sandbox,
+    showing,
+    steering,
+    submitting,
+    uninstall,
+)
 from nodemend._errors import InvalidInputError, NodemendError
 
 # Typer's own tracebacks would print local variables, passwords among them.
 app = Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _group in (submitting, showing, steering, processes, publishing, uninstall, sandbox):
+for _group in (submitting, fencing, showing, steering, processes, publishing, uninstall, sandbox):
     app.add_typer(_group.app)
 app.add_typer(config.app, name="config", rich_help_panel="Run the engine")
 

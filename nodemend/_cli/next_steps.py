@@ -16,6 +16,15 @@ _BY_CODE: dict[str, str] = {
     Code.POOL_FULL: "Wait, or retry, park or release a failed or held node of that pool.",
     Code.PROVIDER_UNREACHABLE: "If this lasts, `nodemend doctor` asks every provider. The run goes on by itself.",
     Code.POWER_ON_OWED: "Mend that, and nodemend powers the machine on. `nodemend release --force {node}` gives up.",
+    Code.FENCE_TIMEOUT: (
+        "Get what is listed off the node (`kubectl get volumeattachments`), then `nodemend retry {node}`, which "
+        "powers it on."
+    ),
+    Code.FENCE_DISPROVED: (
+        "Check the data of its pods, and that the provider reaches this node's machine. Then `nodemend retry {node}` "
+        "or `nodemend {release} {node}`."
+    ),
+    Code.PODS_NOT_FREED: "Mend what refuses the deletion, a webhook or a role. The run goes on by itself.",
     Code.NO_STEP_CAN_WORK: _PROVIDER_AT_FAULT,
     Code.CHECK_TIMEOUT: _PROVIDER_AT_FAULT,
     Code.WRONG_MACHINE: _PROVIDER_AT_FAULT,
@@ -48,7 +57,13 @@ _BY_STATE = {
     "parked": "After the repair, `nodemend retry {node}` or `nodemend {release} {node}`.",
 }
 
-
+_IN_A_FENCE: dict[str, str] = {
+    Code.BREAKER_OPEN: "Check the network. If this node is really dead, `nodemend fence {node}` passes the breaker.",
+    Code.PROVIDER_UNREACHABLE: "Mend that. Or see that the machine is off, and `nodemend fence {node} --confirm-off`.",
+}
+_STILL_FENCED = (
+    "Repair the machine, then `nodemend retry {node}`; or `park` it until then. The taint goes by itself once it boots."
+)
 _HELD_IN_DOUBT = (
     "Mend its fault, or see that its platform is done. `nodemend release --force {node}` returns it to service as it "
     "is; `nodemend park {node}` frees its place."
@@ -78,6 +93,10 @@ def next_step(run: Run) -> str | None:
         step = _BY_CODE.get(run.code)
     elif run.ended:
         step = None
+    elif run.stage == "fence" and run.code in _IN_A_FENCE:
+        step = _IN_A_FENCE[run.code]
+    elif run.fence and not run.under_way and run.code != Code.FENCE_TIMEOUT:
+        step = _STILL_FENCED
     elif run.state == "held" and run.release_needs_force:
         step = _HELD_IN_DOUBT
     else:

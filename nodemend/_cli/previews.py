@@ -43,6 +43,8 @@ def _facts(preview: Preview) -> Iterator[tuple[str, str]]:
 
     if preview.pool != "default":
         yield "pool", preview.pool
+    if preview.fences:
+        yield "fence", "its Ready is Unknown, so the machine is powered off first, and not drained"
     yield from ((pod.fate, line(pod)) for pod in preview.pods)
     yield from (("lost", f"{pod.name}: no controller will recreate it") for pod in preview.pods if not pod.recreated)
     yield from (("lost", f"{pod.name}: emptyDir {', '.join(pod.empty_dirs)}") for pod in preview.pods if pod.empty_dirs)

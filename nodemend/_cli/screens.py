@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from nodemend import Engine, Fault, Fleet, HeardEvent, Pool, Run
+from nodemend import Engine, Fault, Fence, Fleet, HeardEvent, Pool, Run
 from nodemend._cli import display
 from nodemend._cli.display import age, safe, state
 from nodemend._cli.next_steps import next_step_for_node
@@ -28,6 +28,8 @@ def fleet(engine: Engine, limits: Fleet | None, runs: Sequence[Run], *, everythi
     if limits:
         for name, text, alarming in _limits(limits):
             facts.add_row(name, Text(safe(text), "yellow" if alarming else ""))
+    if off := [run.node for run in runs if run.fence and not run.fence.powered_on]:
+        facts.add_row("Power", Text(f"OFF, and fenced: {some(off, 5)}", "yellow"))
     facts.add_row("Runs", tally(runs))
     if not runs:
         return facts
@@ -169,6 +171,16 @@ def _set_aside(limits: Fleet) -> str:
     return "\n".join(lines)
 
 
+def _power(fence: Fence) -> str:
+    since = clock(fence.off_since.timestamp(), datetime.now(UTC).timestamp())
+    who = f"turned off by nodemend through {fence.provider}, for {fence.by}"
+    if fence.provider is None:
+        who = f"as {fence.by} has confirmed"
+    power = f"on again; it was off from {since}" if fence.powered_on else f"OFF since {since}"
+    taint = "The out-of-service taint stays until it has booted. " if fence.tainted else ""
+    return f"{power}, {who}. {taint}It waits for {fence.waits_for}."
+
+
 def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
     batch = f", in batch {run.batch}" if run.batch else ""
     yield "Run", f"{run.id}: {run.action}{batch}"
@@ -182,6 +194,8 @@ def _run_facts(run: Run) -> Iterator[tuple[str, str | Text]]:
     if since and not run.ended:
         standing += f" for {age(since)}"
     yield "State", standing
+    if run.fence:
+        yield "Power", Text(safe(_power(run.fence)), "bold yellow")
     yield "Why", f"{run.code}: {sentence(run)}"
     for number, step in enumerate(run.steps, 1):
         yield f"Step {number}", step_line(step)

@@ -26,7 +26,7 @@ def uninstall(
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Remove every finalizer, label, annotation and gate taint of nodemend's. Needs only a kubeconfig."""
+    """Remove every finalizer, label, annotation and taint of nodemend's. Needs only a kubeconfig."""
     settings = options.settings(config, None, assignments)
     from nodemend._kube.cluster import Cluster
     from nodemend.workers.uninstall import Uninstall
@@ -53,6 +53,8 @@ def uninstall(
         tell(f"{count(len(failed), 'node')} could not be freed; run this again.")
     else:
         tell(f"Freed {count(len(freed), 'node')}." if freed or job.objects else "Nothing of nodemend's is left.")
+    if off := [one.node for one in freed if one.off]:
+        display.warn(f"Still powered off, or perhaps so, with nothing left to power them on: {', '.join(off)}")
     raise Exit(int(bool(failed)))
 
 
@@ -64,4 +66,4 @@ def _describe(cleanup: "Cleanup") -> str:
 
 
 def _as_json(cleanup: "Cleanup") -> dict[str, Any]:
-    return {name: getattr(cleanup, name) for name in ("node", *_KINDS, "warning")}
+    return {name: getattr(cleanup, name) for name in ("node", *_KINDS, "warning", "off")}

@@ -61,9 +61,9 @@ class Client:
     ) -> Run:
         """Ask for `cordon`, `drain`, `reboot` or `terminate`. Returns as soon as Redis has the request.
 
-        `policy` overrides the settings under `drain`, `volumes`, `remediate` and `verify` for this run, and `params`
-        reach the platform with the signal. `force` passes `ignore_labels`; `in_window` waits for one of the `windows`.
-        A second call with the same `request_id` queues nothing, and returns the first one's run.
+        `policy` overrides the settings under `drain`, `volumes`, `remediate`, `verify` and `fence` for this run, and
+        `params` reach the platform with the signal. `force` passes `ignore_labels`; `in_window` waits for one of the
+        `windows`. A second call with the same `request_id` queues nothing, and returns the first one's run.
         """
         node, request = arguments.node(node), _request(action, reason, policy, params, force, in_window)
         key = _key(request_id)
@@ -191,6 +191,27 @@ class Client:
         """Which controller leads, and which workers consume."""
         with self._reaching():
             return Engine(controller=heartbeats.leader(self._redis), workers=tuple(heartbeats.workers(self._redis)))
+
+    def fence(
+        self,
+        node: str,
+        *,
+        confirm_off: bool = False,
+        reason: str = "",
+        policy: _Values = None,
+        params: _Values = None,
+        force: bool = False,
+    ) -> Run:
+        """Power off a node whose Ready is Unknown, free its pods and volumes, and reboot it. It passes the breaker.
+
+        With `confirm_off` the caller vouches that the machine is off, and is recorded. If it is not, its pods run
+        twice and can corrupt their volumes. Raises RefusedError while the kubelet renews its Lease.
+        """
+        if not isinstance(confirm_off, bool):
+            raise InvalidInputError("confirm_off: expected True or False")
+        overrides = arguments.policy(policy, params)
+        [command] = commands_for("fence", [arguments.node(node)], reason, force=bool(force), policy=overrides)
+        return _only(self._session.steer([replace(command, confirm_off=confirm_off)]))
 
     def cancel(self, node: str, *, reason: str = "") -> Run:
         """Undo a run before its signal. After the signal, withdraw it and hold the node."""

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import msgspec
 
 from nodemend._records.explanations import parts_of_older
-from nodemend._records.reports import Step
+from nodemend._records.reports import Fence, Step
 from nodemend._records.status import OpenFault, Status, TimelineItem
 from nodemend._values.actions import UNDER_WAY
 
@@ -84,6 +84,7 @@ class Run:
     release_needs_force: bool = field(default=False, repr=False)
     pool: str = field(default="default", repr=False)
     steps: tuple[Step, ...] = field(default=(), repr=False)  # none if one provider that only signals does it all
+    fence: Fence | None = field(default=None, repr=False)  # from the proof of off until the kubelet is back
     _source: _Source = field(repr=False, compare=False)
 
     @property
@@ -140,6 +141,7 @@ def run_from(status: Status, source: _Source) -> Run:
         release_needs_force=status.release_needs_force,
         pool=status.pool or "default",
         steps=status.steps,
+        fence=status.fence,
         _source=source,
         **_standing(status.node, status),
     )

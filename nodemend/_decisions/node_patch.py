@@ -14,6 +14,7 @@ from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._records import keys
 from nodemend._records.explanations import MESSAGE_BYTES
 from nodemend._records.faults import Faults
+from nodemend._records.fencing import fenced
 from nodemend._records.memory import Event, Memory
 from nodemend._records.objects import Meta, Node
 from nodemend._records.run import Boot, Run
@@ -32,6 +33,7 @@ class NodePatch:
         self.boot = boot  # as the controller's watch saw it
         self.now = now
         self.taints = list(node.spec.taints)
+        self.fenced = fenced(node)
         self.cordoned = node.cordoned
         self.labels: dict[str, str | None] = {}
         self.annotations: dict[str, str | None] = {}
@@ -99,6 +101,7 @@ class NodePatch:
         if self.run:
             labels = {keys.STATE_LABEL: self.run.state, keys.STAGE_LABEL: self.run.stage}
         annotations = dict.fromkeys(keys.RECORDS) | self.stored() | self.annotations
+        annotations[keys.FENCED] = self.fenced.encode() if self.fenced else None
         if not ((taken := bool(self.run and self.run.cordon)) and by_worker):
             annotations |= opt_outs.annotations(node, wanted=taken)
         metadata: dict[str, Any] = {}

@@ -1,7 +1,7 @@
 """What a drain would do to each pod, from the classification that a real one uses."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from nodemend._decisions.pod_rules import why_it_stays
 from nodemend._decisions.stages import drain, table
@@ -22,6 +22,11 @@ def fates(pods: Pods, budgets: Sequence[DisruptionBudget], policy: Drain) -> tup
     return tuple(_pod(*one) for one in sorted(found, key=lambda one: (_ORDER.index(one[1]), one[0].full_name)))
 
 
+def fates_in_a_fence(going: Iterable[Pod], staying: Iterable[Pod]) -> tuple[PodPreview, ...]:
+    found = [_pod(pod, "evict", "deleted without grace, once the machine is off") for pod in going]
+    return (*found, *(_pod(pod, "stay", "it tolerates the out-of-service taint") for pod in staying))
+
+
 def summary(preview: Preview) -> str:
     """One sentence, for the history of an engine that runs dry."""
     if preview.verdict == "queued":
@@ -30,7 +35,9 @@ def summary(preview: Preview) -> str:
         start = f"would {preview.action}"
     numbers = Counter(pod.fate for pod in preview.pods)
     parts = [start]
-    if table.for_action(preview.action):
+    if preview.fences:
+        parts.append(f"power it off first, and delete {count(numbers['evict'], 'pod')}")
+    elif table.for_action(preview.action):
         parts.append(f"evict {count(numbers['evict'], 'pod')}")
     for fate, verb in (("wait", "wait for"), ("block", "be blocked by")):
         if numbers[fate]:

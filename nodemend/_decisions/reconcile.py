@@ -15,6 +15,8 @@ from nodemend._decisions.runs import (
     commands,
     downgrades,
     external_changes,
+    fence_plans,
+    fence_requests,
     ladder_plans,
     policies,
     protection,
@@ -47,6 +49,7 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
     clock_steps.correct(patch)
     if inputs or (patch.run and patch.run.state != "running"):  # else the worker's next write notes it
         boots.note(patch)
+    fence_plans.untaint(patch)
     protection.protect(patch, settings)
     rules_changed = rule_changes.rejudge(patch, context)
     condition_rules.clear(patch)
@@ -65,6 +68,7 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
     if patch.run and settings.pools and patch.run.pool not in settings.pool_names():
         patch.run.pool = settings.pool_for(node.labels)
     ladder_plans.plan(patch, context.providers)
+    fence_plans.plan(patch, context)
     gates.keep(patch, settings.gates, managed=not excluded)
     return result
 
@@ -81,7 +85,7 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
         result.decline(given, Exclusion(Code.NODE_REPLACED, "it was meant for an earlier Node of this name"))
     elif isinstance(given, Command):
         try:
-            result.replies[given.id] = commands.apply(patch, given, context)
+            result.replies[given.id] = _obey(patch, given, context)
             _note_applied(patch, given)
         except RefusedError as error:
             result.replies[given.id] = Reply(refusal=str(error))
@@ -90,6 +94,14 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
     else:
         result.replies[given.id] = Reply(run=requests.submit(patch, found, given.policy))
         _note_applied(patch, given)
+
+
+def _obey(patch: NodePatch, command: Command, context: Context) -> Reply:
+    if command.verb != "fence":
+        return commands.apply(patch, command, context)
+    if isinstance(spec := _spec_for(patch, fence_requests.request_for(command, patch.run), context), Exclusion):
+        raise RefusedError(f"{patch.node.name}: {spec.why}")
+    return fence_requests.apply(patch, command, spec, context)
 
 
 def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec | Exclusion:

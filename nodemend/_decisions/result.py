@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nodemend._decisions.faults.rulings import Rulings
+from nodemend._decisions.leases import Heartbeat
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.resources import Peak
 from nodemend._decisions.scope import Exclusion
@@ -29,6 +30,7 @@ class Context:
     matching_since: Mapping[str, float] = field(default_factory=dict)  # by rule
     boot: Boot | None = None  # if the controller's watch saw the boot ID change
     peak: Peak | None = None  # what the node offered before it lost an extended resource
+    heartbeat: Heartbeat | str = "it was not read"  # for a `fence`: the kubelet's, or why that is not known
 
     @cached_property
     def rulings(self) -> Rulings:

@@ -9,11 +9,14 @@ from nodemend._decisions.stages import power
 from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
+from nodemend._records.fencing import fenced
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.snapshots import Contract, GateTaint
 from nodemend._values.selectors import matches
 from nodemend.config.settings import Settings
+
+_OFF = "its machine {} powered off, and nothing will power it on; do that yourself, then uncordon it"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Cleanup:
     taints: list[str]
     warning: str | None
     patch: dict[str, Any]
+    off: bool  # its machine is, or may be
 
 
 def cleanup(node: Node, settings: Settings) -> Cleanup | None:
@@ -34,11 +38,13 @@ def cleanup(node: Node, settings: Settings) -> Cleanup | None:
         run = node_records.read_run(node)
     labels, annotations = _signal(node, run, run.label if run else Contract.of(settings.label))
     labels += [key for key in (keys.STATE_LABEL, keys.STAGE_LABEL) if key in node.labels]
-    annotations += [key for key in node.annotations if key in keys.RECORDS or key.startswith(keys.GATE_PREFIX)]
+    ours = (*keys.RECORDS, keys.FENCED)
+    annotations += [key for key in node.annotations if key in ours or key.startswith(keys.GATE_PREFIX)]
     restored = opt_outs.annotations(node, wanted=False)
     annotations += [key for key in restored if key in node.annotations]
     finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS]
-    taints = list(node.spec.taints)
+    fence = fenced(node)
+    taints = [taint for taint in node.spec.taints if not (fence and fence.owns(taint))]
     recorded = node_records.read_gates(node, even_newer=True)
     holding = [gate.taint for _, gate in recorded if gate.taint and not gate.completed]
     configured = [GateTaint.of(gate.taint) for gate in settings.gates if matches(gate.nodes, node.labels)]
@@ -55,7 +61,9 @@ def cleanup(node: Node, settings: Settings) -> Cleanup | None:
     }
     lifted = [f"{taint.key}:{taint.effect}" for taint in node.spec.taints if taint not in taints]
     patch = {"metadata": metadata, "spec": {"taints": taints}}
-    return Cleanup(node.name, finalizers, labels, annotations, lifted, _warning(node, run), patch)
+    off = bool((fence and not fence.powered_on) or (run and power.owes_on(run, if_cancelled=True)))
+    warning = _OFF.format("is" if fence else "may be") if off else _warning(node, run)
+    return Cleanup(node.name, finalizers, labels, annotations, lifted, warning, patch, off)
 
 
 def _signal(node: Node, run: Run | None, contract: Contract) -> tuple[list[str], list[str]]:
@@ -69,8 +77,6 @@ def _signal(node: Node, run: Run | None, contract: Contract) -> tuple[list[str],
 
 
 def _warning(node: Node, run: Run | None) -> str | None:
-    if run and power.owes_on(run, if_cancelled=True):
-        return "its machine may be powered off, and nothing will power it on; do that yourself, then uncordon it"
     if node.deleting:
         return "it is being deleted, and goes without further draining"
     if keys.RUN in node.annotations:

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 from nodemend._kube.api import Api, ApiError, ConflictError, Failure, NotFoundError, StrategicPatch
 from nodemend._kube.watch import list_all, list_page
-from nodemend._records.objects import Attachment, Claim, DisruptionBudget, Node, Object, Pod
+from nodemend._records.objects import Attachment, Claim, DisruptionBudget, Node, NodeLease, Object, Pod, TolerantPod
 from nodemend._text import rfc3339
 
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+NODE_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 _KUBE_SYSTEM = "/api/v1/namespaces/kube-system"
 
 
@@ -38,6 +39,9 @@ class Cluster:
     def node(self, name: str) -> Node | None:
         return self.api.find(f"{NODES}/{name}", Node)
 
+    def node_lease(self, name: str) -> NodeLease | None:
+        return self.api.find(f"{NODE_LEASES}/{name}", NodeLease)
+
     def patch_node(self, node: Node, patch: dict[str, Any]) -> Node:
         """Raises ConflictError if the Node has changed, gone, or been replaced."""
         try:
@@ -58,6 +62,10 @@ class Cluster:
             query["resourceVersion"] = "0"
         return list_page(self.api, PODS, Pod, **query).items
 
+    def pods_with_tolerations(self, node: str) -> list[TolerantPod]:
+        """A consistent read."""
+        return list_page(self.api, PODS, TolerantPod, fieldSelector=f"spec.nodeName={node}").items
+
     def evict(self, pod: Pod) -> None:
         """The UID keeps this from a pod that has come back under the same name."""
         eviction = {
@@ -72,10 +80,15 @@ class Cluster:
         """With the pod's own grace period."""
         self.api.request("DELETE", _path(pod), {"preconditions": {"uid": pod.uid}})
 
-    def mark_disrupted(self, pod: Pod, message: str, now: float) -> None:
+    def force_delete_pod(self, pod: Pod) -> None:
+        """The object goes at once, whether or not its containers have stopped."""
+        self.api.request("DELETE", _path(pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}})
+
+    def mark_disrupted(self, pod: Pod, message: str, now: float, *, failed: bool = False) -> None:
         condition = {"type": "DisruptionTarget", "status": "True", "reason": "DeletionByNodemend", "message": message}
         condition["lastTransitionTime"] = rfc3339(now)
-        patch = StrategicPatch(metadata={"uid": pod.uid}, status={"conditions": [condition]})
+        status = {"conditions": [condition]} | ({"phase": "Failed"} if failed else {})
+        patch = StrategicPatch(metadata={"uid": pod.uid}, status=status)
         self.api.request("PATCH", f"{_path(pod)}/status", patch)
 
     def annotate_pod(self, pod: Pod, key: str, value: str | None) -> None:

@@ -40,7 +40,8 @@ class Request(_Input, tag="request", kw_only=True):
 class Command(_Input, tag="command", kw_only=True):
     verb: str
     duration: str = ""  # of an `extend`
-    policy: Annotated[dict[str, Any], Since(2)] = {}  # of a `retry`
+    policy: Annotated[dict[str, Any], Since(2)] = {}  # of a `retry` or a `fence`
+    confirm_off: Annotated[bool, Since(2)] = False  # of a `fence`
 
 
 class Query(_Input, tag="query", kw_only=True):

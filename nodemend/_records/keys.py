@@ -5,6 +5,7 @@ MEMORY = "nodemend.io/memory"
 FAULTS = "nodemend.io/faults"
 INTENT = "nodemend.io/intent"
 RECORDS = (RUN, MEMORY, FAULTS, INTENT)
+FENCED = "nodemend.io/fenced"
 OPT_OUTS = "nodemend.io/opt-outs"
 GATE_PREFIX = "nodemend.io/gate-"
 HOLD = "nodemend.io/hold"

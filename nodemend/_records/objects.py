@@ -172,6 +172,26 @@ class Node(Object):
         return "node-role.kubernetes.io/control-plane" in self.labels or "node-role.kubernetes.io/master" in self.labels
 
 
+class ManagedFields(_Fields):
+    time: str | None = None
+
+
+class LeaseMeta(Meta):
+    managed_fields: tuple[ManagedFields, ...] = ()
+
+
+class LeaseSpec(_Fields):
+    renew_time: str | None = None
+    lease_duration_seconds: int = 40
+
+
+class NodeLease(Object):
+    """A kubelet's heartbeat."""
+
+    metadata: LeaseMeta
+    spec: LeaseSpec = field(default_factory=LeaseSpec)
+
+
 class ClaimSource(_Fields):
     claim_name: str = ""
 
@@ -217,6 +237,27 @@ class Pod(Object):
             for volume in self.spec.volumes
             if volume.persistent_volume_claim or volume.ephemeral
         ]
+
+
+class Toleration(_Fields):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        named = self.key in ("", taint.key) and self.effect in ("", taint.effect)
+        return named and (self.operator == "Exists" or self.value == taint.value)
+
+
+class TolerantPodSpec(PodSpec):
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class TolerantPod(Pod):
+    """Only a fence reads tolerations, which would cost the watch of all pods dearly."""
+
+    spec: TolerantPodSpec = field(default_factory=TolerantPodSpec)
 
 
 class ClaimSpec(_Fields):

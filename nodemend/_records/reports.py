@@ -24,6 +24,19 @@ class Step(_Report, frozen=True, kw_only=True):
     detail: str = ""
 
 
+class Fence(_Report, frozen=True, kw_only=True):
+    """A machine that was proved off, and whose kubelet has not reported since."""
+
+    off_since: datetime
+    by: str
+    """Who asked for the run, or who confirmed that the machine is off."""
+    provider: str | None
+    """Through which it was powered off. None if a person confirmed it."""
+    powered_on: bool
+    tainted: bool
+    waits_for: str
+
+
 class Pool(_Report, frozen=True, kw_only=True):
     """A pool's own limits. The fleet's apply too."""
 
@@ -96,3 +109,5 @@ class Preview(_Report, frozen=True, kw_only=True):
     """Why the run would fail, or what could not be read."""
     pool: str = "default"
     steps: tuple[Step, ...] = ()
+    fences: bool = False
+    """Whether the machine would be powered off first, and its pods deleted without a drain."""

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from nodemend._records.base import IF_SET, Record, Stored, Time
+from nodemend._records.fencing import Fence
 from nodemend._records.ladder import OPEN, Call, LadderStep
 from nodemend._records.objects import Node
 from nodemend._records.snapshots import Contract, GateCondition, Policy
@@ -160,6 +161,23 @@ class Run(Record, RunSpec):
     steps: Annotated[list[LadderStep], IF_SET, Since(2)] = []  # none if one provider that only signals does it all
     may_terminate: Annotated[bool, IF_SET] = False  # an unplanned fault asks for this reboot
     cancelled: Annotated[str, IF_SET] = ""  # by whom, if it goes on only to power its machine on
+    fence: Annotated[Fence | None, Since(2)] = None
+    untainted: Annotated[Time, IF_SET] = 0  # when our out-of-service taint was lifted
+
+    @property
+    def fencing(self) -> Fence | None:
+        """Its fence, unless that is over."""
+        return self.fence if self.fence and self.fence.ended is None else None
+
+    @property
+    def winding_up(self) -> bool:
+        """Whether it goes on only to power its machine on."""
+        return bool(self.cancelled or (self.fence and self.fence.failure))
+
+    @property
+    def emptying(self) -> bool:
+        """Whether it is in a stage that takes pods and volumes off the node."""
+        return self.stage in ("fence", "drain", "detach_volumes")
 
     @property
     def step_index(self) -> int:

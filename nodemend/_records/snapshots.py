@@ -58,6 +58,11 @@ class PodMatch(Snapshot):
     selector: Annotated[str, AfterValidator(selectors.selector)] = ""
 
 
+class Fence(Snapshot):
+    enabled: bool = True
+    timeout: _Timeout = 300
+
+
 class Drain(Snapshot):
     timeout: _Timeout = 1800
     on_timeout: Literal["fail", "force", "continue"] = "fail"
@@ -100,6 +105,7 @@ class Policy(Snapshot):
     volumes: Volumes = Volumes()
     remediate: Remediate = Remediate()
     verify: Verify = Verify()
+    fence: Annotated[Fence, Since(2)] = Fence()
     on_failure: Annotated[Literal["hold", "park"], Since(2)] = "hold"
 
 

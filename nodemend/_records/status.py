@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from nodemend._records.reports import Step
+from nodemend._records.reports import Fence, Step
 
 
 class TimelineItem(Struct, frozen=True, omit_defaults=True):
@@ -43,6 +43,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     release_needs_force: bool = False
     pool: str = ""
     steps: tuple[Step, ...] = ()
+    fence: Fence | None = None
 
 
 class OpenFault(Struct, frozen=True, omit_defaults=True):

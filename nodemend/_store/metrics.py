@@ -69,11 +69,12 @@ STAGE_ERRORS = Metric("nodemend_stage_errors", "Steps that met an error of the A
 STAGE_TIMEOUTS = Metric("nodemend_stage_timeouts", "Deadlines that passed with the stage unfinished.", ("stage",))
 OUTCOMES = Metric("nodemend_run_outcomes", "Runs that ended or came to rest, by state.", ("action", "outcome"))
 STEPS = Metric("nodemend_steps", "Steps of a ladder that ended, by result.", ("provider", "method", "result"))
+FENCES = Metric("nodemend_fences", "Fences that freed their pods, or found no proof of off.", ("result",))
 REQUESTS = Metric(
     "nodemend_api_requests", "Requests to the API server; status 0 had no answer.", ("method", "resource", "status")
 )
 ALL = (
-    *(STAGE_DURATION, STAGE_RETRIES, STAGE_ERRORS, STAGE_TIMEOUTS, OUTCOMES, STEPS, REQUESTS),
+    *(STAGE_DURATION, STAGE_RETRIES, STAGE_ERRORS, STAGE_TIMEOUTS, OUTCOMES, STEPS, FENCES, REQUESTS),
     *(GATE_HOLD, EVENTS, REFUSED, NODELESS, TRUNCATED, POISON),
 )
 

@@ -25,6 +25,12 @@ class Code(StrEnum):
 
     # Running
     CHECKING = "Checking"
+    FENCING = "Fencing"
+    KUBELET_ALIVE = "KubeletAlive"
+    API_SERVER_WAS_AWAY = "ApiServerWasAway"
+    FENCED = "Fenced"
+    PODS_NOT_FREED = "PodsNotFreed"
+    UNTAINTING = "Untainting"
     DRAINING = "Draining"
     DETACHING_VOLUMES = "DetachingVolumes"
     REMEDIATING = "Remediating"
@@ -64,6 +70,8 @@ class Code(StrEnum):
 
     # Failed
     CHECK_TIMEOUT = "CheckTimeout"
+    FENCE_TIMEOUT = "FenceTimeout"
+    FENCE_DISPROVED = "FenceDisproved"
     DRAIN_TIMEOUT = "DrainTimeout"
     VOLUME_DETACH_TIMEOUT = "VolumeDetachTimeout"
     REMEDIATION_TIMEOUT = "RemediationTimeout"
@@ -142,6 +150,12 @@ class EventReason(StrEnum):
     POWERED_OFF = "PoweredOff"
     POWERED_ON = "PoweredOn"
     LEFT_OFF = "LeftOff"
+    FENCE_STARTED = "FenceStarted"
+    OFF_CONFIRMED = "OffConfirmed"
+    PODS_FREED = "PodsFreed"
+    FENCE_UNPROVED = "FenceUnproved"
+    FENCE_NOT_NEEDED = "FenceNotNeeded"
+    TAINT_LIFTED = "TaintLifted"
 
 
 CALLED_OFF = (Code.CANCELLED_DELETION, Code.CANCELLED_AFTER_SIGNAL)  # held, with their work undone

@@ -4,14 +4,16 @@ import json
 import secrets
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from nodemend._kube.api import ConflictError, NotFoundError
-from nodemend._kube.cluster import ATTACHMENTS, NODES
+from nodemend._kube.cluster import ATTACHMENTS, NODE_LEASES, NODES
 from tests.harness import audit
 from tests.harness.waiting import until
 
 LEDGER = "/api/v1/namespaces/default/configmaps/nodemend-ledger"
 FINALIZERS = ["nodemend.io/drain-protection", "nodemend.io/volume-protection", "nodemend.io/remediation"]
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 MARKED = {"annotations": {"nodemend.io/do-not-disrupt": "true"}}
 
 
@@ -72,6 +74,29 @@ class Node:
     def reboot(self, ready="True"):
         self.cluster.machines.reboot(self.name, ready)
 
+    def die(self):
+        """As Kubernetes sees it: the kubelet reports no more, and stops no pod."""
+        self.behave(pods_stop_in=None)
+        self.cluster.machines.report(self.name, "Unknown")
+
+    def recover(self):
+        """Without a boot."""
+        self.behave(pods_stop_in=0)
+        self.cluster.machines.report(self.name, "True")
+
+    def renew_lease(self, ago=0, duration=40):
+        renewed = datetime.fromtimestamp(time.time() - ago, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = {"holderIdentity": self.name, "leaseDurationSeconds": duration, "renewTime": renewed}
+        try:
+            self.cluster.objects.patch(f"{NODE_LEASES}/{self.name}", {"spec": spec})
+        except NotFoundError:
+            self.cluster.objects.create(NODE_LEASES, {"metadata": {"name": self.name}, "spec": spec})
+
+    @property
+    def out_of_service(self):
+        """The taints of that key."""
+        return [taint for taint in self.get()["spec"].get("taints", []) if taint["key"] == OUT_OF_SERVICE]
+
     @property
     def cordoned(self):
         return self.get()["spec"].get("unschedulable", False)
@@ -119,10 +144,10 @@ class Node:
     def attachments(self):
         return [found for found in self.cluster.objects.items(ATTACHMENTS) if found["spec"]["nodeName"] == self.name]
 
-    def pod_with_volume(self, claim="data", metadata=None):
+    def pod_with_volume(self, claim="data", metadata=None, **spec):
         self.cluster.objects.add_volume(self.cluster.namespace, claim)
         before = len(self.attachments())
-        pod = self.pod(metadata=metadata, claims=[claim])
+        pod = self.pod(metadata=metadata, claims=[claim], **spec)
         until(lambda: sum(found["status"]["attached"] for found in self.attachments()) > before)
         return pod
 

@@ -113,6 +113,7 @@ class Engine:
         for rack in Rack.all:  # before the audit log, which then has the intent of every call
             facts.power |= {name: system.power for name, system in list(rack.bmcs.systems.items())}
             facts.power_calls += [call for call in list(rack.log) if call.at >= cluster.audited_since]
+            facts.power_reports += [one for one in list(rack.reports) if one.at >= cluster.audited_since]
         return checker.check(cluster.audit(user=None), facts)
 
     def assert_promises(self, cluster):

@@ -3,7 +3,7 @@
 import time
 
 from nodemend._sandbox import rack
-from tests.harness.checker import PowerCall
+from tests.harness.checker import PowerCall, PowerReport
 
 RESTART, POWER_CYCLE, TERMINATE = (
     {"provider": "bmc", "method": method} for method in ("restart", "power_cycle", "terminate")
@@ -25,6 +25,7 @@ class Rack(rack.Rack):
         self.never_boot = set()
         self.log, self.before, self.after = [], lambda call: None, lambda call: None
         self._reset, self.bmcs.reset = self.bmcs.reset, self._witness
+        self.reports, self._describe, self.bmcs.describe = [], self.bmcs.describe, self._report
         Rack.all.append(self)
 
     def node(self, cluster, labels=None, *, hung=False, **keywords):
@@ -49,6 +50,11 @@ class Rack(rack.Rack):
         self.after(call)
         call.answered = True
         return answer
+
+    def _report(self, system, path):
+        document = self._describe(system, path)
+        self.reports.append(PowerReport(system.name, document["PowerState"], time.time()))
+        return document
 
     def _boot(self, node):
         if node not in self.never_boot:

@@ -27,6 +27,7 @@ _AUDIT_OBJECTS = {
         {"group": "storage.k8s.io", "resources": ["volumeattachments"]},
     ],
 }
+_AUDIT_RENEWALS = {"level": "RequestResponse", "verbs": _WRITES, "namespaces": ["kube-node-lease"]}
 
 
 class SteeredMachines(Machines):
@@ -63,7 +64,7 @@ class AuditedSandbox(Sandbox):
         self.audit_log, self.node_lifecycle = folder / "audit.log", node_lifecycle
         policy: Json = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitManagedFields": True}
         if audit_objects:
-            policy["rules"] = [_AUDIT_OBJECTS, *_AUDIT_REQUESTS]
+            policy["rules"] = [_AUDIT_OBJECTS, _AUDIT_RENEWALS, *_AUDIT_REQUESTS]
         else:
             policy |= {"rules": _AUDIT_REQUESTS, "omitStages": ["RequestReceived"]}
         (folder / "policy.json").write_text(json.dumps(policy))

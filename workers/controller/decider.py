@@ -1,25 +1,28 @@
 """Gathers what it takes to reconcile a node, and keeps one bad node or input from stopping the controller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import structlog
 
 from nodemend._decisions import reconcile
+from nodemend._decisions.leases import Heartbeat
 from nodemend._decisions.result import Context, ReconcileResult
 from nodemend._decisions.scope import Exclusion
+from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import Cluster
 from nodemend._records.intake import Command, HealthEvents, Input, Reply, Request
 from nodemend._records.objects import Node
 from nodemend._store import faults, intake, shared_clock
-from nodemend._store.connection import Redis
 from nodemend._store.intake import EntryId
 from nodemend._text import printable, shorten
 from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.providers._installed import catalog
+from nodemend.tasks.census import read_heartbeat
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
 
@@ -39,12 +42,13 @@ class WorkItem:
 
 
 class Decider:
-    def __init__(self, settings: Settings, redis: Redis, cache: Cache, inputs: Inputs) -> None:
+    def __init__(self, settings: Settings, connections: Connections, cache: Cache, inputs: Inputs) -> None:
         self.stuck: dict[str, str] = {}  # by node: the error that keeps it from being reconciled
         self._cache = cache
         self.skew = 0.0
         self.recheck_at: dict[str, float] = {}  # by node: when a rule will have lasted long enough
-        self._settings, self._redis, self._inputs = settings, redis, inputs
+        self._settings, self._redis, self._inputs = settings, connections.redis, inputs
+        self._cluster = connections.cluster
         self._catalog = catalog(settings.providers)
         self._matching_since: dict[str, dict[str, float]] = {}
 
@@ -63,6 +67,8 @@ class Decider:
         inputs = self._inputs.next_for(name)
         has_events = node is not None and any(isinstance(given, HealthEvents) for given in inputs.values())
         context = self.context(name, faults.last_seen(self._redis, name) if has_events else None)
+        if node and any(isinstance(given, Command) and given.verb == "fence" for given in inputs.values()):
+            context = replace(context, heartbeat=self._heartbeat(name))
         try:
             result = reconcile.reconcile(name, node, list(inputs.values()), context)
             self.stuck.pop(name, None)
@@ -77,6 +83,12 @@ class Decider:
         if result.matching_since:
             self._matching_since[name] = result.matching_since
         return WorkItem(name, node.uid if node else "", result, inputs)
+
+    def _heartbeat(self, name: str) -> Heartbeat | str:
+        try:
+            return read_heartbeat(self._cluster, name)
+        except ApiError as error:
+            return str(error)
 
     def _without_poison(
         self, name: str, node: Node | None, inputs: dict[EntryId, Input], context: Context

@@ -22,17 +22,19 @@ from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.informers import Informers
 from nodemend.workers.controller.pod_deadlines import PodDeadlines
+from nodemend.workers.controller.probes import Probes
 from nodemend.workers.controller.wakeups import Wakeups
 
 _POLL_SECONDS = 2  # between the steps of a drain while a watch that would wake it is broken
 _LOOK_SECONDS = 0.25  # at the due set, even with no reason to
 # Seconds by which a new run goes ahead in a backlog, so that its pods are stopping while other runs take their steps.
 _HEAD_START = 60
+_FENCE_HEAD_START = 3600  # every second of a fence is an application's downtime
 
 
 class Dispatcher:
-    def __init__(self, redis: Redis, cache: Cache, lease: float) -> None:
-        self._redis, self._cache, self._lease = redis, cache, lease
+    def __init__(self, redis: Redis, cache: Cache, lease: float, probes: Probes) -> None:
+        self._redis, self._cache, self._lease, self._probes = redis, cache, lease, probes
         self._wakeups, self._pod_deadlines = Wakeups(), PodDeadlines(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
@@ -99,17 +101,19 @@ class Dispatcher:
         """Returns whether a run was woken. If Redis fails here, the resync that follows makes up for it."""
         stopped, admitted, due = self._stopped, self._admitted, self._wakeups.take_due() | self._admitted
         self._stopped, self._admitted = set(), set()
-        attachments, entries = self._cache.attachments, self._cache.entries
+        attachments = self._cache.attachments
         with self._redis.pipeline(transaction=False) as pipeline:
             for name in stopped:
                 self._wakeups.forget(name)
                 schedule.drop(pipeline, name)
             for name in attachments.take_changed():
-                if name in entries and (run := entries[name].run) and run.state == "running" and run.before_signal:
+                run = self._cache.run(name)
+                if run and run.state == "running" and (run.before_signal or run.emptying):
                     schedule.note_volumes(pipeline, name, attachments.for_step(name))
                     due.add(name)
             for name in due:
-                schedule.wake(pipeline, name, _HEAD_START if name in admitted else 0)
+                fencing = (run := self._cache.run(name)) and run.stage == "fence"
+                schedule.wake(pipeline, name, _FENCE_HEAD_START if fencing else _HEAD_START * (name in admitted))
             pipeline.execute()
         return bool(due)
 
@@ -126,6 +130,8 @@ class Dispatcher:
             message = StepMessage(
                 run=run.id, token=tokens[name], node=entry.node, boot=entry.boot.encode() if entry.boot else ""
             )
+            if run.stage == "fence":
+                message.api_away_at = self._probes.api_away_at
             chain.send(message, run, overdue=progress.overdue(run, now))
 
 
@@ -134,7 +140,7 @@ def _ends_a_stage(patch: NodePatch) -> bool:
     if old is None or old.state != "running":
         return False
     if new and (new.id, new.state) == (old.id, "running"):
-        return new.code == Code.ESCALATED and new.stage != old.stage
+        return new.stage != old.stage and (new.code == Code.ESCALATED or "fence" in (old.stage, new.stage))
     return True
 
 

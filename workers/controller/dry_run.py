@@ -20,6 +20,7 @@ from nodemend.workers.controller.previews import Previewer, begin_preview
 from nodemend.workers.controller.reconciler import Reconciler
 
 _KEPT = (keys.MEMORY, keys.FAULTS)
+_HIDDEN = (*_KEPT, keys.RUN, keys.FENCED)
 # Nothing is repaired, so an event's fault would stand for ever and, over a trial week, trip the breaker.
 _AS_IF_REPAIRED_AFTER = 3600
 
@@ -46,7 +47,7 @@ class DryRunReconciler(Reconciler):
         """A real run, from before the setting was switched on, is hidden here and left as it is."""
         node = self.cache.node(name)
         if node:
-            theirs = {key: value for key, value in node.annotations.items() if key not in (*_KEPT, keys.RUN)}
+            theirs = {key: value for key, value in node.annotations.items() if key not in _HIDDEN}
             node = replace(node, metadata=replace(node.metadata, annotations=theirs | dry_run.load(self.redis, name)))
         item = self._decided(name, node)
         for given in item.inputs.values():

@@ -61,7 +61,7 @@ class Leader:
         reconciler = DryRunReconciler if settings.dry_run else Reconciler
         self._reconciler = reconciler(*shared, wake)
         self._queries = Queries(connections, self._cache, self._inputs, self._budget, self._reconciler, namespace, wake)
-        self._dispatcher = Dispatcher(redis, self._cache, settings.lease)
+        self._dispatcher = Dispatcher(redis, self._cache, settings.lease, probes)
         self._reporter = StatusReporter(*shared, self._set_aside)
         self._deleted_nodes = DeletedNodes(settings, connections, self._cache, self._budget, self._reporter)
 

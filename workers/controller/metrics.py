@@ -29,6 +29,7 @@ _EXPECTED: dict[tuple[str, ...], list[tuple[str, ...]]] = {
     (): [()],
     ("stage",): [(stage,) for stage in BY_NAME],
     ("stage", "result"): list(product(BY_NAME, ("done", "timeout", "failed"))),
+    ("result",): [("freed",), ("no_proof",)],
     ("status",): [(status,) for status in ("400", "401", "403", "413", "429")],
     ("action", "outcome"): list(product(ACTIONS, OUTCOMES)),
 }
@@ -74,7 +75,11 @@ def _gauges(redis: Redis) -> Iterator[Metric]:
         ages.add_metric([code], max(now - oldest.get(code, now), 0))
     yield ages
     owed = sum(status.code == Code.POWER_ON_OWED for status in live)
+    fenced = [(status.fence, status.state) for status in live if status.fence]
+    left_off = sum(state != "running" and not fence.powered_on for fence, state in fenced)
     values: list[tuple[str, str, float]] = [
+        ("nodes_fenced", "Nodes whose machines were proved off, and that are not back.", len(fenced)),
+        ("machines_left_off", "Fenced machines that no running run will power on.", left_off),
         ("power_on_owed", "Machines that may be off past their step's deadline.", owed),
         ("workers", "Workers that consume.", len(heartbeats.workers(redis))),
         (

@@ -1,5 +1,6 @@
 """Makes a preview of a request, with what the node's pods, budgets and volumes would do to it. It only reads."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from nodemend._decisions import preview
 from nodemend._decisions.admission.limits import QueueReason
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import ReconcileResult
-from nodemend._decisions.stages import detach_volumes, drain, remediate, table
+from nodemend._decisions.stages import detach_volumes, drain, fence, remediate, table
 from nodemend._decisions.stages.detach_volumes import Volumes
 from nodemend._decisions.stages.remediate import BeforeSignal
 from nodemend._decisions.stages.verdicts import Fail
@@ -16,8 +17,8 @@ from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import Cluster
 from nodemend._records.intake import Request
 from nodemend._records.ladder import shown
-from nodemend._records.objects import Node
-from nodemend._records.reports import Preview, Step
+from nodemend._records.objects import Node, Pod
+from nodemend._records.reports import PodPreview, Preview, Step
 from nodemend._records.run import Run
 from nodemend._records.steps import StepCache
 from nodemend._values.actions import UNDER_WAY
@@ -25,6 +26,8 @@ from nodemend._values.codes import Code
 from nodemend.config.pools import DEFAULT
 from nodemend.providers._installed import provider_names
 from nodemend.tasks.remediate import labels_for
+
+_Pods = tuple[tuple[PodPreview, ...], Sequence[Pod], tuple[str, ...]]  # fates; those that keep volumes; stuck ones
 
 
 class Previewer:
@@ -41,18 +44,12 @@ class Previewer:
             return begun
         node, run = patch.node, patch.run.next or patch.run
         try:
-            pods = drain.classify(
-                self._cluster.pods(node.name, consistent=False), node, patch.run, StepCache(), patch.now
-            )
-            namespaces = {pod.metadata.namespace for pod in pods.remaining}
-            budgets = [budget for name in namespaces for budget in self._budgets(name)]
-            fates = preview.fates(pods, budgets, patch.run.policy.drain)
-            keepers = detach_volumes.keepers(pods, patch.run) if attached else []
-            kept = {volume for pod in keepers for volume in self._cluster.volumes(pod)}
+            fates, keepers, stuck = self._fenced(node) if patch.run.fencing else self._drained(patch)
+            kept = {volume for pod in keepers for volume in self._cluster.volumes(pod)} if attached else set()
         except ApiError as error:
             return replace(begun, problem=f"its pods could not be read: {error}")
         going, staying = tuple(v for v in attached if v not in kept), tuple(v for v in attached if v in kept)
-        found = replace(begun, pods=fates, volumes=going, volumes_kept=staying)
+        found = replace(begun, pods=fates, volumes=going, volumes_kept=staying, fences=bool(patch.run.fencing))
         if not table.signals(run.action) or (patch.run.signal and not patch.run.next):
             return found
         to_signal = patch.run.model_copy(update=dict(run))
@@ -64,8 +61,20 @@ class Previewer:
                 return found
         elif run.policy.remediate.provider not in provider_names():
             return replace(found, provider=run.policy.remediate.provider)
-        labels, problem = _signal(node, to_signal, tuple(pod.full_name for pod in pods.stuck), patch.now)
+        labels, problem = _signal(node, to_signal, stuck, patch.now)
         return replace(found, labels=labels, provider=to_signal.provider, problem=problem)
+
+    def _drained(self, patch: NodePatch) -> _Pods:
+        node, run = patch.node, patch.live
+        pods = drain.classify(self._cluster.pods(node.name, consistent=False), node, run, StepCache(), patch.now)
+        namespaces = {pod.metadata.namespace for pod in pods.remaining}
+        budgets = [budget for name in namespaces for budget in self._budgets(name)]
+        stuck = tuple(pod.full_name for pod in pods.stuck)
+        return preview.fates(pods, budgets, run.policy.drain), detach_volumes.keepers(pods, run), stuck
+
+    def _fenced(self, node: Node) -> _Pods:
+        going, staying = fence.sort_pods(self._cluster.pods_with_tolerations(node.name), fence.TAINT)
+        return preview.fates_in_a_fence(going, staying), staying, ()
 
 
 def _steps(run: Run) -> tuple[Step, ...]:

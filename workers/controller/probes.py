@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from redis import RedisError
 
-from nodemend._store import connection
+from nodemend._kube.api import ApiError
+from nodemend._store import connection, shared_clock
 from nodemend.workers.startup import Connections
 
 _SLOWEST_TURN = 120  # seconds: several requests may each run into their timeout
@@ -19,6 +20,7 @@ class Probes:
     lease: float
     connections: Connections | None = None
     api_error: str = "the Lease has not been read yet"
+    api_away_at: float = 0  # when the API server last gave no answer, by the shared clock
     last_turn: float | None = None  # of the leader's loop; None on a standby
     last_main_loop: float | None = None  # when the main thread, leading or not, last asked whether it leads
     last_election: float | None = None  # when the Lease was last tried for, with or without success
@@ -31,6 +33,10 @@ class Probes:
     @property
     def leading(self) -> bool:
         return self.last_turn is not None
+
+    def note(self, error: Exception) -> None:
+        if isinstance(error, ApiError) and (error.status == 0 or error.status >= 500):
+            self.api_away_at = shared_clock.now()
 
     def not_alive(self) -> str | None:
         """Only what a restart would cure. A thread that crashes ends the process by itself."""

@@ -29,7 +29,7 @@ def run(settings: Settings, context: str | None) -> None:
     intake = Intake(settings.http)
     with signals.stop_if_a_thread_crashes(stop), ExitStack() as stack:
         servers.serve(settings, probes, intake, stack)
-        if connections := startup.connect(settings, context, stop):
+        if connections := startup.connect(settings, context, stop, probes.note):
             probes.connections, intake.redis = connections, connections.redis
             _run_for_leader(settings, connections, probes, stop)
 
@@ -87,6 +87,7 @@ class _Election(threading.Thread):
                 if self._probes.api_error != str(error):
                     log.warning("cannot read or renew the Lease", error=str(error))
                 self._probes.api_error = str(error)
+                self._probes.note(error)
             if held:
                 self.won.set()
                 self._stopping.wait(self._seconds / 3)

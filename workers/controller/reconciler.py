@@ -46,7 +46,7 @@ class Reconciler:
     ) -> None:
         self.cluster, self.redis = connections.cluster, connections.redis
         self.cache, self.inputs, self.budget = cache, inputs, budget
-        self.decider, self.workqueue = Decider(settings, self.redis, cache, inputs), Workqueue()
+        self.decider, self.workqueue = Decider(settings, connections, cache, inputs), Workqueue()
         self.blind = False  # the cache may be far behind the Nodes
         self.unjudged: set[str] = set()  # nodes with runs whose faults have not met this leader's rules yet
         self._queue, self._router = AdmissionQueue(), Router(cache, inputs, self.workqueue)

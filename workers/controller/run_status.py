@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from nodemend._decisions import reconcile
+from nodemend._decisions import fence_report, reconcile
 from nodemend._decisions.admission.limits import QueueReason
 from nodemend._decisions.runs.endings import release_obstacle
 from nodemend._records.base import UnreadableError
@@ -154,7 +154,9 @@ class RunStatus:
         name = entry.node.name
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
-        status.notes, status.steps = run.notes, shown(run.steps)
+        status.notes, status.steps, status.fence = run.notes, shown(run.steps), fence_report.report(entry.node, run)
+        if run.fencing and run.fencing.held:
+            status.deadline = None
         if run.state not in UNDER_WAY:
             status.release_needs_force = bool(release_obstacle(entry.node, run, entry.faults, shared_clock.now()))
         if run.batched:

@@ -66,7 +66,7 @@ class Wakeups:
             self._due.add(new.node.name)
 
     def step_sent(self, node: str, run: Run) -> None:
-        if not run.before_signal:
+        if not (run.before_signal or run.emptying):
             self.forget(node)
             return
         gone = self._drains[node].gone if node in self._drains else set()  # a cache may still list these

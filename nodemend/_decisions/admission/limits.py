@@ -113,10 +113,10 @@ class _Group(NamedTuple):
 _ALL, _CONTROL_PLANE = _Group(Code.BUDGET_FULL), _Group(Code.CONTROL_PLANE_BUSY)
 
 
-def rank(run: Run) -> tuple[bool, bool, float]:
+def rank(run: Run) -> tuple[bool, bool, bool, float]:
     """Runs that claim a place which the ledger lacks come first, since their nodes are already out of service. Then
-    faults, then planned work, each in order of arrival."""
-    return not run.has_place, run.planned, run.created
+    fences, faults and planned work, each in order of arrival."""
+    return not run.has_place, not run.fencing, run.planned, run.created
 
 
 def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, fleet_state: FleetState) -> Admission:
@@ -160,20 +160,27 @@ def _stops(ledger: Ledger, fleet_state: FleetState, pool_name: str) -> dict[Code
         stops.append(QueueReason(Code.LEDGER_UNAVAILABLE, "ledger", f"the budget's ledger is out of reach: {problem}"))
     if ledger.paused:
         stops.append(QueueReason(Code.PAUSED, "pause", f"{ledger.paused}; starts after `nodemend resume`"))
-    if fleet_state.breaker_open:
-        most = fleet_state.allowed(fleet_state.settings.budget.max_unhealthy)
-        why = f"the breaker is open: {fleet_state.unhealthy} of {count(fleet_state.managed, 'node')} are unhealthy"
-        stops.append(QueueReason(Code.BREAKER_OPEN, "breaker", f"{why}, and budget.max_unhealthy allows {most}"))
-    elif pool and pool.breaker_open:
-        why = f"the breaker of the pool {pool.name} is open: {pool.unhealthy} of {count(pool.managed, 'node')} are "
-        why += f"unhealthy, and its budget.max_unhealthy allows {pool.max_unhealthy}"
-        stops.append(QueueReason(Code.BREAKER_OPEN, f"breaker {pool.name}", why))
+    if breaker := open_breaker(fleet_state, pool_name):
+        stops.append(breaker)
     if opens := pool.window_opens if pool else fleet_state.window_opens:
         utc = clock(opens.timestamp(), fleet_state.now)
         when = f"{opens:%a %H:%M} {opens.tzinfo} ({utc})" if opens.utcoffset() else f"{opens:%a} at {utc}"
         limit, whose = (f"windows {pool.name}", f" for the pool {pool.name}") if pool else ("windows", "")
         stops.append(QueueReason(Code.OUTSIDE_WINDOW, limit, f"no window is open{whose}; the next opens {when}"))
     return {stop.code: stop for stop in stops}
+
+
+def open_breaker(fleet_state: FleetState, pool_name: str) -> QueueReason | None:
+    """The fleet's, or else the pool's."""
+    if fleet_state.breaker_open:
+        most = fleet_state.allowed(fleet_state.settings.budget.max_unhealthy)
+        why = f"the breaker is open: {fleet_state.unhealthy} of {count(fleet_state.managed, 'node')} are unhealthy"
+        return QueueReason(Code.BREAKER_OPEN, "breaker", f"{why}, and budget.max_unhealthy allows {most}")
+    if (pool := fleet_state.pools.get(pool_name)) and pool.breaker_open:
+        why = f"the breaker of the pool {pool.name} is open: {pool.unhealthy} of {count(pool.managed, 'node')} are "
+        why += f"unhealthy, and its budget.max_unhealthy allows {pool.max_unhealthy}"
+        return QueueReason(Code.BREAKER_OPEN, f"breaker {pool.name}", why)
+    return None
 
 
 def _stop_for(run: Run, stops: Mapping[Code, QueueReason]) -> QueueReason | None:
@@ -183,7 +190,7 @@ def _stop_for(run: Run, stops: Mapping[Code, QueueReason]) -> QueueReason | None
         Code.LEDGER_UNAVAILABLE: True,
         Code.PAUSED: True,
         Code.BREAKER_OPEN: run.automatic,
-        Code.OUTSIDE_WINDOW: run.in_window and run.action != "cordon",
+        Code.OUTSIDE_WINDOW: run.in_window and run.action != "cordon" and not run.fencing,
     }
     return next((stop for code, stop in stops.items() if applies[code]), None)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import batches, downgrades, policies, protection, transitions
+from nodemend._decisions.runs import batches, downgrades, fencing, policies, protection, transitions
 from nodemend._decisions.runs.endings import final_state, release_obstacle
 from nodemend._decisions.runs.requests import demand
 from nodemend._decisions.scope import Exclusion
@@ -61,6 +61,7 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
     if power.owes_on(run, if_cancelled=True):
         transitions.drop_next(patch)
         run.cancelled = command.by or "someone"
+        fencing.skip_to_the_power_on(patch)
         transitions.say(patch, Code.POWERING_ON, f"cancelled by {command.by}; it is held once its machine is on again")
     elif patch.deletion_held and not run.has_place:  # a held node would be out of service beyond the budget
         transitions.park(patch, f", since {command.by} cancelled it and the Node's deletion is pending")
@@ -139,6 +140,9 @@ def _release(patch: NodePatch, run: Run, command: Command) -> None:
         _require_rest(patch, run)
     if not command.force and (obstacle := release_obstacle(patch.node, run, patch.faults.values(), patch.now)):
         raise RefusedError(f"{patch.node.name}: {obstacle}; release it anyway with --force")
+    if patch.fenced and not (patch.fenced.powered_on or power.owes_on(run)):
+        text = f"{patch.node.name}: released by {command.by} while its machine is off; nothing will power it on"
+        patch.record_event(EventReason.LEFT_OFF, text, warning=True, durable=True)
     release(patch, f"released by {command.by}")
     dismiss_faults(patch)
 

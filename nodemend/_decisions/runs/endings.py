@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from nodemend._decisions.stages import calls
 from nodemend._records.faults import Fault
+from nodemend._records.fencing import fenced
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._text import some
@@ -47,6 +48,8 @@ def release_obstacle(node: Node, run: Run, faults: Iterable[Fault], now: float) 
     """Why `release` needs `--force`."""
     if calls.may_be_under_way(run, now):
         return "a call to its provider may be under way until its intent expires, so new pods could be lost"
+    if fenced(node):
+        return "it is fenced, and its out-of-service taint is to stay until the machine has booted"
     if _platform_busy(node, run):
         return f"the platform acknowledged the {run.action} and has not finished it, so new pods could be lost"
     if standing := [fault.what for fault in faults if not fault.dismissed]:

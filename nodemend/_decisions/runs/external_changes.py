@@ -24,7 +24,7 @@ def _uncordoned(patch: NodePatch, run: Run) -> None:
     """Upgrade jobs and GPU driver managers uncordon whatever they are done with, so this overrules no fault."""
     name, faulty = patch.node.name, any(not fault.dismissed for fault in patch.faults.values())
     not_back = run.signalled and run.has_place and patch.node.ready != "True"
-    if patch.deletion_held or not_back or (run.signal and run.state in UNDER_WAY):
+    if patch.deletion_held or not_back or patch.fenced or (run.signal and run.state in UNDER_WAY):
         transitions.cordon(patch)
         text = f"{name}: someone uncordoned it in the middle of its {run.action}; cordoned again"
         patch.record_event(EventReason.CORDON_RESTORED, text, warning=True)

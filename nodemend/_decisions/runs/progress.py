@@ -1,15 +1,20 @@
 """What a stage's verdict, or its deadline, does to the run."""
 
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import commands, ladder, transitions
+from nodemend._decisions.runs import commands, fencing, ladder, transitions
 from nodemend._decisions.stages import power, table
 from nodemend._decisions.stages.verdicts import (
     CalledOff,
     CallsDone,
     Done,
     Fail,
+    FenceOver,
     GoBack,
+    NoteLease,
+    NotSent,
     PassOver,
+    PowerOff,
+    Proved,
     Rebooted,
     RecordIntent,
     RemoveFinalizers,
@@ -29,7 +34,16 @@ _REFUSALS = (Code.PLATFORM_ERROR, Code.PROVIDER_REFUSED)
 
 def apply(patch: NodePatch, verdict: Verdict) -> None:  # noqa: C901  (one case for each verdict)
     run = patch.live
+    if run.stage == "fence" and not (isinstance(verdict, Wait) and verdict.code == Code.STAGE_RETRYING):
+        fencing.hold(patch, held=isinstance(verdict, Wait) and verdict.stops_clock)
     match verdict:
+        case FenceOver():
+            fencing.end(patch, verdict.ending, verdict.message)
+        case PowerOff():
+            _warn_of_exemptions(patch, verdict)
+            fencing.move(patch, verdict)
+        case NotSent() | NoteLease() | Proved():
+            fencing.move(patch, verdict)
         case Done():
             _done(patch, verdict)
         case Wait(code, warn=str(cause)):
@@ -72,6 +86,8 @@ def _fail(patch: NodePatch, verdict: Fail) -> None:
         run.signal.given_up = verdict.code in _REFUSALS
     if verdict.code in _REFUSALS:
         ladder.step_failed(patch, "refused", verdict.code, verdict.message)
+    elif run.emptying:
+        fencing.fail(patch, verdict.code, verdict.message, verdict.details)
     else:
         transitions.fail(patch, verdict.code, verdict.message, verdict.details)
 
@@ -88,7 +104,7 @@ def _signal(patch: NodePatch, verdict: SendSignal) -> None:
         transitions.intend(patch, verdict.intent)
 
 
-def _warn_of_exemptions(patch: NodePatch, verdict: Done | SendSignal) -> None:
+def _warn_of_exemptions(patch: NodePatch, verdict: Done | SendSignal | PowerOff) -> None:
     for exemption in verdict.exemptions:
         text = f"{patch.node.name}: {exemption.message}"
         patch.record_event(exemption.reason, text, warning=True, cause=exemption.message, durable=True)
@@ -110,7 +126,7 @@ def describe(patch: NodePatch, wait: Wait) -> Explanation:
         summary += f" for {_elapsed(patch)}"
     if run.cancelled:
         summary += f"; {run.cancelled} has cancelled the run, which is held once the machine is on"
-    elif stage.timeout_code and wait.code != Code.POWER_ON_OWED:
+    elif stage.timeout_code and wait.code != Code.POWER_ON_OWED and not wait.stops_clock:
         then = "tries the next step" if _climbs(run, wait) else _AT_THE_DEADLINE[stage.on_timeout(run)]
         summary += f"; {then} at {clock(run.deadline, patch.now)}"
     return explanation(patch.node.name, summary, wait.details)
@@ -121,6 +137,8 @@ def overdue(run: Run, now: float) -> bool:
 
 
 def deadline_counts(run: Run) -> bool:
+    if run.emptying:
+        return not (run.fencing and run.fencing.held)
     return table.current(run).timeout_code is not None and not (power.owes_on(run) or run.cancelled)
 
 
@@ -142,12 +160,18 @@ def time_out(patch: NodePatch, wait: Wait) -> None:
     assert code is not None
     text = f"{stage.name} timed out after {_elapsed(patch)}"
     then = "the next step follows" if _climbs(run, wait) else f"on_timeout is {response}"
+    if run.stage == "fence":
+        then = "it stays off and tainted" if response == "fail" else "the run goes on without the taint"
     note = explanation(patch.node.name, f"{text}; {then}", wait.details)
     patch.record_event(code, note.message, warning=True, cause=_cause(run, response), durable=True)
     if _blames_the_step(run, wait):
         ladder.step_failed(patch, "failed_verify" if run.stage == "verify" else "timed_out", code, text, wait.details)
+    elif run.stage == "fence" and response == "fail":
+        transitions.fail(patch, code, f"{text}; the machine stays off and tainted", wait.details)
+    elif run.stage == "fence":
+        fencing.end(patch, "no_proof", "; ".join((text, *wait.details)))
     elif response == "fail":
-        transitions.fail(patch, code, text, wait.details)
+        fencing.fail(patch, code, text, wait.details)
     elif response == "force":
         run.forced = True
         run.deadline = run.drain_deadline = patch.now + run.policy.drain.timeout

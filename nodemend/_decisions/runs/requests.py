@@ -107,7 +107,7 @@ def _after_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping[
     if run.next and strength(spec.action) >= strength(run.next.action):
         _join(run.next, spec, overrides)
         return run.next.id
-    if stronger and run.state == "running" and run.stage == "remediate":
+    if stronger and run.state == "running" and (run.stage == "remediate" or run.emptying):
         run.next = spec
     elif stronger or (run.state == "held" and spec.action == run.action):  # a held run would never act on it
         text = f"a {spec.action} follows this {run.action}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nodemend._decisions import resources
+from nodemend._decisions import out_of_service, resources
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import boots
 from nodemend._decisions.runs.endings import epilogue, failure_of, final_state, release_obstacle
@@ -45,8 +45,9 @@ def queue(patch: NodePatch, spec: RunSpec) -> None:
 
 def _inherit(run: Run, old: Run) -> None:
     run.cordon, run.has_place, run.intent = old.cordon, old.has_place, calls.intent_of(old)
+    run.untainted = old.untainted
     if old.id == run.id:
-        run.batched, run.notes = old.batched, old.notes
+        run.batched, run.notes, run.fence = old.batched, old.notes, old.fence
     if old.cordon and (old.signalled or not old.planned):
         run.resources = resources.most(run.resources, old.resources)
     if old.signal:  # whatever calls the new run off must not return the node to service
@@ -120,6 +121,10 @@ def enter(patch: NodePatch, stage: Stage) -> None:
         run.since, run.deadline = run.drain_since, run.drain_deadline
     run.finalizers = table.finalizers_from(run)
     say(patch, stage.code, stage.doing)
+    if stage.event:
+        patch.record_event(stage.event, run.message)
+    if stage.name == "remediate" and not (run.before_signal or run.winding_up):  # a fence has begun its step
+        _announce(patch)
 
 
 def advance(patch: NodePatch, left: Iterable[str] = ()) -> None:
@@ -162,8 +167,8 @@ def _return_to_service(patch: NodePatch) -> None:
 
 def signal(patch: NodePatch, labels: dict[str, str], method: Method | None = None, machine: str = "") -> None:
     run, node, step = patch.live, patch.node, patch.live.step
-    if run.automatic and run.action == "reboot" and run.signal is None:  # `repeats` counts runs, and not steps
-        patch.memory.reboots = [*patch.memory.reboots, patch.now]
+    if run.signal is None:
+        count_reboot(patch)
     run.signal = Signal(
         at=patch.now, boot_id=node.boot_id, labels=labels, sent=bool(labels), while_deleting=node.deleting
     )
@@ -172,9 +177,22 @@ def signal(patch: NodePatch, labels: dict[str, str], method: Method | None = Non
         step.result, step.method = "running", method or step.method
     run.intent, run.resources = None, run.resources or resources.offered(node)
     run.since, run.deadline = patch.now, patch.now + run.step_timeout
-    patch.labels |= labels
-    patch.annotations[run.label.annotations.signal] = signal_annotation(run, node.boot_id)
-    how = ", ".join(f"label {key}={value}" for key, value in labels.items())
+    _announce(patch)
+
+
+def count_reboot(patch: NodePatch) -> None:
+    """Once for a run: `repeats` counts runs, and not steps."""
+    if patch.live.automatic and patch.live.action == "reboot":
+        patch.memory.reboots = [*patch.memory.reboots, patch.now]
+
+
+def _announce(patch: NodePatch) -> None:
+    run, step = patch.live, patch.live.step
+    assert run.signal is not None
+    run.signal.standing = True
+    patch.labels |= run.signal.labels
+    patch.annotations[run.label.annotations.signal] = signal_annotation(run, run.signal.boot_id)
+    how = ", ".join(f"label {key}={value}" for key, value in run.signal.labels.items())
     how = how or f"provider {run.provider}"
     if step:
         how += f" (step {run.step_index + 1} of {len(run.steps)}: {step.method})"
@@ -202,6 +220,8 @@ def calls_done(patch: NodePatch) -> None:
     run, signal = patch.live, patch.live.signal
     assert signal is not None
     signal.sent, run.intent = True, None
+    if patch.fenced and signal.calls[-1].effect == "power_on":
+        patch.fenced.powered_on = True
     if signal.seen_off and signal.calls[-1].effect == "power_on":
         run.steps[signal.step].bars_terminate = patch.now >= run.deadline  # it has had no time to boot
         patch.record_event(EventReason.POWERED_ON, _of_power(patch, "on"), cause=run.signal_id)
@@ -231,7 +251,9 @@ def rebooted(patch: NodePatch) -> None:
         step.result, step.code, step.detail, step.bars_terminate = "rebooted", "", "", False
     boots.note(patch)
     withdraw(patch)
-    run.signal.rebooted = True
+    run.signal.rebooted, run.stage = True, "remediate"
+    if run.fence:  # it may have failed with its machine off, which someone has now powered on
+        run.signal.sent, run.fence.ended, run.fence.failure = True, run.fence.ended or "not_needed", None
     if run.next:
         replace(patch, run.next, "succeeded", Code.REBOOTED, f"rebooted; a {run.next.action} follows")
     else:
@@ -258,7 +280,7 @@ def hold(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -
 
 def fail(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -> None:
     run = _rest(patch)
-    if run.step and run.stage in ("remediate", "verify") and not any(step.code == code for step in run.steps):
+    if run.step and run.stage in ("fence", "remediate", "verify") and not any(step.code == code for step in run.steps):
         run.step.detail, run.step.result = shorten(text, 300), "failed"
     run.state, run.steps, run.cancelled = "failed", _ended(run.steps, "failed"), ""
     then = AFTER_FAILURE
@@ -288,6 +310,7 @@ def finish(patch: NodePatch, state: str, code: Code, text: str, details: Iterabl
     say(patch, code, text + epilogue(patch.live), details)
     close(patch, state)
     drop_next(patch)
+    out_of_service.lift(patch)
     if patch.live.cordon == "ours":
         patch.cordoned = False
     if patch.live.deletion:

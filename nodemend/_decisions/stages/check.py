@@ -15,7 +15,7 @@ _LONGEST = 300  # seconds; a BMC that is being reset is back by then
 
 def applies(run: Run) -> bool:
     """A faulty node is drained whether or not it can be repaired."""
-    if not run.planned or run.deletion or run.cordons_anyway:
+    if not run.planned or run.deletion or run.cordons_anyway or run.fence:
         return False
     return any(step.reaches_machine for step in run.steps)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from nodemend._decisions.stages.drain import Pods
 from nodemend._decisions.stages.verdicts import Done, Exemption, GoBack, Wait
+from nodemend._records.fencing import fenced
 from nodemend._records.objects import Node, Pod
 from nodemend._records.run import Run
 from nodemend._text import some
@@ -38,7 +39,8 @@ def decide(node: Node, run: Run, seen: Volumes, now: float) -> Done | Wait | GoB
     if pods.remaining and "drain" not in run.left_behind:
         return GoBack("drain", f"{some(pod.full_name for pod in pods.remaining)} turned up after the drain")
     pending = set(seen.attached) - set(seen.kept)
-    if pending and node.ready != "Unknown" and "detach_volumes" not in run.left_behind:
+    can_detach = node.ready != "Unknown" or fenced(node) is not None
+    if pending and can_detach and "detach_volumes" not in run.left_behind:
         details = (f"{some(pending, 5)}: still attached",)
         return Wait(Code.VOLUMES_ATTACHED, "waiting on volumes", details, recheck=_RECHECK)
     if not seen.attached:

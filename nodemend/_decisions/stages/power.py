@@ -9,6 +9,7 @@ needed. What counts is the state that is read back, and not the answer to the ca
 
 An "off" that may have landed owes an "on". Until that is paid the run stays in this stage: its deadline ends nothing,
 and a cancel only takes effect afterwards. So the debt needs no record of its own, and no other run can meet it.
+A fence sends the "off" ahead of this stage, and brings the debt here.
 """
 
 from dataclasses import dataclass, replace
@@ -44,7 +45,7 @@ def owes_on(run: Run, *, if_cancelled: bool = False) -> bool:
         return False
     if not signal.landed("power_off"):
         return False
-    return run.action == "reboot" or if_cancelled or bool(run.cancelled)
+    return run.action == "reboot" or if_cancelled or run.winding_up
 
 
 def first_effect(method: Method, reading: Reading) -> Effect:
@@ -76,7 +77,7 @@ def may_send(node: Node, run: Run, now: float) -> bool:
     assert run.signal is not None
     if run.signal.calls[-1].effect == "power_on" and owes_on(run):
         return True
-    if run.cancelled or now >= run.deadline:
+    if run.winding_up or now >= run.deadline:
         return False
     if run.action == "reboot":
         return not (run.signal.outlived_by(node) or node.deleting)
@@ -86,12 +87,12 @@ def may_send(node: Node, run: Run, now: float) -> bool:
 def needs_reading(node: Node, run: Run, call: CallResult | None, now: float) -> bool:
     signal = run.signal
     assert signal is not None
-    if signal.sent or signal.landed("restart") or calls.pending(run, call, now) or _pause_left(signal, now) > 0:
+    if signal.sent or signal.landed("restart") or calls.pending(run, call, now) or pause_left(signal, now) > 0:
         return False
     if owes_on(run):
         return not _seen_back(node, signal)
     last = signal.calls[-1]
-    if run.cancelled or (last.result == "refused" and not (signal.landed() or _may_be_so_already(signal))):
+    if run.winding_up or (last.result == "refused" and not (signal.landed() or may_be_so_already(signal))):
         return False
     return bool(signal.landed()) or not _overtaken(node, run, signal)
 
@@ -106,6 +107,8 @@ def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict | None:
         return _owed(verdict) if isinstance(verdict, Wait) and now >= run.deadline else verdict
     if run.cancelled:
         return CalledOff()
+    if run.fence and (failure := run.fence.failure):
+        return Fail(Code(failure.code), failure.text, failure.details)
     if _overtaken(node, run, signal) and (run.action == "reboot" or not signal.landed()):
         return None
     ending = signal.landed("terminate", "delete_node")
@@ -121,15 +124,15 @@ def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict | None:
 def _go_on(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict | None:
     """No call is in doubt any more, and none is owed."""
     last, reading = signal.calls[-1], seen.reading
-    problem = _problem(node, signal, reading) if reading else None
+    problem = problem_since(node, signal, reading) if reading else None
     if signal.landed("restart", "terminate") and (reading is None or problem or reading.power != "gone"):
         return None
     if last.result == "refused" and (last.effect == "delete_node" or not signal.landed()):
         wanted = "off" if last.effect == "power_off" else "on"
-        if not _may_be_so_already(signal) or (reading and reading.power != wanted):
+        if not may_be_so_already(signal) or (reading and reading.power != wanted):
             return _refusal(step, Problem(cast(Kind, last.problem or "unusable"), last.error))
     if reading is None:
-        return _look_again(signal, step, now)
+        return look_again(signal, step, now)
     if problem:
         return machines.verdict_on(step, problem, now - signal.at)
     if step.method == "power_cycle" and signal.seen_off:
@@ -138,7 +141,7 @@ def _go_on(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Seen, n
     if effect == "delete_node" and node.deleting:
         return CallsDone()
     if effect == "power_off" and (off := signal.landed(effect)) and (off.result == "returned" or last != off):
-        return _awaiting(step, "off", now - off.at)
+        return awaiting(step, "off", now - off.at)
     return _ask(run, step, effect, seen, now)
 
 
@@ -148,8 +151,8 @@ def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Se
     if _seen_back(node, signal) or (node.deleting and signal.landed("delete_node")):
         return CallsDone()
     if reading is None:
-        return _look_again(signal, step, now)
-    if problem := _problem(node, signal, reading):
+        return look_again(signal, step, now)
+    if problem := problem_since(node, signal, reading):
         wait = machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - off.at))
         return wait if problem.kind == "unreachable" else _owed(wait)
     if reading.power == "gone":
@@ -157,14 +160,15 @@ def _bring_back(node: Node, run: Run, signal: Signal, step: LadderStep, seen: Se
     if reading.power == "off" or signal.seen_off or signal.calls[-1].effect == "power_on":
         return _power_on(run, signal, step, seen, now)
     # A new boot ID may mean that the "off" did land, and that something else has powered the machine on.
-    given_up = run.cancelled or now >= run.deadline or signal.outlived_by(node) or signal.calls[-1].result == "refused"
+    refused = signal.calls[-1].result == "refused"
+    given_up = run.winding_up or now >= run.deadline or signal.outlived_by(node) or refused
     if not given_up and off.result == "open" and reading.power == "on":
         return _ask(run, step, "power_off", seen, now)
     # An "off" that was accepted may be queued, until the deadline.
     begun_by = run.deadline if off.result == "returned" and not signal.outlived_by(node) else off.at
     if given_up and now >= begun_by + SHOWS_WITHIN:
         return _ask(run, step, "power_on", seen, now)
-    return _awaiting(step, "off", now - off.at)
+    return awaiting(step, "off", now - off.at)
 
 
 def _power_on(run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float) -> Verdict:
@@ -174,7 +178,7 @@ def _power_on(run: Run, signal: Signal, step: LadderStep, seen: Seen, now: float
     if power == "on" and (on or signal.calls[-1].effect == "power_on"):
         return CallsDone()
     if on and now < on.at + SHOWS_WITHIN and (on.result == "returned" or power != "off"):
-        return _awaiting(step, "on", now - on.at)
+        return awaiting(step, "on", now - on.at)
     return _ask(run, step, "power_on", seen, now)
 
 
@@ -187,15 +191,15 @@ def _ask(run: Run, step: LadderStep, effect: Effect, seen: Seen, now: float) -> 
     return RecordIntent(seen.intent_id, seen.reading.call_timeout, effect, seen_off=seen.reading.power == "off")
 
 
-def _look_again(signal: Signal, step: LadderStep, now: float) -> Wait:
+def look_again(signal: Signal, step: LadderStep, now: float) -> Wait:
     last = signal.calls[-1]
-    if (left := _pause_left(signal, now)) > 0 or last.error:
+    if (left := pause_left(signal, now)) > 0 or last.error:
         wait = machines.unreachable(step, f"{last.effect}: {last.error}", max(left, _AT_ONCE))
         return replace(wait, warn=None) if last.result == "refused" and left <= 0 else wait
-    return replace(_awaiting(step, "on" if last.effect == "power_on" else "off", 0), recheck=_AT_ONCE)
+    return replace(awaiting(step, "on" if last.effect == "power_on" else "off", 0), recheck=_AT_ONCE)
 
 
-def _awaiting(step: LadderStep, state: str, waited: float) -> Wait:
+def awaiting(step: LadderStep, state: str, waited: float) -> Wait:
     code, detail = Code.POWERING_ON if state == "on" else Code.POWERING_OFF, f"{step.provider} does not report it yet"
     return Wait(code, f"waiting for the power-{state}", (detail,), recheck=machines.pause(waited, _POLL))
 
@@ -211,7 +215,7 @@ def _refusal(step: LadderStep, problem: Problem) -> Verdict:
     return machines.verdict_on(step, problem, 0)
 
 
-def _problem(node: Node, signal: Signal, reading: Reading) -> Problem | None:
+def problem_since(node: Node, signal: Signal, reading: Reading) -> Problem | None:
     if problem := machines.problem_with(node, reading):
         return problem
     if reading.machine != signal.machine and not machines.proved_by_uuid(node, reading):
@@ -219,7 +223,7 @@ def _problem(node: Node, signal: Signal, reading: Reading) -> Problem | None:
     return None
 
 
-def _pause_left(signal: Signal, now: float) -> float:
+def pause_left(signal: Signal, now: float) -> float:
     """After a call that did not land."""
     last = signal.calls[-1]
     if last.may_have_landed or not last.error or (last.result == "refused" and not signal.landed()):
@@ -227,7 +231,7 @@ def _pause_left(signal: Signal, now: float) -> float:
     return last.at + machines.pause(last.at - signal.at) - now
 
 
-def _may_be_so_already(signal: Signal) -> bool:
+def may_be_so_already(signal: Signal) -> bool:
     """Some far ends refuse a state that the machine is in."""
     last = signal.calls[-1]
     return last.effect in ("power_off", "power_on") and last.problem in ("", "unusable")

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 from nodemend._decisions.stages import calls
 from nodemend._decisions.stages.verdicts import Done, GoBack, Wait
+from nodemend._records.fencing import fenced
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.steps import CallResult
+from nodemend._values.codes import Code
+
+# Seconds. Kubernetes' controllers read a cached Node, and so may delete a new pod just after the taint has gone.
+_AFTER_THE_TAINT = 5.0
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,10 @@ class LastLook:
 def decide(node: Node, run: Run, seen: LastLook, now: float) -> Done | Wait | GoBack:
     if seen.lacking:
         return GoBack("verify", f"unhealthy again: {seen.lacking[0]}")
+    left = _AFTER_THE_TAINT if fenced(node) else run.untainted + _AFTER_THE_TAINT - now
+    if left > 0:
+        detail = "Kubernetes must see the out-of-service taint gone before new pods come"
+        return Wait(Code.UNTAINTING, "returning to service", (detail,), recheck=left)
     # No timeout ends this stage, so a call that hangs counts only until the deadline.
     call = seen.call if now < run.deadline else None
     return calls.pending(run, call, now) or Done("restored")

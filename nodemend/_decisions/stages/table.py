@@ -9,14 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nodemend._decisions.stages import check, detach_volumes, drain, remediate, restore, verify
+from nodemend._decisions.stages import check, detach_volumes, drain, fence, remediate, restore, verify
 from nodemend._decisions.stages.verdicts import Verdict
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.snapshots import Policy
 from nodemend._records.versions import FIRST
 from nodemend._values.actions import Action
-from nodemend._values.codes import Code
+from nodemend._values.codes import Code, EventReason
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +35,7 @@ class Stage:
     only_if: Callable[[Run], bool] | None = None  # if some runs lack it; those that have it have its version anyway
     seconds: Callable[[Run], float] | None = None  # if its timeout is not simply the policy's
     cordons: bool = True
+    event: EventReason | None = None  # as it begins
 
     def timeout(self, policy: Policy) -> float:
         seconds: float = getattr(policy, self.deadline).timeout
@@ -55,6 +56,21 @@ STAGES = (
         only_if=check.applies,
         seconds=check.seconds,
         cordons=False,
+    ),
+    Stage(
+        name="fence",
+        since=2,
+        actions=("reboot", "terminate"),
+        finalizer=None,
+        deadline="fence",
+        decide=fence.decide,
+        doing="its kubelet is unreachable; its pods are freed once the machine is proved off",
+        code=Code.FENCING,
+        timeout_code=Code.FENCE_TIMEOUT,
+        on_timeout=fence.on_timeout,
+        needs_written_record=True,
+        only_if=fence.applies,
+        event=EventReason.FENCE_STARTED,
     ),
     Stage(
         name="drain",

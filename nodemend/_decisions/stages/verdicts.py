@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from nodemend._records.fencing import Ending
 from nodemend._records.steps import WakeOn
 from nodemend._values.actions import Effect, Method
 from nodemend._values.codes import Code, EventReason
@@ -28,6 +29,11 @@ class Rebooted(Done):
 
 
 @dataclass(frozen=True)
+class FenceOver(Done):
+    ending: Ending = "no_proof"
+
+
+@dataclass(frozen=True)
 class Wait:
     code: Code
     summary: str  # "drain blocked"
@@ -35,6 +41,7 @@ class Wait:
     warn: str | None = None  # the cause, if this wait deserves a Warning Event
     recheck: float | None = None  # seconds until time alone changes the verdict
     wake_on: WakeOn = field(default_factory=WakeOn)
+    stops_clock: bool = False  # the stage's time begins anew once this wait is over
 
 
 @dataclass(frozen=True)
@@ -96,7 +103,41 @@ class RemoveFinalizers:
     """So that the Node's deletion can end."""
 
 
-Verdict = Done | Wait | Fail | PassOver | GoBack | SendSignal | RecordIntent | CallsDone | CalledOff | RemoveFinalizers
+@dataclass(frozen=True)
+class PowerOff:
+    """A fence takes this step of the ladder, and records the intent of its first call."""
+
+    step: int
+    intent: RecordIntent
+    machine: str
+    was_off: bool
+    lease: str
+    exemptions: tuple[Exemption, ...] = ()
+
+
+@dataclass(frozen=True)
+class NotSent:
+    """The fence's "off" has not landed, so the run is as it was before."""
+
+    error: str
+    refused: bool
+
+
+@dataclass(frozen=True)
+class NoteLease:
+    """The kubelet renewed its Lease after the "off" was sent, and perhaps before it landed."""
+
+    lease: str
+
+
+@dataclass(frozen=True)
+class Proved:
+    """The machine is off."""
+
+
+FenceMove = PowerOff | NotSent | NoteLease | Proved
+CallMove = SendSignal | RecordIntent | CallsDone | CalledOff
+Verdict = Done | Wait | Fail | PassOver | GoBack | CallMove | FenceMove | RemoveFinalizers
 
 
 def retrying(error: str, cause: str) -> Wait:

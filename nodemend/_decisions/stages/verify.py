@@ -7,6 +7,7 @@ from nodemend._decisions.conditions import stands, unmet
 from nodemend._decisions.resources import amount
 from nodemend._decisions.stages.verdicts import Done, Wait
 from nodemend._records.faults import Fault
+from nodemend._records.fencing import tainted_by_others
 from nodemend._records.objects import OUT_OF_SERVICE, Condition, Node
 from nodemend._records.run import Boot, Run
 from nodemend._records.steps import StepCache
@@ -26,7 +27,7 @@ def shortcomings(node: Node, run: Run, faults: Iterable[Fault], now: float) -> l
     found = []
     if node.ready != "True":
         found.append(f"Ready is {printable(node.ready or 'not reported')}")
-    if node.out_of_service:
+    if tainted_by_others(node):
         found.append(f"someone's taint {OUT_OF_SERVICE} is on it, so no pod can run there")
     found += _missing_resources(node, run)
     for key, value in sorted(run.policy.verify.labels.items()):

@@ -83,7 +83,8 @@ def _times_out(log, uid, facts):
     start, until, taken = None, NEVER, False
     for old, new in pairwise(log.nodes[uid]):
         was, run = old.record().get("state"), new.record()
-        ended = new.user == ENGINE and was and run.get("state") in (None, "parked")
+        undone = run.get("state") == "queued" and not (run.get("seated") or new.cordoned)
+        ended = new.user == ENGINE and was and (undone or run.get("state") in (None, "parked"))
         if start and (ended or (not run and new.ready and not new.cordoned) or new.began >= until):
             yield start, min(new.began, until)
             start, until, taken = None, NEVER, False

@@ -42,6 +42,15 @@ class PowerCall:
         return f"{self.at:.3f} {self.what} for {self.machine}: {self.accepted=}, {self.took_effect=}, {self.answered=}"
 
 
+@dataclass(frozen=True)
+class PowerReport:
+    """What a BMC said of its machine."""
+
+    machine: str
+    state: str
+    at: float
+
+
 @dataclass
 class Facts:
     """What the log cannot show."""
@@ -55,6 +64,7 @@ class Facts:
     released: list = field(default_factory=list)  # (node name, when a person asked)
     not_made: tuple = ()  # the promises that a release which took part did not make yet
     power_calls: list = field(default_factory=list)  # those since the log began, in order
+    power_reports: list = field(default_factory=list)  # likewise
     power: dict = field(default_factory=dict)  # by the name of each machine whose BMC is a witness: its state now
 
     def settings_at(self, when):

@@ -14,6 +14,7 @@ ENGINE = "nodemend"
 RUN, FAULTS, MEMORY = "nodemend.io/run", "nodemend.io/faults", "nodemend.io/memory"
 INTENT = "nodemend.io/intent"
 SKIP_LABELS = ("nodemend.io/drain", "cluster.x-k8s.io/drain")
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 NEVER = math.inf
 
 
@@ -43,6 +44,10 @@ class Entry:
     @property
     def cordoned(self):
         return self.result["spec"].get("unschedulable", False)
+
+    @property
+    def out_of_service(self):
+        return any(taint["key"] == OUT_OF_SERVICE for taint in self.result["spec"].get("taints", []))
 
     @property
     def boot_id(self):
@@ -93,6 +98,10 @@ class _Stay:
     claims: tuple = ()
     entry: Entry = None
 
+    @property
+    def tolerates_the_taint(self):
+        return any(one.get("key") in (None, OUT_OF_SERVICE) for one in self.entry.result["spec"].get("tolerations", []))
+
 
 class Log:
     def __init__(self, entries):
@@ -101,8 +110,11 @@ class Log:
         self.node_gone, self.pods, self.volumes, self.claims = {}, {}, {}, {}
         self.warnings, self.consistent_reads = defaultdict(set), defaultdict(list)
         self.restart_pods, self._named = [], {}
+        self.renewals, self.lease_reads = defaultdict(list), defaultdict(list)  # by node name: when
         for entry in self.entries:
-            if entry.verb in ("create", "update", "patch", "delete"):
+            if entry.namespace == "kube-node-lease":
+                self._node_lease(entry)
+            elif entry.verb in ("create", "update", "patch", "delete"):
                 getattr(self, f"_{entry.resource}", lambda _: None)(entry)
             elif (
                 entry.user == ENGINE
@@ -147,6 +159,12 @@ class Log:
         for old, new in self.writes():
             if new.verb == "delete":
                 yield Call(new.name, old.record().get("id"), new.began)
+
+    def _node_lease(self, entry):
+        if entry.verb in ("create", "update", "patch"):
+            self.renewals[entry.meta.get("name")].append(entry.ended)
+        elif entry.user == ENGINE:
+            self.lease_reads[entry.name].append(entry.began)
 
     def _nodes(self, entry):
         if entry.result.get("kind") == "Node":

@@ -36,7 +36,8 @@ def owes_on(version):
     """By its record, the run is only still there to power its machine on."""
     run = version.record()
     offs = [call for call in version.calls if call["effect"] == "power_off" and call["result"] in ("open", "returned")]
-    return bool(offs and not run["signal"]["sent"] and (run["action"] == "reboot" or run.get("cancelled")))
+    winding_up = run.get("cancelled") or run.get("fence", {}).get("failure")
+    return bool(offs and not run["signal"]["sent"] and (run["action"] == "reboot" or winding_up))
 
 
 def calls(log, facts):
@@ -140,7 +141,8 @@ def _left_off(log, intents):
         cancelled = run.get("cancelled") or new.record().get("code") == "CancelledAfterSignal"
         terminates = run["action"] == "terminate" and ("deletionTimestamp" in new.meta or not cancelled)
         forgiven = "LeftOff" in log.warnings[run["id"]]
-        if new.user == ENGINE and not (terminates or forgiven):
+        not_free = new.record().get("code") == "FenceTimeout" and new.out_of_service  # promise 11 forbids the "on"
+        if new.user == ENGINE and not (terminates or forgiven or not_free):
             yield Broken(10, f"{off.call.machine} was left off", (off.call, new))
         return
 

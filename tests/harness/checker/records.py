@@ -23,7 +23,10 @@ def stages_end(log, facts):
     for uid, versions in log.nodes.items():
         run = versions[-1].record()
         late = run.get("state") == "running" and facts.now > run.get("deadline", NEVER) + OVERDUE_SECONDS
-        if late and uid not in log.node_gone and not owes_on(versions[-1]):
+        no_deadline = run.get("fence", {}).get("held") or (
+            late and run["stage"] == "remediate" and owes_on(versions[-1])
+        )
+        if late and uid not in log.node_gone and not no_deadline:
             yield Broken(4, f"{versions[-1].name} is still in {run['stage']}, long past its deadline", (versions[-1],))
 
 

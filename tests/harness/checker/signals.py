@@ -25,7 +25,8 @@ def in_use(log, _):
             continue
         present = [pod for pod in log.pods_on[node] if pod.came < reads[-1].began and pod.went > new.ended]
         for pod in present:
-            if not pod.stays and not _skipped(pod, new.record()) and not excuses & POD_EXCUSES:
+            stays = pod.stays or _skipped(pod, new.record()) or (new.out_of_service and pod.tolerates_the_taint)
+            if not stays and not excuses & POD_EXCUSES:
                 yield Broken(1, f"{node} was signalled with the pod {pod.name} on it, and no Warning", (pod.entry, new))
         kept = {log.claims.get(claim) for pod in present for claim in pod.claims}
         for volume in log.volumes_on[node]:
