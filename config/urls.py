@@ -4,6 +4,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+REDIS_PORT = 6379
+
 _OPTIONS = {
     "db": "[0-9]+",
     "username": ".+",
@@ -12,6 +14,7 @@ _OPTIONS = {
     "ssl_certfile": ".+",
     "ssl_keyfile": ".+",
     "ssl_cert_reqs": "required|optional|none",
+    "standby": ".*",  # `standby_address` checks it
 }
 _SENTINEL_OPTIONS = {"sentinel_username": "username", "sentinel_password": "password"}
 _SENTINEL_SCHEMES = ("redis+sentinel:", "rediss+sentinel:")
@@ -37,6 +40,7 @@ def redis_url(text: str) -> str:
     text = text.strip()
     sentinel = sentinel_url(text)
     _check(sentinel.rest if sentinel else text)
+    standby_address(text)
     return text
 
 
@@ -53,6 +57,24 @@ def sentinel_url(text: str) -> SentinelUrl | None:
         ) from None
 
 
+def standby_address(text: str) -> tuple[str, int] | None:
+    """None for a URL without the option."""
+    query = text.partition("#")[0].partition("?")[2]
+    given = [value for key, value in parse_qsl(query, keep_blank_values=True) if key == "standby"]
+    if not given:
+        return None
+    if not text.lower().startswith(("redis:", "rediss:")):
+        raise ValueError("the URL's option standby needs redis:// or rediss://")
+    try:
+        (only,) = given
+        return _address(only, REDIS_PORT)
+    except ValueError:
+        raise ValueError(
+            "the URL's option standby must be one host[:port], with an IPv6 host in brackets; "
+            "the password and the database are the main Redis's"
+        ) from None
+
+
 def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
@@ -61,18 +83,18 @@ def _split(text: str) -> SentinelUrl:
     parts = _SENTINEL_URL.fullmatch(text)
     if parts is None:
         raise ValueError
-    sentinels = [_sentinel(host) for host in parts["hosts"].split(",")]
+    sentinels = [_address(host, _SENTINEL_PORT) for host in parts["hosts"].split(",")]
     options = dict(parse_qsl(parts["query"] or "", keep_blank_values=True))
     login = {name: options.pop(key) for key, name in _SENTINEL_OPTIONS.items() if key in options}
     rest = f"{parts['scheme'].lower()}://{parts['login'] or ''}{host_and_port(*sentinels[0])}{parts['db'] or ''}"
     return SentinelUrl(sentinels, unquote(parts["service"]), login, f"{rest}?{urlencode(options)}")
 
 
-def _sentinel(text: str) -> tuple[str, int]:
+def _address(text: str, default_port: int) -> tuple[str, int]:
     parts = urlsplit(f"//{text}")
     if not (_HOST.fullmatch(text) and parts.hostname) or parts.port == 0:
         raise ValueError
-    return parts.hostname, parts.port or _SENTINEL_PORT
+    return parts.hostname, parts.port or default_port
 
 
 def _check(text: str) -> None:

@@ -6,7 +6,7 @@ from celery import Celery
 
 from nodemend._store.connection import SOCKET_SECONDS
 from nodemend._store.primary import primary_at
-from nodemend.config.urls import host_and_port
+from nodemend.config.urls import REDIS_PORT, host_and_port
 from nodemend.tasks import transport
 
 QUEUE = "nodemend"
@@ -59,4 +59,4 @@ def broker_url(url: str) -> str:
         login = ":".join(quote(parts.get(key, ""), safe="") for key in ("username", "password")) + "@"
     if "path" in parts:
         return f"redis+socket://{login}{quote(parts['path'])}?virtual_host={db}"
-    return f"redis://{login}{host_and_port(parts['host'], parts.get('port', 6379))}/{db}"
+    return f"redis://{login}{host_and_port(parts['host'], parts.get('port', REDIS_PORT))}/{db}"

@@ -19,6 +19,7 @@ from nodemend._records.intake import Query
 from nodemend._records.objects import DisruptionBudget, Node
 from nodemend._records.reports import Fleet
 from nodemend._store import capacity, connection, examinations, heartbeats, intake, status_store
+from nodemend._store.primary import primary_at
 from nodemend._text import count, some
 from nodemend.config import lint
 from nodemend.config.lint.warning import SettingsWarning, policies
@@ -27,7 +28,7 @@ from nodemend.tasks.app import use_redis
 from nodemend.tasks.examine import examine
 from nodemend.tasks.probe import probe
 from nodemend.workers import startup
-from nodemend.workers.checks import pdbs, providers
+from nodemend.workers.checks import pdbs, providers, spread, standby
 from nodemend.workers.checks import settings as settings_checks
 from nodemend.workers.checks.finding import Finding
 
@@ -56,6 +57,7 @@ class Doctor:
             yield from _guarded("workers", lambda: self._workers(session), "The workers' logs say more.")
         if cluster := self._cluster:
             yield from _guarded("finalizers", lambda: self._finalizers(cluster), "Allow listing nodes.")
+            yield from _guarded("spread", lambda: self._spread(cluster), "Allow listing pods.")
             yield from _guarded("pdbs", lambda: _budgets(cluster), "Allow listing poddisruptionbudgets and pods.")
             yield from _guarded(
                 "settings", lambda: _settings_against_nodes(self._settings, cluster), "Allow listing nodes."
@@ -79,6 +81,8 @@ class Doctor:
             return
         self._session = session
         yield Finding("redis", "ok", f"Redis at {connection.address(session.url)} answers")
+        if named := primary_at(session.url).standby:
+            yield standby.finding(named)
 
     def _leader(self, session: Session) -> Iterator[Finding]:
         if leader := heartbeats.leader(session.redis):
@@ -153,6 +157,11 @@ class Doctor:
         else:
             fix = "Start the engine, or take them off with `nodemend uninstall`."
             yield Finding("finalizers", "error", f"with no controller, they block the deletion of {some(left, 5)}", fix)
+
+    def _spread(self, cluster: Cluster) -> Iterator[Finding]:
+        """Only an installation with a standby is meant to outlive a node."""
+        if self._session and primary_at(self._session.url).standby:
+            yield from spread.findings(cluster.api, self._settings.namespace or cluster.api.own_namespace)
 
     def _accounted_for(self, node: Node) -> bool:
         try:

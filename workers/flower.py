@@ -70,7 +70,7 @@ class _Flower(Flower):  # type: ignore[misc]
 
     @property
     def broker_uri_with_password(self) -> str:
-        """The broker page connects by itself, so it has to be told where the Sentinels' primary is now."""
+        """The broker page connects by itself, so it has to be told where the primary is now."""
         return broker_url(self.redis_url)
 
 

@@ -11,7 +11,7 @@ from redis.retry import Retry
 
 from nodemend._errors import UnavailableError
 from nodemend._store.primary import Server, primary_at
-from nodemend.config.urls import host_and_port, sentinel_url
+from nodemend.config.urls import host_and_port, sentinel_url, standby_address
 
 PREFIX = "nodemend:v1:"
 SOCKET_SECONDS = 4
@@ -55,7 +55,10 @@ def address(url: str) -> str:
     if sentinel := sentinel_url(url):
         return ",".join(host_and_port(*where) for where in sentinel.sentinels) + f"/{sentinel.service}"
     parts = urlsplit(url)
-    return parts.netloc.rpartition("@")[2] or parts.path
+    main = parts.netloc.rpartition("@")[2] or parts.path
+    if standby := standby_address(url):
+        return f"{main} or its standby {host_and_port(*standby)}"
+    return main
 
 
 @contextmanager

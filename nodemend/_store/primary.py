@@ -25,7 +25,8 @@ from redis.connection import AbstractConnection, parse_url
 from redis.exceptions import OutOfMemoryError
 
 from nodemend._store.sentinels import Sentinels
-from nodemend.config.urls import sentinel_url
+from nodemend._store.standby import Standby
+from nodemend.config.urls import sentinel_url, standby_address
 
 LOOK_SECONDS = 2
 _LEAST_VERSION = (6, 2)
@@ -54,6 +55,9 @@ class Primary:
         self.tls = base is redis.SSLConnection
         self.tls_options = {key: value for key, value in self.options.items() if key.startswith("ssl_")}
         self.sentinels = Sentinels(by_sentinel, {"ssl": self.tls} | self.tls_options) if by_sentinel else None
+        self.options.pop("standby", None)
+        standby = standby_address(url)
+        self.standby = Standby(standby, self.options, tls=self.tls) if standby else None
         self.server: Server | None = None  # the last primary that was reached
         self.followed = False  # whether a thread does the looking
         self._looked_at = -math.inf
@@ -61,6 +65,8 @@ class Primary:
 
     def look(self) -> None:
         self._looked_at = time.monotonic()  # so that other threads do not look too
+        if self.standby:
+            self.standby.ask_again_if_silent()
         connection = self.connection_class(protocol=2, socket_timeout=1, socket_connect_timeout=1, **self.options)
         with suppress(redis.RedisError):
             connection.connect()
@@ -101,8 +107,8 @@ class _Connection(AbstractConnection):
     def connect_check_health(self, check_health: bool = True, retry_socket_connect: bool = True) -> None:
         if not self.is_connected:
             self.server = None
-            if self.primary.sentinels:
-                self.host, self.port = self.primary.sentinels.primary()
+            if locator := self.primary.sentinels or self.primary.standby:
+                self.host, self.port = locator.primary()
                 self.primary.options.update(host=self.host, port=self.port)
         super().connect_check_health(check_health, retry_socket_connect)
 

@@ -1,6 +1,7 @@
 """Connections follow the primary. `tests/chaos/test_failover.py` has the same with the whole engine."""
 
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -11,6 +12,7 @@ from nodemend import Client, UnavailableError
 from nodemend._programs.child import free_port
 from nodemend._store import connection
 from nodemend._store.primary import primary_at
+from nodemend.workers.checks import standby as standby_check
 from nodemend.workers.controller.probes import Probes
 from nodemend.workers.startup import Connections
 from tests.harness.engine import cli
@@ -148,6 +150,58 @@ def test_a_sentinels_refusal_is_named(rest, words, servers):
         Client(f"redis+sentinel://:hunter4@127.0.0.1:{sentinel.port}{rest}").runs()
 
     assert "hunter" not in str(error.value)
+
+
+def test_a_standby_is_used_only_while_it_is_a_primary_even_if_the_main_redis_answers(servers, monkeypatch):
+    monkeypatch.setattr("nodemend._store.primary.LOOK_SECONDS", 0)
+    main, standby = servers.pair()
+    client = connection.connect(f"{main.url}?standby=127.0.0.1:{standby.port}")
+    assert client.info("server")["tcp_port"] == main.port
+
+    standby.promote()
+    assert client.info("server")["tcp_port"] == standby.port
+
+    standby.follow(main)
+    assert client.info("server")["tcp_port"] == main.port
+
+
+def test_only_a_look_waits_for_a_standby_that_hangs(servers, monkeypatch):
+    monkeypatch.setattr("nodemend._store.standby._SILENT_SECONDS", 3600)
+    main, standby = servers.pair()
+    primary = primary_at(url := f"{main.url}?standby=127.0.0.1:{standby.port}")
+    primary.followed = True
+    standby.promote()
+    freeze(standby)
+    assert connection.connect(url).info("server")["tcp_port"] == main.port
+    assert "cannot ask" in standby_check.finding(primary.standby).message
+
+    standby.process.send_signal(signal.SIGCONT)
+
+    assert (client := connection.connect(url)).info("server")["tcp_port"] == main.port
+    primary.look()
+    assert client.info("server")["tcp_port"] == standby.port
+
+
+def test_a_standby_is_asked_over_tls_with_the_main_rediss_login(servers):
+    certificate, lines = servers.certificate()
+    login = {"ssl": True, "ssl_ca_certs": str(certificate), "password": "secret"}
+    standby = servers.redis(*lines, "requirepass secret", **login)
+    url = f"rediss://:secret@127.0.0.1:{free_port()}/3?ssl_ca_certs={certificate}&standby=127.0.0.1:{standby.port}"
+
+    connection.connect(url).set("key", "value")
+
+    assert list(standby.client.info("keyspace")) == ["db3"]
+
+
+def test_doctor_warns_of_a_standby_without_a_copy(servers):
+    standby = servers.redis(f"replicaof 127.0.0.1 {(nowhere := free_port())}")
+
+    found = standby_check.finding(primary_at(f"redis://127.0.0.1:{nowhere}?standby=127.0.0.1:{standby.port}").standby)
+
+    assert (found.level, found.message) == (
+        "warning",
+        f"127.0.0.1:{standby.port} has no current copy of the main Redis",
+    )
 
 
 @pytest.mark.parametrize("command", ["worker", "up", "status"])

@@ -28,6 +28,14 @@ def test_a_sentinel_url_names_the_sentinels_and_the_primarys_options(url, addres
     assert primary.tls == url.startswith("rediss")
 
 
+@pytest.mark.parametrize(("given", "standby"), [("b", "b:6379"), ("b.c.svc:7", "b.c.svc:7"), ("[::1]:7", "[::1]:7")])
+def test_a_standby_is_named_beside_the_main_redis_and_is_no_option_of_redis_pys(given, standby):
+    url = redis_url(f"redis://:secret@a/2?standby={given}")
+
+    assert connection.address(url) == f"a or its standby {standby}"
+    assert Primary(url).options == {"host": "a", "password": "secret", "db": 2}
+
+
 def test_the_sentinels_have_credentials_of_their_own():
     url = "redis+sentinel://me:data@a/main?sentinel_username=watcher&sentinel_password=w%26tch"
 
@@ -54,6 +62,16 @@ def test_the_sentinels_have_credentials_of_their_own():
         ("redis+sentinel://:hunter2@a/main?db=first", "db must match"),
         ("redis://a?sentinel_password=hunter2", "sentinel_* a Sentinel URL"),
         ("sentinel://:hunter2@a/0", "redis+sentinel://"),
+        ("redis://:hunter2@a?standby=", "standby must be one host[:port]"),
+        ("redis://:hunter2@a?standby=b:0", "standby must be one host[:port]"),
+        ("redis://:hunter2@a?standby=b:70000", "standby must be one host[:port]"),
+        ("redis://:hunter2@a?standby=b:6379/0", "standby must be one host[:port]"),
+        ("redis://:hunter2@a?standby=b,c", "standby must be one host[:port]"),
+        ("redis://:hunter2@a?standby=b&standby=c", "standby must be one host[:port]"),
+        ("redis://:hunter2@a?standby=::1", "IPv6 host in brackets"),
+        ("redis://a?standby=redis://:hunter2@b", "the password and the database are the main Redis's"),
+        ("redis+sentinel://:hunter2@a/main?standby=b", "standby needs redis:// or rediss://"),
+        ("unix:///run/redis.sock?password=hunter2&standby=b", "standby needs redis:// or rediss://"),
     ],
 )
 def test_a_bad_url_is_refused_without_its_password(url, words):
