@@ -25,7 +25,6 @@ def probe(reply_to: str, deletes_nodes: bool) -> None:
 
 def _providers_needs(machines: Machines) -> Iterator[permissions.Need]:
     for provider in machines.providers.values():
-        yield "list", "nodes", {}
         if {"terminate", "power_cycle"} <= set(provider.methods(provider.settings)):  # it sees the machine go
             yield "delete", "nodes", {}
         for verbs, resource, namespace in provider.permissions():

@@ -136,7 +136,7 @@ def test_under_load_it_power_cycles_the_node_that_holds_it(chart, monkeypatch):
             left_at_power_off.setdefault(machine.name, chart.components_on(machine))
             really()
 
-        assert chart.components_on(machine) == ["controller", "redis", "worker"]
+        assert chart.components_on(machine) == ["controller", "redis", "redis-standby", "worker"]
         with monkeypatch.context() as patch:
             patch.setattr(machine, "power_off", power_off)
             began = time.monotonic()
@@ -167,14 +167,14 @@ def print_probe_times(chart):
         print(f"\nUnder load, {name} took {time.monotonic() - began:.1f}s by kubectl exec")
 
 
-def test_a_redis_volume_that_is_tied_to_the_node_stops_the_run_with_the_power_on(chart):
+def test_without_a_standby_a_redis_volume_that_is_tied_to_the_node_stops_the_run_with_the_power_on(chart):
     lab, n1 = chart.lab, chart.n1
     (n1.disk / "var/lib/redis").mkdir()
     here = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}]}
     volume = {"capacity": {"storage": "2Gi"}, "accessModes": ["ReadWriteOnce"], "local": {"path": "/var/lib/redis"}}
     volume |= {"nodeAffinity": {"required": {"nodeSelectorTerms": [here]}}}
     lab.objects.create("/api/v1/persistentvolumes", {"metadata": {"name": "local"}, "spec": volume})
-    chart.install()
+    chart.install(redis={"standby": {"enabled": False}})
 
     chart.request_reboot(n1)
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -34,8 +35,8 @@ class Helm:
         self.program, self.folder = installer.install(HELM) / "helm", folder
         self.env = {"HOME": str(folder), "KUBECONFIG": str(kubeconfig)}
 
-    def run(self, *arguments, values=None):
-        command = [self.program, *arguments, *(() if values is None else (CHART, "--values=-"))]
+    def run(self, *arguments, values=None, chart=CHART):
+        command = [self.program, *arguments, *(() if values is None else (chart, "--values=-"))]
         return subprocess.run(command, input=json.dumps(values), env=self.env, capture_output=True, text=True)
 
     def render(self, **values):
@@ -54,6 +55,7 @@ class Release:
         self.namespace = f"chart-{secrets.token_hex(3)}"
         self.relay_namespace, self.path = f"{self.namespace}-relay", f"/api/v1/namespaces/{self.namespace}"
         self.ports = {port: str(free_port()) for port in ("6379", "8470", "8471", "5555")}
+        self.redis_ports = {"redis": self.ports["6379"], "redis-standby": str(free_port())}
         for name, profile in ((self.namespace, "restricted"), (self.relay_namespace, "privileged")):
             self.objects.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": {ENFORCE: profile}}})
         self.volume = self.objects.add_volume(self.namespace, "data-nodemend-redis-0")  # the sandbox provisions none
@@ -112,6 +114,15 @@ class Release:
         until(lambda: not self.pods() and not self.pods("relay"))
 
 
+class ProcessGroup(Child):
+    """As in a container, the first process takes the others with it."""
+
+    def kill(self):
+        if self.exit_code is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        super().kill()
+
+
 class Container:
     """An admitted pod on this machine, as a kubelet would set it up. Only its addresses and paths are changed."""
 
@@ -120,6 +131,10 @@ class Container:
         self.loopback = loopback
         self.folder = Path(tempfile.mkdtemp(dir=release.folder))
         self.changes = {"0.0.0.0": "127.0.0.1", "::": "::1"} | release.ports
+        for component, port in release.redis_ports.items():  # in a cluster they have the same one
+            self.changes[f"nodemend-{component}.{release.namespace}.svc:6379"] = f"{loopback}:{port}"
+            if component == pod["metadata"]["labels"][COMPONENT]:
+                self.changes["6379"] = port
         for service in release.objects.items(f"{release.path}/services"):
             self.changes[f"{service['metadata']['name']}.{release.namespace}.svc"] = loopback
         for mount in self.spec["volumeMounts"]:
@@ -166,7 +181,7 @@ class Container:
         ]
 
     def start(self):
-        self.child = Child(self.spec["name"], self.command(), env=self.env, log=self.folder / "log", grace=0)
+        self.child = ProcessGroup(self.spec["name"], self.command(), env=self.env, log=self.folder / "log", grace=0)
         return self.child
 
     def execute(self, *command):

@@ -51,6 +51,7 @@ def leaves(values, prefix=""):
         ({"settings": {"http": {"port": 80}}}, "settings.http belongs to the chart"),
         ({"settings": {"gates": [GATE, GATE]}}, "the name gpu is used twice"),
         ({"redis": {"maxMemory": "1.1G"}}, "must be below redis.resources.limits.memory"),
+        ({"redis": {"standby": {"enabled": "no"}}}, "/redis/standby/enabled"),
         ({"redis": {"maxMemory": "512mb"}}, "/redis/maxMemory"),
         ({"redis": {"urlSecret": "a", "existingSecret": "b"}}, "put the password in the URL"),
         ({"relay": {"enabled": True, "caConfigMap": "ca"}}, "needs intake.tlsSecret"),
@@ -91,9 +92,11 @@ def test_the_network_policies_open_redis_to_the_engine_alone(helm):
     rendered = helm.render(flower={"enabled": True})
     ingress = {name: one["spec"].get("ingress") for (kind, name), one in rendered.items() if kind == "NetworkPolicy"}
 
-    (rule,) = ingress["nodemend-redis"]
-    clients = [peer["podSelector"]["matchLabels"][COMPONENT] for peer in rule["from"]]
-    assert (clients, rule["ports"]) == (["controller", "worker", "flower"], [{"port": 6379}])
+    engine = ["controller", "worker", "flower"]
+    for name, admitted in {"nodemend-redis": [*engine, "redis-standby"], "nodemend-redis-standby": engine}.items():
+        (rule,) = ingress[name]
+        clients = [peer["podSelector"]["matchLabels"][COMPONENT] for peer in rule["from"]]
+        assert (clients, rule["ports"]) == (admitted, [{"port": 6379}])
     assert (ingress["nodemend-worker"], ingress["nodemend-flower"]) == (None, None)
 
 
@@ -128,7 +131,7 @@ def test_an_upgrade_that_reuses_the_first_releases_values_renders(helm):
         "providerFiles": None,
         "jobNamespace": None,
         "worker": {"extraEnv": None, "serviceAccountAnnotations": None},
-        "redis": {"maxMemory": None},
+        "redis": {"maxMemory": None, "standby": None},
         "relay": {"anyNode": None, "enabled": True},
     }
 
@@ -143,7 +146,7 @@ def test_on_openshift_only_the_relay_names_a_user(release, cluster):
 
     release.install(**values)
 
-    assert len(specs) == 5
+    assert len(specs) == 6
     for spec in specs.values():
         assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     user = f"system:serviceaccount:{release.relay_namespace}:{relay['serviceAccountName']}"
@@ -215,7 +218,7 @@ def test_secrets_survive_an_upgrade_and_new_settings_roll_the_engine(release, cl
     names = ("nodemend-redis", "nodemend-intake", "nodemend-flower")
     release.install(flower=values["flower"])
     before = [release.secret(name) for name in names]
-    counts = {"controller": 2, "worker": 2, "redis": 1, "flower": 1}
+    counts = {"controller": 2, "worker": 2, "redis": 1, "redis-standby": 1, "flower": 1}
     old = {pod["metadata"]["uid"] for name, count in counts.items() for pod in release.running(name, count)}
 
     release.install(**values, settings={"drain": {"timeout": "1h"}})
@@ -227,7 +230,7 @@ def test_secrets_survive_an_upgrade_and_new_settings_roll_the_engine(release, cl
     def kept():
         return sorted(pod["metadata"]["labels"][COMPONENT] for pod in release.pods() if pod["metadata"]["uid"] in old)
 
-    until(lambda: kept() == ["flower", "redis"], kept)
+    until(lambda: kept() == ["flower", "redis", "redis-standby"], kept)
     assert "set relay.namespace" in release.attempt(relay={"enabled": True}).stderr
     second = release.helm.run("install", "-n", release.relay_namespace, "another", values=IMAGE)
     assert "cannot be imported into the current release" in second.stderr
@@ -287,12 +290,13 @@ def test_from_install_to_uninstall_under_the_charts_own_accounts(release, cluste
     )
     release.running("controller", 2)
     release.running("worker", 2)
+    release.running("redis-standby")
     names = ("redis", "controller", "worker", "flower", "relay")
     containers = [Container(release, until(lambda name=name: release.pods(name))[0]) for name in names]
     redis, controller, worker, _, relay = containers
     assert ["KUBECONFIG" in one.env for one in containers] == [False, True, True, False, False]
     own = {pod["metadata"]["name"] for pod in release.pods()}
-    assert len(own) == 6
+    assert len(own) == 7
 
     with ExitStack() as stack:
         for container in containers:
@@ -303,7 +307,7 @@ def test_from_install_to_uninstall_under_the_charts_own_accounts(release, cluste
             Redis("127.0.0.1", int(release.ports["6379"])).ping()
         url = controller.env["NODEMEND_REDIS_URL"]
         wanted = {"appendonly": "yes", "maxmemory": str(512 << 20), "maxmemory-policy": "noeviction"}
-        assert Redis.from_url(url, decode_responses=True).config_get(*wanted) == wanted
+        assert Redis.from_url(url.partition("?")[0], decode_responses=True).config_get(*wanted) == wanted
         client = Client(url)
 
         # A fault reboots the node that has all of nodemend's pods, behind their own disruption budgets.

@@ -205,7 +205,7 @@ def test_the_workers_probe_passes_only_while_it_consumes_even_from_a_full_redis(
         worker.await_probes()
         freeze(worker.child)
         until(lambda: not worker.passes(probe))
-        Redis.from_url(worker.env["NODEMEND_REDIS_URL"]).config_set("maxmemory", 1)
+        Redis.from_url(worker.env["NODEMEND_REDIS_URL"].partition("?")[0]).config_set("maxmemory", 1)
         worker.child.process.send_signal(signal.SIGCONT)
         until(lambda: worker.passes(probe))
         first = int(file.read_text())

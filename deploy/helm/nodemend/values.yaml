@@ -49,6 +49,8 @@ redis:
     enabled: true
     size: 2Gi
     storageClass: ""
+  standby:
+    enabled: true  # a replica on another node, which stands in while the bundled Redis is away
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

@@ -71,33 +71,64 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* What every pod but the relay's has. Takes (list $ uid). */}}
+{{/* What every pod but the relay's has. Takes (list $ uid), and an affinity of its own as a third item. */}}
 {{- define "nodemend.pod" -}}
 {{- $values := (first .).Values -}}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
   {{- if not $values.openshift }}
-  runAsUser: {{ last . }}
-  runAsGroup: {{ last . }}
-  fsGroup: {{ last . }}
+  runAsUser: {{ index . 1 }}
+  runAsGroup: {{ index . 1 }}
+  fsGroup: {{ index . 1 }}
   {{- end }}
   seccompProfile: {type: RuntimeDefault}
 imagePullSecrets: {{ toJson $values.imagePullSecrets }}
 nodeSelector: {{ toJson $values.nodeSelector }}
-affinity: {{ toJson $values.affinity }}
+affinity: {{ slice . 2 | first | default $values.affinity | toJson }}
 {{- end }}
 
-{{/* The spread is a preference: a rule could leave an evicted pod nowhere to go. */}}
+{{/*
+A pod leaves a dead node after 5 s, in place of Kubernetes' 300. Ours comes first, since the first toleration that
+matches a taint is the one whose time counts.
+*/}}
+{{- define "nodemend.tolerations" -}}
+{{- $key := "node.kubernetes.io/unreachable" }}
+{{- $ours := list (dict "key" $key "operator" "Exists" "effect" "NoExecute" "tolerationSeconds" 5) }}
+{{- range .Values.tolerations }}
+{{- if eq (toString .key) $key }}
+{{- $ours = list }}
+{{- end }}
+{{- end -}}
+tolerations: {{ concat $ours (.Values.tolerations | default list) | toJson }}
+{{- end }}
+
+{{/*
+A rule, so that no node holds all pods of a kind. Nodes that are cordoned, dead or otherwise tainted do not count, so
+pods do share a node that is the only one left, and an evicted pod has somewhere to go.
+*/}}
+{{- define "nodemend.spreadOverHosts" -}}
+topologyKey: kubernetes.io/hostname
+maxSkew: 1
+whenUnsatisfiable: DoNotSchedule
+nodeTaintsPolicy: Honor
+{{- end }}
+
+{{/* Each revision is spread by itself, or the old pods of a rollout could push the new ones together. */}}
 {{- define "nodemend.scheduling" -}}
 {{- $values := (first .).Values -}}
 priorityClassName: {{ $values.priorityClass.name | quote }}
-tolerations: {{ toJson $values.tolerations }}
+{{ include "nodemend.tolerations" (first .) }}
 topologySpreadConstraints:
 {{- range $values.spreadOver }}
+  {{- if eq . "kubernetes.io/hostname" }}
+  - {{- include "nodemend.spreadOverHosts" . | nindent 4 }}
+  {{- else }}
   - topologyKey: {{ . | quote }}
     maxSkew: 1
     whenUnsatisfiable: ScheduleAnyway
+  {{- end }}
+    matchLabelKeys: [pod-template-hash]
     labelSelector:
       matchLabels: {{- include "nodemend.selector" $ | nindent 8 }}
 {{- end }}
@@ -106,6 +137,29 @@ topologySpreadConstraints:
 {{- define "nodemend.redisPassword" -}}
 valueFrom:
   secretKeyRef: {name: {{ .Values.redis.existingSecret | default "nodemend-redis" | quote }}, key: password}
+{{- end }}
+
+{{/* With --reuse-values from an earlier release, the value is absent. */}}
+{{- define "nodemend.hasStandby" -}}
+{{ if and (not .Values.redis.urlSecret) (ne (toString (.Values.redis.standby).enabled) "false") }}yes{{ end }}
+{{- end }}
+
+{{- define "nodemend.redisStorage" -}}
+--dir, /data, --appendonly, "yes", --save, "",
+--maxmemory, {{ include "nodemend.redisMaxMemory" . | quote }}, --maxmemory-policy, noeviction,
+{{- end }}
+
+{{/* Without -e, redis-cli exits 0 on an error reply, such as the one while the data is loading. */}}
+{{- define "nodemend.redisProbes" -}}
+readinessProbe:
+  exec: {command: [redis-cli, -e, -h, 127.0.0.1, -p, "6379", ping]}
+  periodSeconds: 5
+  timeoutSeconds: 5
+livenessProbe:
+  exec: {command: [redis-cli, -h, 127.0.0.1, -p, "6379", ping]}
+  periodSeconds: 15
+  timeoutSeconds: 10
+  failureThreshold: 6
 {{- end }}
 
 {{- define "nodemend.redisEnv" -}}
@@ -118,6 +172,7 @@ valueFrom:
   {{- include "nodemend.redisPassword" . | nindent 2 }}
 - name: NODEMEND_REDIS_URL
   value: redis://:$(REDIS_PASSWORD)@nodemend-redis.{{ .Release.Namespace }}.svc:6379/0
+    {{- if include "nodemend.hasStandby" . }}?standby=nodemend-redis-standby.{{ .Release.Namespace }}.svc:6379{{ end }}
 {{- end }}
 {{- end }}
 

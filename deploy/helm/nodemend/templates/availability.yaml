@@ -11,7 +11,7 @@ description: nodemend has to run when nodes are short.
 
 {{- /*
 nodemend drains its own nodes too. So one pod may always go, even the only one, and so may any that is not ready.
-Redis has no budget: with one pod, it could only block.
+Redis and its standby have no budget: with one pod each, it could only block.
 */}}
 {{- if .Values.podDisruptionBudget.enabled }}
 {{- range list "controller" "worker" }}

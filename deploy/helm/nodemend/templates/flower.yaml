@@ -23,7 +23,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       {{- include "nodemend.pod" (list $ 10001) | nindent 6 }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "nodemend.tolerations" . | nindent 6 }}
       containers:
         - name: flower
           {{- include "nodemend.image" . | nindent 10 }}

@@ -3,7 +3,7 @@
 {{- $wanted := .Values.networkPolicy }}
 {{- $relayNamespace := include "nodemend.relayNamespace" . }}
 {{- $peers := dict "controller" $wanted.controllerFrom "worker" list }}
-{{- $ports := dict "controller" (.Values.intake.grpc | ternary (list 8470 8471) (list 8470)) "flower" (list 5555) "redis" (list 6379) }}
+{{- $ports := dict "controller" (.Values.intake.grpc | ternary (list 8470 8471) (list 8470)) "flower" (list 5555) "redis" (list 6379) "redis-standby" (list 6379) }}
 {{- if .Values.relay.enabled }}
 {{- $relays := dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ "relay") | fromYaml)) }}
 {{- $_ := set $relays "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" $relayNamespace)) }}
@@ -19,6 +19,11 @@
 {{- $clients = append $clients (dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ .) | fromYaml))) }}
 {{- end }}
 {{- $_ := set $peers "redis" $clients }}
+{{- if include "nodemend.hasStandby" . }}
+{{- $standby := dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ "redis-standby") | fromYaml)) }}
+{{- $_ = set $peers "redis" (append $clients $standby) }}
+{{- $_ = set $peers "redis-standby" $clients }}
+{{- end }}
 {{- end }}
 
 {{- range $component, $from := $peers }}

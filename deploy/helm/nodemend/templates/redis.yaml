@@ -26,24 +26,14 @@ spec:
           command: [redis-server]
           args: [
             --bind, 0.0.0.0,{{ if .Values.ipv6 }} "::",{{ end }} --port, "6379", --requirepass, $(REDISCLI_AUTH),
-            --dir, /data, --appendonly, "yes", --save, "",
-            --maxmemory, {{ include "nodemend.redisMaxMemory" . | quote }}, --maxmemory-policy, noeviction,
+            {{- include "nodemend.redisStorage" . | nindent 12 }}
           ]
           env:
             - name: REDISCLI_AUTH
               {{- include "nodemend.redisPassword" . | nindent 14 }}
           ports:
             - {name: redis, containerPort: 6379}
-          # Without -e, redis-cli exits 0 on an error reply, such as the one while the data is loading.
-          readinessProbe:
-            exec: {command: [redis-cli, -e, -h, 127.0.0.1, -p, "6379", ping]}
-            periodSeconds: 5
-            timeoutSeconds: 5
-          livenessProbe:
-            exec: {command: [redis-cli, -h, 127.0.0.1, -p, "6379", ping]}
-            periodSeconds: 15
-            timeoutSeconds: 10
-            failureThreshold: 6
+          {{- include "nodemend.redisProbes" . | nindent 10 }}
           resources: {{ toJson .Values.redis.resources }}
           volumeMounts:
             - {name: data, mountPath: /data}
