@@ -29,7 +29,7 @@ def fence(step: Step) -> Seen:
     if step.caller.called or calls.pending(run, seen.call, step.now):
         return seen
     if run.signal and not run.fence.confirmed_by:
-        if pause_left(run.signal, step.now) > 0:
+        if pause_left(run.signal, step.now) > 0 and (run.signal.landed() or not decide.may_be_off_already(run.signal)):
             return seen
         seen.readings = {run.provider: power.read(step)}
     seen.heartbeat = read_heartbeat(step.cluster, step.node.name)

@@ -10,7 +10,7 @@ from typing import Any
 
 import structlog
 
-from nodemend._decisions.stages.machines import Kind, Problem, Reading
+from nodemend._decisions.stages.machines import CONFLICT, Kind, Problem, Reading
 from nodemend._errors import NodemendError
 from nodemend._kube.cluster import NODES, Cluster
 from nodemend._kube.watch import list_all
@@ -37,7 +37,7 @@ from nodemend.providers import (
     WrongMachineError,
     _installed,
 )
-from nodemend.providers._errors import LoginOrOutageError
+from nodemend.providers._errors import LoginOrOutageError, StateConflictError
 from nodemend.tasks.provider_api import ProviderApi
 
 log = structlog.get_logger()
@@ -136,7 +136,7 @@ class Machines:
             with self._awaiting():
                 receipt = getattr(provider, effect)(call)
         except NotNowError as error:
-            return CallResult("raised", _text(str(error)))
+            return CallResult("raised", _text(str(error)), CONFLICT if isinstance(error, StateConflictError) else "")
         except ProviderError as error:
             kind, text = _problem(error)
             return CallResult("refused", text, kind)

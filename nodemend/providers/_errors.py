@@ -31,6 +31,10 @@ class NotNowError(NodemendError):
     """The call is known not to have landed, and may work later: a refused connection, or a far end that is busy."""
 
 
+class StateConflictError(NotNowError):
+    """The far end took the call, and refused it because of the machine's state. That may be the one asked for."""
+
+
 class LoginOrOutageError(LoginError):
     """The far end's silence may be a refused login, or an outage."""
 

@@ -14,7 +14,14 @@ from nodemend._errors import UnavailableError
 from nodemend._text import colon
 from nodemend.providers import _http
 from nodemend.providers._addresses import usual_port
-from nodemend.providers._errors import CertificateError, LoginError, NotNowError, ProviderError, SetupError
+from nodemend.providers._errors import (
+    CertificateError,
+    LoginError,
+    NotNowError,
+    ProviderError,
+    SetupError,
+    StateConflictError,
+)
 from nodemend.providers._inventory import Target
 
 Json = dict[str, Any]
@@ -117,8 +124,8 @@ class Service:
         if reply.status in (301, 307, 308):  # the other redirects may follow an effect
             raise ProviderError(f"the BMC redirected {reset_type}, which is never sent twice; check the address")
         said = " ".join(_messages(reply.body))
-        if reply.status == 400 and _ABOUT_THE_STATE.search(said):
-            raise NotNowError(self._answer(reply, reset_type))
+        if reply.status == 409 or (reply.status == 400 and _ABOUT_THE_STATE.search(said)):
+            raise StateConflictError(self._answer(reply, reset_type))
         from_the_bmc = "Retry-After" in reply.headers or bool(said)
         if reply.status == 503 and reset_type == "GracefulRestart" and not from_the_bmc:
             raise UnavailableError(self._answer(reply, reset_type))  # a proxy's, which may have passed it on

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from nodemend._decisions import reconcile
+from nodemend._decisions.leases import heartbeat
 from nodemend._decisions.result import Context
 from nodemend._decisions.runs import progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import table
-from nodemend._decisions.stages.verdicts import CallsDone, RecordIntent, SendSignal, Wait
+from nodemend._decisions.stages.verdicts import CallsDone, PowerOff, Proved, RecordIntent, SendSignal, Wait
 from nodemend._records.steps import StepCache
 from nodemend._store import shared_clock
 from nodemend._text import rfc3339
@@ -45,14 +46,15 @@ BOOTS_IN = 20
 class Cluster(OneNode):
     """What the controller and a worker need of the API server. The Node has no pods."""
 
-    gone = False
+    gone, lease = False, None
 
     def patch(self, **body):
         super().patch(**body)
         self.gone |= self.node.deleting and not self.node.metadata.finalizers
 
     def reconcile(self, *inputs):
-        context = Context(self.settings, CATALOG, self.now, last_seen=self.last_seen, boot=self.boot)
+        known = {"last_seen": self.last_seen, "boot": self.boot, "heartbeat": heartbeat(self.lease, self.now)}
+        context = Context(self.settings, CATALOG, self.now, **known)
         result = reconcile.reconcile("gpu-7", self.node, inputs, context)
         self.last_seen = result.last_seen
         transitions.give_place(result.patch)
@@ -171,22 +173,28 @@ class Ladder(RuleBasedStateMachine):
         self.cluster = cluster = Cluster(**usual | settings)
         cluster.patch(status={"nodeInfo": {"systemUUID": UUID}})
         self.bmc, self.asker = bmc(cluster, delay, stale, hung), asker
-        api = mock.Mock(node=lambda _: cluster.node, pods=lambda *_, **__: [])
-        self.runtime = Runtime(api, None, cluster.settings, EVICTORS)
+        self.runtime = Runtime(self.api(), None, cluster.settings, EVICTORS)
         self.runtime.machines.providers = {"bmc": self.bmc}
         self.log, self.cache = CallLog(), StepCache()
         self.caller = Caller(self.log)
         mock.patch.object(shared_clock, "now", side_effect=lambda: cluster.now).start()
+        mock.patch("nodemend.tasks.machines.log", mock.Mock()).start()  # drawing tracebacks would take most of the time
         if asker == "a fault":
             cluster.publish()
         else:
             cluster.ask(asker)
 
+    def api(self):
+        return mock.Mock(node=lambda _: self.cluster.node, pods=lambda *_, **__: [])
+
+    def attached(self):
+        return []
+
     def look(self):
         cluster = self.cluster
         if cluster.gone or (run := cluster.run) is None or run.state != "running":
             return
-        step = Step(self.runtime, cluster.node, self.cache, [], self.caller, boot=cluster.boot)
+        step = Step(self.runtime, cluster.node, self.cache, self.attached(), self.caller, boot=cluster.boot)
         if interruption(step.patch):
             self.end_task()
             return
@@ -194,7 +202,7 @@ class Ladder(RuleBasedStateMachine):
             verdict = table.current(run).decide(step.node, step.run, OBSERVERS[run.stage](step), step.now)
         except NodeChangedError:
             return
-        if progress.overdue(step.run, step.now) and isinstance(verdict, Wait):
+        if progress.overdue(step.run, step.now) and isinstance(verdict, Wait) and not verdict.stops_clock:
             progress.time_out(step.patch, verdict)
         else:
             progress.apply(step.patch, verdict)
@@ -202,7 +210,7 @@ class Ladder(RuleBasedStateMachine):
             return
         cluster.write(step.patch)
         self.check_write(run, cluster.run)
-        if not isinstance(verdict, SendSignal | RecordIntent | CallsDone):
+        if not isinstance(verdict, SendSignal | RecordIntent | CallsDone | PowerOff | Proved):
             self.end_task()
 
     def check_write(self, old, new):
@@ -291,6 +299,9 @@ class Ladder(RuleBasedStateMachine):
         else:
             raise AssertionError(f"it never ends: {last}")
         self.no_machine_boots_twice_for_one_step()
+        self.check_the_end(last)
+
+    def check_the_end(self, last):
         terminates = last and last.action == "terminate" and (self.cluster.gone or last.code != "CancelledAfterSignal")
         assert self.bmc.power == "on" or terminates or self.bmc.deleted, f"it was left off: {last}"
         assert not self.bmc.deleted or self.bmc.power == "off", "its Node was deleted, and it is on"

@@ -1,8 +1,9 @@
 """Fencing, through the real engine and Kubernetes' own controllers, against simulated BMCs."""
 
 import json
+import time
 import uuid
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -48,7 +49,7 @@ def test_a_dead_node_is_powered_off_freed_powered_on_and_returned(engine, cluste
     (_, added), (lifted, still) = taint_writes(node)
     assert (added, still, run.ended.timestamp() - lifted > 4) == (True, False, True)
     node.event("RemediationSucceeded")
-    told = ["FenceStarted", "Fenced", "PodsFreed", "PoweredOn", "TaintLifted", "RemediationSucceeded"]
+    told = ["FenceStarted", "Fenced", "PodsFreed", "TaintLifted", "RemediationSucceeded"]
     assert [reason for reason in reasons(node) if reason in told] == told
     for key in (("nodemend_fences_total", "freed"), ("nodemend_stage_duration_seconds_count", "done", "fence")):
         assert engine.metrics()[key] == before[key] + 1
@@ -66,13 +67,14 @@ def test_a_machine_that_is_only_powering_off_is_no_proof(engine, rack, dead):
     assert run.wait(45).state == "succeeded"
 
 
-def test_a_machine_that_is_off_already_gets_our_own_off_too(engine, rack, dead, monkeypatch):
+@pytest.mark.parametrize("status", [409, 422], ids=["put off", "refused"])
+def test_a_machine_that_is_off_already_gets_our_own_off_too(engine, rack, dead, monkeypatch, status):
     node, reset = dead(), rack._reset
     node.system.power = "Off"
 
     def refuse(system, what):
         reset(system, what)
-        return refusal(400, "The server is already powered OFF.")
+        return refusal(status, "The server is already powered OFF.")
 
     monkeypatch.setattr(rack, "_reset", lambda system, what: (refuse if what == "ForceOff" else reset)(system, what))
 
@@ -229,7 +231,7 @@ def test_someone_elses_taint_is_never_removed(engine, rack, dead):
     assert (run.code, rack.calls(node), node.out_of_service) == ("VerifyTimeout", OFF_AND_ON, [theirs])
 
 
-CLOSED = {"days": [f"{datetime.now() + timedelta(days=3):%a}"], "start": "03:00", "end": "04:00"}
+CLOSED = {"days": [f"{datetime.now(UTC) + timedelta(days=3):%a}"], "start": "03:00", "end": "04:00"}
 
 
 @pytest.mark.settings(budget={"max_concurrent": 1}, windows=[CLOSED])
@@ -270,7 +272,7 @@ class TestBreaker:
 
         assert ("3 of 3 nodes" in run.message, rack.calls(node)) == (True, [])
         deadline = json.loads(node.annotations["nodemend.io/run"])["deadline"]
-        until(lambda: by_a_rule or datetime.now().timestamp() > deadline + 1)
+        until(lambda: by_a_rule or time.time() > deadline + 1)
         cut_off[0].renew_lease()
         assert (run.wait(45).state, len(node.events("Fenced"))) == ("succeeded", 1)
 

@@ -119,7 +119,8 @@ def _proved(patch: NodePatch) -> None:
         assert run.signal is not None
         how = f"the machine is off, through {run.provider}"
         out_of_service.add(patch, fence.asked_by or run.by, run.provider)
-        if (last := run.signal.calls[-1]).result == "refused":  # since it was off already
+        if not run.signal.landed():  # it was refused, since the machine was off already
+            last = run.signal.calls[-1]
             last.result, last.error, last.problem = "returned", "", ""
         run.signal.seen_off = True
         patch.record_event(EventReason.POWERED_OFF, f"{patch.node.name}: {how}", cause=run.signal_id)

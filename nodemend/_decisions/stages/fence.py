@@ -34,6 +34,7 @@ from nodemend._text import clock, some
 from nodemend._values.codes import Code
 
 TAINT = Taint(OUT_OF_SERVICE, "nodeshutdown", "NoExecute")
+_AT_ONCE = 0.001
 _LOOK_AGAIN = 2.0  # seconds, for what wakes nothing: a Lease, or other nodes
 
 
@@ -92,6 +93,12 @@ def may_power_off(node: Node, run: Run, fence: Fence, now: float) -> bool:
     if fence.confirmed_by or needless(node, run) or now < fence.retry_at:
         return False
     return run.signal is None or _in_doubt(run.signal)
+
+
+def may_be_off_already(signal: Signal) -> bool:
+    """Whether the far end has answered our "off" in a way that can mean so."""
+    last = signal.calls[-1]
+    return last.problem == machines.CONFLICT or (last.result == "refused" and power.may_be_so_already(signal))
 
 
 def may_send(node: Node, run: Run, now: float) -> bool:
@@ -167,14 +174,14 @@ def _take_a_word(node: Node, fence: Fence, seen: Seen) -> Verdict:
 
 def _power_off(node: Node, run: Run, fence: Fence, seen: Seen, now: float) -> Verdict:
     if (left := fence.retry_at - now) > 0 or seen.heartbeat is None:
-        return _not_yet(fence.error, max(left, 0.1))
+        return _not_yet(fence.error, max(left, _AT_ONCE))
     if wait := obstacle(run, fence, seen, now):
         return wait
     waits, causes = [], [f"{provider}: {why}" for provider, why in fence.refused.items()]
     for index, step in candidates(run, fence):
         reading = seen.readings.get(step.provider)
         if reading is None:  # an obstacle has gone only just now
-            return _not_yet("", 0.1)
+            return _not_yet("", _AT_ONCE)
         if (problem := problem_with(node, step, reading)) is None:
             intent = _ask(run, fence, seen, reading, now)
             if isinstance(intent, Wait):
@@ -193,7 +200,7 @@ def _after_off(node: Node, run: Run, fence: Fence, signal: Signal, seen: Seen, n
     step, last, off = run.step, signal.calls[-1], signal.landed("power_off")
     assert step is not None
     reading, refused = seen.readings.get(step.provider), last.result == "refused"
-    so_already = refused and power.may_be_so_already(signal)
+    so_already = may_be_off_already(signal)
     problem = power.problem_since(node, signal, reading) if reading else None
     is_off = reading is not None and not problem and reading.power in ("off", "gone")
     if off is None and (not so_already or fence.confirmed_by or (reading and not is_off)):
@@ -201,7 +208,7 @@ def _after_off(node: Node, run: Run, fence: Fence, signal: Signal, seen: Seen, n
     if fence.confirmed_by and seen.heartbeat:
         return _take_a_word(node, fence, seen)
     if reading is None or seen.heartbeat is None:
-        return power.look_again(signal, step, now)
+        return _not_yet("", _AT_ONCE) if so_already else power.look_again(signal, step, now)
     if problem:
         return machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - signal.at))
     # A report can be stale. One that has not changed counts only if the far end has answered our "off".
@@ -240,7 +247,7 @@ def _free(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
 
 def _ask(run: Run, fence: Fence, seen: Seen, reading: Reading, now: float) -> RecordIntent | Wait:
     if seen.intent_id is None or (now >= run.deadline and not fence.held):
-        return _not_yet(fence.error, 0.1)
+        return _not_yet(fence.error, _AT_ONCE)
     return RecordIntent(seen.intent_id, reading.call_timeout, "power_off")
 
 

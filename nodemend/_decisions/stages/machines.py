@@ -14,6 +14,7 @@ from nodemend._values.uuids import is_uuid, same_uuid
 
 Kind = Literal["unusable", "address", "login", "certificate", "identity", "setup", "unreachable"]
 
+CONFLICT = "conflict"  # the problem of a call that was put off because of the machine's state
 _LONGEST_PAUSE = 30.0
 
 
