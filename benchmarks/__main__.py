@@ -7,7 +7,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks import costs, figures, growth, neighbours, outages, power, publishers, races
+from benchmarks import costs, fences, figures, growth, neighbours, outages, power, publishers, races
 
 CASES = {
     case.__name__: case
@@ -18,7 +18,7 @@ CASES = {
         *(neighbours.many_faults, neighbours.unknown_names, neighbours.busy_budget, neighbours.lifted_cordons),
         *(publishers.empty_lists, publishers.large_batches, publishers.idle_publishers),
         *(neighbours.slow_webhook, outages.failover, publishers.redis_hangs),
-        *(power.power_cycle, power.power_cycles, power.silent_bmcs, power.doctor),
+        *(power.power_cycle, power.power_cycles, power.silent_bmcs, power.doctor, fences.fence_in_a_storm),
     )
 }
 

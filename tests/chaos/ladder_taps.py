@@ -13,7 +13,7 @@ from tests.chaos.taps import Tap
 from tests.harness.proxy import Proxy
 from tests.harness.waiting import until
 
-_LADDER_EVENTS = ("StepFailed", "Escalated", "PoweredOff", "PoweredOn")
+_LADDER_EVENTS = ("StepFailed", "Escalated", "PoweredOff", "PoweredOn", "Fenced", "PodsFreed")
 
 
 class Point(NamedTuple):
@@ -78,7 +78,9 @@ class LadderTap(Tap):
     def _note_intent(self, node, annotations):
         intent, run = annotations.get("intent"), annotations.get("run")
         if intent and run and "error" not in intent:
-            what = f"{run['signal']['calls'][-1]['effect']} of a {run['action']}"
+            what = (
+                f"{run['signal']['calls'][-1]['effect']} of a {'fence' if run['stage'] == 'fence' else run['action']}"
+            )
             self._callers[node], self._intents[intent["id"]], self._unread[node] = (self, what), (node, what), what
 
     def _name_request(self, method, path, body):
@@ -87,6 +89,8 @@ class LadderTap(Tap):
             event = json.loads(body)
             if event["reason"] in _LADDER_EVENTS:
                 return event["regarding"]["name"], Point("event", event["reason"])
+        if method == "DELETE" and folder.endswith("/pods"):  # it has its node's name
+            return node, Point("write", "a pod's deletion")
         if not folder.endswith("/nodes"):
             return None
         if method == "DELETE":
@@ -121,4 +125,6 @@ def _describe(run):
     words = [run["action"], run["state"], run.get("stage"), *(step["result"] for step in run.get("steps", []))]
     if signal := run.get("signal"):
         words += [signal["calls"][-1]["effect"], "sent" * signal["sent"], "held" * bool(run["finalizers"])]
+    if fence := run.get("fence"):
+        words += ["fenced" if fence.get("proved") else "to fence", "untainted" * bool(run.get("untainted"))]
     return " ".join(filter(None, words))

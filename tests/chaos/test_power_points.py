@@ -1,4 +1,4 @@
-"""Kills, freezes and cancels ladder runs at each call and write, with the BMCs' own log as the witness.
+"""Kills, freezes and cancels ladder runs and fences at each call and write, with the BMCs' own log as the witness.
 
 The points come from healthy runs. Each has a node of its own, and several nodes are under way at once, so a fault that
 is aimed at one also meets the others wherever they happen to be.
@@ -42,10 +42,17 @@ def termination(engine, node):
     engine.client.publish(xid(node.name))
 
 
+def fence(engine, node):
+    node.database = node.pod_with_volume(node.name, name=node.name)
+    node.die()
+    engine.submit(node, remediate={"provider": "bmc"})
+
+
 HEALTHY_CALLS = {
     hung_restart: ["GracefulRestart", *OFF_AND_ON],
     restart: ["GracefulRestart"],
     termination: ["GracefulRestart", "ForceOff"],
+    fence: OFF_AND_ON,
 }
 
 
@@ -178,6 +185,8 @@ class Sweep:
         boots, power = self.rack.boots(node), node.system.power
         if node.get() is None:
             return scenario is termination and (boots, power) == (0, "Off")
+        if scenario is fence and run.state == "succeeded" and (node.database.get() or node.out_of_service):
+            return False
         if run.state in ("held", "cancelled"):
             return self.fault.cancels and boots <= 1 and power == "On" and node.cordoned == (run.state == "held")
         if scenario is termination:  # a restart that is not known to have landed does not justify one
@@ -212,6 +221,7 @@ def test_no_machine_boots_twice_or_is_left_off_whatever_strikes_a_ladder(sweep, 
     missed = [point for (_, point), hit in zip(cases, struck, strict=True) if not hit]
     record_property("figures", f"ladders, {fault.name}: {sum(struck)} of {len(cases)} points struck")
     effects = {point.what.split()[0] for _, point in cases if point.kind in ("call", "last read")}
+    assert any(point.what == "power_off of a fence" for _, point in cases)
     assert effects == {"restart", "power_off", "power_on", "delete_node"}
     assert not [point for point in missed if point.kind in ("call", "last read")], "a call was not tried"
     assert len(missed) <= len(cases) / 4, missed

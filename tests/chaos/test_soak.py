@@ -34,11 +34,20 @@ SETTINGS = {
     "lease": "1s",
     "budget": {"max_concurrent": 10, "max_quarantined": 3, "replacement_timeout": "0s"},
     "protect_selector": "protected",
-    "rules": [{"name": "maintenance", "condition": {"type": "Maintenance"}, "action": "terminate", "planned": True}],
+    "rules": [
+        {"name": "maintenance", "condition": {"type": "Maintenance"}, "action": "terminate", "planned": True},
+        {
+            "name": "dead",
+            "condition": {"type": "Ready", "status": "Unknown"},
+            "action": "reboot",
+            "policy": {"remediate": {"provider": "bmc"}},
+        },
+    ],
 }
 JOBS = {"reboot": 8, "terminate": 2, "drain": 2, "cordon": 1, "cancel": 2, "event": 4, "condition": 2, "deletion": 1}
-JOBS |= {"power cycle": 3, "hung restart": 2}
+JOBS |= {"power cycle": 3, "hung restart": 2, "dead": 3}
 LADDERS = {"power cycle": [POWER_CYCLE], "hung restart": [RESTART | {"timeout": "3s"}, POWER_CYCLE]}
+BY_POWER = (*LADDERS, "dead")
 
 
 class Work:
@@ -50,13 +59,17 @@ class Work:
 
     def do(self, job):
         node = self.rack.node(self.cluster, {"protected": ""} if job == "deletion" else {}, hung=True)
-        pod = node.pod(metadata=MARKED if job == "cancel" else None)
+        pod = (
+            node.pod_with_volume(node.name) if job == "dead" else node.pod(metadata=MARKED if job == "cancel" else None)
+        )
         if job == "deletion":
             self._await(node, lambda: node.finalizers == FINALIZERS)
         began = time.monotonic()
         match job:
             case "deletion":
                 node.delete()
+            case "dead":
+                node.die()
             case "condition":
                 node.condition("Maintenance", "True")
             case "event":
@@ -74,6 +87,7 @@ class Work:
             self._await(node, lambda: node.labels.get("nodemend.io/state") == "held")
             node.uncordon()
         self._await(node, lambda: self._over(node, job))
+        assert job != "dead" or (pod.get(), node.attachments(), node.out_of_service) == (None, [], [])
         self.finished.append((began, time.monotonic()))
         if node.get():  # a leader that missed its return, and then found it gone, would rightly keep its place
             self._await(node, lambda: node.name not in self.cluster.places())
@@ -219,12 +233,12 @@ def test_no_promise_breaks_under_random_faults(stopped, cluster, rack, record_pr
         for p in patches
         if p["requestObject"]["metadata"].get("annotations", {}).get("nodemend.io/signal")
     )
-    by_label = [(node, job) for node, job in done if job not in LADDERS]
+    by_label = [(node, job) for node, job in done if job not in BY_POWER]
     assert {node.name: signals[node.name] for node, _ in by_label} == {
         node.name: int(job not in ("drain", "cordon", "cancel")) for node, job in by_label
     }
     assert {node.name: (rack.boots(node), node.system.power) for node, _ in done} == {
-        node.name: (int(job in LADDERS), "On") for node, job in done
+        node.name: (int(job in BY_POWER), "On") for node, job in done
     }
     assert [node.name for node, _ in by_label if rack.calls(node)] == []
     # Recovery: from a fault until the last run that was under way at that moment has ended.

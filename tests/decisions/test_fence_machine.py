@@ -69,7 +69,10 @@ class Machine(Bmc):
 
     def power_on(self, call):
         if self.cluster.node.out_of_service and not (self.connected and self.boot_id) and not self.pressed:
-            assert (self.pod, self.attached) == (None, False), "it was powered on before its pod and volume were free"
+            with self.checking():
+                assert (self.pod, self.attached) == (None, False), (
+                    "it was powered on before its pod and volume were free"
+                )
         super().power_on(call)
 
     def _carry_out(self, at, effect, step):
@@ -156,7 +159,9 @@ class Fencing(Ladder):
         was, self.tainted = self.tainted, self.cluster.node.out_of_service
         if self.tainted and not was:
             assert not self.bmc.writing, "it was tainted while its pod could write"
-            assert any(one.effect == "power_off" for one in self.bmc.sent), "it was tainted with no off of ours"
+            sent = any(one.effect == "power_off" for one in self.bmc.sent)
+            in_doubt = self.bmc.pressed and self.cluster.run.signal.landed("power_off")  # its worker died first
+            assert sent or in_doubt, "it was tainted with no off of ours"
 
     def settle(self):
         self.breaker, self.bmc.connected = "", True

@@ -1,6 +1,7 @@
 """Hypothesis drives one ladder run against a modelled BMC, which is slow and stale, refuses calls and loses replies."""
 
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 from unittest import mock
 
@@ -80,6 +81,8 @@ class Sent:
 class Bmc(MachineProvider):
     """It checks each call as it arrives."""
 
+    objection = None
+
     def __init__(self, cluster, delay, stale, hung):
         super().__init__(self.Settings(), self)
         self.cluster, self.delay, self.stale, self.hung = cluster, delay, stale, hung
@@ -102,7 +105,8 @@ class Bmc(MachineProvider):
         return MachineStatus(power=power, machine="one", uuid=UUID)
 
     def restart(self, call):
-        assert not any(one.step == call.id and (one.accepted or one.in_doubt_until) for one in self.sent)
+        with self.checking():
+            assert not any(one.step == call.id and (one.accepted or one.in_doubt_until) for one in self.sent)
         self._take("restart", call.id)
 
     def power_off(self, call):
@@ -115,13 +119,25 @@ class Bmc(MachineProvider):
         """The Node, as the provider's Kubernetes."""
         self._take("delete_node", self.cluster.run.signal_id)
 
-    def _take(self, effect, step):
-        run, now = self.cluster.run, self.cluster.now
+    @contextmanager
+    def checking(self):
+        """The engine takes whatever a provider raises for a lost reply, so the next look raises it again."""
+        try:
+            yield
+        except AssertionError as error:
+            self.objection = error
+
+    def _check(self, effect, run, now):
         assert (run.signal.calls[-1].effect, run.intent.id not in self.intents) == (effect, True)
         assert now < run.intent.expires
         assert all(now >= one.in_doubt_until for one in self.sent), "an earlier call is in doubt"
-        owed = effect == "power_on" and any((one.effect, one.step) == ("power_off", step) for one in self.sent)
+        owed = effect == "power_on" and run.signal.landed("power_off")  # also if its worker died before it sent that
         assert owed or (now < run.deadline and not run.cancelled and run.state == "running")
+
+    def _take(self, effect, step):
+        run, now = self.cluster.run, self.cluster.now
+        with self.checking():
+            self._check(effect, run, now)
         self.intents.add(run.intent.id)
         accepted, lost = self.answer in ("accepts", "loses the reply"), self.answer.startswith("loses")
         self.sent.append(Sent(effect, step, run.intent.expires if lost else 0, accepted))
@@ -202,6 +218,8 @@ class Ladder(RuleBasedStateMachine):
             verdict = table.current(run).decide(step.node, step.run, OBSERVERS[run.stage](step), step.now)
         except NodeChangedError:
             return
+        if self.bmc.objection:
+            raise self.bmc.objection
         if progress.overdue(step.run, step.now) and isinstance(verdict, Wait) and not verdict.stops_clock:
             progress.time_out(step.patch, verdict)
         else:

@@ -144,10 +144,10 @@ class Node:
     def attachments(self):
         return [found for found in self.cluster.objects.items(ATTACHMENTS) if found["spec"]["nodeName"] == self.name]
 
-    def pod_with_volume(self, claim="data", metadata=None, **spec):
+    def pod_with_volume(self, claim="data", metadata=None, name=None, **spec):
         self.cluster.objects.add_volume(self.cluster.namespace, claim)
         before = len(self.attachments())
-        pod = self.pod(metadata=metadata, claims=[claim], **spec)
+        pod = self.pod(name, metadata, claims=[claim], **spec)
         until(lambda: sum(found["status"]["attached"] for found in self.attachments()) > before)
         return pod
 
