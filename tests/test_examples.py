@@ -13,7 +13,7 @@ EXAMPLES = ROOT / "examples"
 
 @pytest.fixture
 def start(stopped):
-    def start(name):
+    def start(name, site=None):
         stopped.configure({})
         stopped.config.write_bytes((EXAMPLES / f"{name}.yaml").read_bytes())
         env = {
@@ -21,6 +21,7 @@ def start(stopped):
             "NODEMEND_DRAIN__SETTLE": "0s",
             "NODEMEND_BUDGET__MAX_CONCURRENT": "1000",
             "NODEMEND_BUDGET__MAX_UNHEALTHY": "100%",
+            **(site or {}),
         }
         stopped.worker, stopped.controller = stopped.spawn("worker", env=env), stopped.spawn("controller", env=env)
         stopped.await_ready()
@@ -121,3 +122,18 @@ def test_alertmanager_dcgm(start, cluster):
     until(lambda: not hot.cordoned)
     cluster.open_budget()
     assert (run.wait(45).state, len(lost.signals())) == ("succeeded", 1)
+
+
+def test_dead_nodes(start, cluster, rack, tmp_path):
+    (ca_file := tmp_path / "ca.pem").write_bytes(cluster.sandbox.control_plane.certificate.read_bytes())
+    ours = {key: rack.provider[key] for key in ("address", "password_file")} | {"ca_file": str(ca_file)}
+    engine = start("dead-nodes", {f"NODEMEND_PROVIDERS__BMC__{key.upper()}": value for key, value in ours.items()})
+    dead, not_ready = rack.node(cluster), rack.node(cluster)
+    pod = dead.pod_with_volume()
+    cluster.machines.report(not_ready.name, "False")
+
+    dead.die()
+
+    engine.reaches(dead, state="succeeded")
+    assert (rack.calls(dead), pod.get(), len(dead.events("Fenced"))) == (["ForceOff", "On"], None, 1)
+    assert engine.client.status(not_ready.name) is None

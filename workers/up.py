@@ -19,7 +19,7 @@ from nodemend._kube.watch import list_page
 from nodemend._programs import installer
 from nodemend._programs.child import Child
 from nodemend._records.base import UnreadableError
-from nodemend._records.keys import STAGE_LABEL
+from nodemend._records.keys import STATE_LABEL
 from nodemend._records.objects import Node
 from nodemend._store import connection, discovery, heartbeats
 from nodemend.config.listeners import require_password, require_token
@@ -72,7 +72,7 @@ def _supervise(children: Sequence[Child], stop: threading.Event) -> None:
 
 def _warn_of_machines_left_off(cluster: Cluster) -> None:
     with suppress(ApiError):
-        for node in list_page(cluster.api, NODES, Node, labelSelector=f"{STAGE_LABEL}=remediate").items:
+        for node in list_page(cluster.api, NODES, Node, labelSelector=f"{STATE_LABEL}=running").items:
             with suppress(UnreadableError):
                 if (its_run := read_run(node)) and owes_on(its_run):
                     log.warning(f"{node.name}: its machine may be off, and stays so until the engine runs again")

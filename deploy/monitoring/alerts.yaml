@@ -158,6 +158,23 @@ groups:
           summary: "Machines that nodemend may have powered off, and cannot power on: {{ $value }}."
           runbook: docs/runbook.md#nodemendpoweronowed
 
+      - alert: NodemendMachineLeftOff
+        expr: last_over_time(max(nodemend_machines_left_off)[5m:30s]) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Fenced machines that are off, and that nothing will power on: {{ $value }}."
+          runbook: docs/runbook.md#nodemendmachineleftoff
+
+      - alert: NodemendFenceUnproved
+        expr: increase(max(nodemend_fences_total{result="no_proof"})[15m:30s]) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: A dead node could not be proved off in the last 15 minutes, so its pods have not failed over.
+          runbook: docs/runbook.md#nodemendfenceunproved
+
       - alert: NodemendParkedNodes
         expr: last_over_time(max(nodemend_nodes_parked)[5m:30s]) > 0
         for: 5m

@@ -464,6 +464,40 @@ tests:
               runbook: docs/runbook.md#nodemendpoweronowed
       - {eval_time: 16m, alertname: NodemendPowerOnOwed, exp_alerts: []}
 
+  - name: a fenced machine is left off for a while
+    interval: 1m
+    input_series:
+      - series: nodemend_machines_left_off{instance="a"}
+        values: 0x4 1x9 0x9
+    alert_rule_test:
+      - {eval_time: 6m, alertname: NodemendMachineLeftOff, exp_alerts: []}
+      - eval_time: 7m
+        alertname: NodemendMachineLeftOff
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Fenced machines that are off, and that nothing will power on: 1."
+              runbook: docs/runbook.md#nodemendmachineleftoff
+      - {eval_time: 16m, alertname: NodemendMachineLeftOff, exp_alerts: []}
+
+  - name: one fence frees its pods, and a later one finds no proof
+    interval: 1m
+    input_series:
+      - series: nodemend_fences_total{instance="a", result="freed"}
+        values: 0x1 1x38
+      - series: nodemend_fences_total{instance="a", result="no_proof"}
+        values: 0x9 1x30
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NodemendFenceUnproved, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodemendFenceUnproved
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A dead node could not be proved off in the last 15 minutes, so its pods have not failed over.
+              runbook: docs/runbook.md#nodemendfenceunproved
+      - {eval_time: 26m, alertname: NodemendFenceUnproved, exp_alerts: []}
+
   - name: nodemend_nodes_parked rises, and falls again
     interval: 1m
     input_series:

@@ -8,10 +8,10 @@ from nodemend._records.fencing import Fenced
 from nodemend._text import rfc3339
 
 
-def add(patch: NodePatch, by: str, provider: str) -> None:
+def add(patch: NodePatch, by: str, provider: str, lease: str) -> None:
     """Someone else's serves as well, and stays theirs."""
     old, taint = patch.fenced, taint_on(patch.node)
-    patch.fenced = Fenced(at=patch.now, boot_id=patch.node.boot_id, by=by, provider=provider)
+    patch.fenced = Fenced(at=patch.now, boot_id=patch.node.boot_id, by=by, provider=provider, lease=lease)
     if old and not old.powered_on:
         patch.fenced = old.model_copy()
     if taint is None:

@@ -22,6 +22,7 @@ class Fence(Stored):
     providers: list[str] = []  # those of the run's steps that can prove off
     asked_by: Annotated[str, IF_SET] = ""  # a person, who passes the breaker
     confirmed_by: Annotated[str, IF_SET] = ""  # a person whose word stands for the proof
+    inherited: Annotated[bool, IF_SET] = False  # an earlier run has proved it off, and left it so
     outside_window: Annotated[bool, IF_SET] = False  # without the fence, the run would still be queued
     held: Annotated[bool, IF_SET] = False  # by the breaker, say; meanwhile its deadline does not count
     refused: Annotated[dict[str, str], IF_SET] = {}  # by provider: why it would not power off
@@ -35,6 +36,10 @@ class Fence(Stored):
     ended: Ending | None = None
     failure: Failure | None = None  # with which the run fails once its machine is on again
 
+    @property
+    def sends_off(self) -> bool:
+        return not (self.confirmed_by or self.inherited)
+
 
 class Fenced(Stored):
     """On a Node from the proof that its machine is off until its kubelet reports again, whatever becomes of the run."""
@@ -43,6 +48,7 @@ class Fenced(Stored):
     boot_id: str
     by: str  # who asked for the run, or confirmed
     provider: str = ""  # none if a person confirmed
+    lease: str = ""  # the kubelet's last renewal
     taint_added: str | None = None  # tells our taint from any other; none if someone else's was there
     powered_on: bool = False
 

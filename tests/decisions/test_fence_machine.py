@@ -174,7 +174,7 @@ class Fencing(Ladder):
             assert (self.cluster.node.out_of_service, fenced(self.cluster.node)) == (False, None), (
                 "its taint was stranded"
             )
-        not_free = node.out_of_service and (machine.pod or machine.attached or last.state in ("failed", "parked"))
+        not_free = node.out_of_service and "FenceTimeout" in self.cluster.warnings()
         if not (machine.pressed or not_free):
             super().check_the_end(last)
 

@@ -125,15 +125,17 @@ def test_a_volume_that_stays_attached_leaves_it_off_and_tainted_until_a_retry(en
     assert "On" not in rack.calls(node)
     node.behave(volumes_detach_in=0)
     assert (run.wait(45).state, [has for _, has in taint_writes(node)]) == ("succeeded", [True, False])
+    assert rack.calls(node) == OFF_AND_ON
 
 
-def test_a_retry_without_a_fence_still_waits_for_the_volume(engine, rack, left_off):
-    run = engine.client.retry(left_off.name, policy={"fence": {"enabled": False}})
+def test_a_retry_that_is_cancelled_does_not_power_it_on_before_it_is_free(engine, rack, left_off):
+    engine.client.retry(left_off.name, policy={"fence": {"enabled": False, "timeout": "1h"}})
+    engine.reaches(left_off, stage="fence", state="running", code="VolumesAttached")
 
-    engine.reaches(left_off, stage="detach_volumes", code="VolumesAttached")
-    assert rack.calls(left_off) == ["ForceOff"]
-    left_off.behave(volumes_detach_in=0)
-    assert run.wait(45).state == "succeeded"
+    run = engine.client.cancel(left_off.name)
+
+    assert (run.state, rack.calls(left_off), len(left_off.out_of_service)) == ("held", ["ForceOff"], 1)
+    assert engine.metrics()["nodemend_machines_left_off",] == 1
 
 
 def test_a_machine_left_off_that_someone_powers_on_is_verified_and_returned(engine, rack, left_off):

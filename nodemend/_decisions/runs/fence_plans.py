@@ -25,7 +25,9 @@ def plan(patch: NodePatch, context: Context) -> None:
         return
     fence = run.fence or Fence()
     fence.providers = proving(run.steps, context.providers)
-    can = fence.confirmed_by or (fence.providers and (fence.asked_by or run.policy.fence.enabled))
+    if patch.fenced and not patch.fenced.powered_on:  # a second "off" would owe an "on", whether or not it is free
+        fence.inherited, fence.lease = True, patch.fenced.lease
+    can = not fence.sends_off or (fence.providers and (fence.asked_by or run.policy.fence.enabled))
     why_not = needless(patch.node, run) if can and table.signals(run.action) else "its policy has no fence"
     if why_not and run.stage == "fence":
         fencing.end(patch, "not_needed", why_not)

@@ -111,14 +111,14 @@ def _take_back(run: Run, fence: Fence) -> None:
 
 def _proved(patch: NodePatch) -> None:
     run, fence = patch.live, _of(patch)
-    if fence.confirmed_by:
-        how = f"{fence.confirmed_by} has confirmed that the machine is off"
-        out_of_service.add(patch, fence.confirmed_by, "")
+    if not fence.sends_off:
+        how = f"{fence.confirmed_by} has confirmed that the machine is off" if fence.confirmed_by else "it is still off"
+        out_of_service.add(patch, fence.confirmed_by, "", fence.lease)
         _stand_for_a_signal(patch)
     else:
         assert run.signal is not None
         how = f"the machine is off, through {run.provider}"
-        out_of_service.add(patch, fence.asked_by or run.by, run.provider)
+        out_of_service.add(patch, fence.asked_by or run.by, run.provider, fence.lease)
         if not run.signal.landed():  # it was refused, since the machine was off already
             last = run.signal.calls[-1]
             last.result, last.error, last.problem = "returned", "", ""

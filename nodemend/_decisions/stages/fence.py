@@ -90,7 +90,7 @@ def as_power_cycle(step: LadderStep) -> LadderStep:
 
 def may_power_off(node: Node, run: Run, fence: Fence, now: float) -> bool:
     """Whether the task needs the breaker, and the machines, for an "off"."""
-    if fence.confirmed_by or needless(node, run) or now < fence.retry_at:
+    if not fence.sends_off or needless(node, run) or now < fence.retry_at:
         return False
     return run.signal is None or _in_doubt(run.signal)
 
@@ -161,15 +161,17 @@ def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
     if wait := calls.pending(run, seen.call, now):
         return wait
     if signal is None:
-        return _take_a_word(node, fence, seen) if fence.confirmed_by else _power_off(node, run, fence, seen, now)
+        return _power_off(node, run, fence, seen, now) if fence.sends_off else _take_a_word(node, fence, seen)
     return _after_off(node, run, fence, signal, seen, now)
 
 
 def _take_a_word(node: Node, fence: Fence, seen: Seen) -> Verdict:
+    """A person's, or an earlier run's."""
     assert seen.heartbeat is not None
     if node.ready == "Unknown" and seen.heartbeat.renewed == fence.lease:
         return Proved()
-    return FenceOver(f"its kubelet has reported since {fence.confirmed_by} confirmed that it is off")
+    who = f"{fence.confirmed_by} confirmed" if fence.confirmed_by else "an earlier run proved"
+    return FenceOver(f"its kubelet has reported since {who} that it is off")
 
 
 def _power_off(node: Node, run: Run, fence: Fence, seen: Seen, now: float) -> Verdict:
