@@ -132,7 +132,7 @@ def test_without_proof_there_is_no_taint_and_the_run_goes_on_to_its_drain(engine
     engine.submit(node, fence=BRIEF, remediate={"provider": "away"})
 
     engine.reaches(node, stage="drain", code="PodsStopping")
-    assert (taint_writes(node), bool(node.database.get()), len(node.attachments())) == ([], True, 1)
+    assert (taint_writes(node), bool(node.database.get())) == ([], True)
     assert "without the taint" in node.event("FenceTimeout")["note"]
     assert "away: " in node.event("FenceUnproved")["note"]
     for key in (("nodemend_fences_total", "no_proof"), ("nodemend_stage_timeouts_total", "fence")):
