@@ -20,6 +20,7 @@ from nodemend.providers import (
     _redfish,
 )
 from nodemend.providers._addresses import redfish_address
+from nodemend.providers._errors import StateConflictError
 from nodemend.providers._installed import configured
 from nodemend.providers._redfish import RedfishProvider
 from nodemend.providers.conformance import MachineConformance
@@ -412,9 +413,10 @@ def test_a_changed_inventory_leads_to_the_new_machine_and_a_call_to_the_one_that
     ("answer", "error"),
     [
         *((Answer(status), None) for status in (200, 202, 204)),
-        *((refusal(status, "Its words."), NotNowError) for status in (409, 429, 503)),
-        (refusal(400, "The server is already powered OFF."), NotNowError),
-        (refusal(400, "Its words.", "iLO.2.14.InvalidOperationForSystemState"), NotNowError),
+        *((refusal(status, "Its words."), NotNowError) for status in (429, 503)),
+        (refusal(409, "Its words."), StateConflictError),
+        (refusal(400, "The server is already powered OFF."), StateConflictError),
+        (refusal(400, "Its words.", "iLO.2.14.InvalidOperationForSystemState"), StateConflictError),
         (refusal(400, "Its words."), ProviderError),
         (refusal(400, "A firmware update is already running."), ProviderError),
         (refusal(405, "Its words."), ProviderError),

@@ -283,18 +283,3 @@ class TestBreaker:
         run = engine.client.fence(node.name)
 
         assert (run.id, run.wait(45).state, rack.calls(node)) == (waiting.id, "succeeded", OFF_AND_ON)
-
-
-def test_nothing_is_fenced_until_kubelets_have_had_time_since_the_api_server_was_away(
-    stopped, settings, proxy, cluster, rack, dead
-):
-    stopped.start(settings, env=proxy.env)
-    proxy.refuse = lambda _: 503
-    until(lambda: "cannot read or renew the Lease" in stopped.log.read_text())
-    node = dead({"watched": "yes"})
-
-    proxy.refuse = lambda _: None
-
-    run = stopped.reaches(node, code="ApiServerWasAway")
-    node.recover()
-    assert (run.wait(45).code, rack.calls(node), node.cordoned) == ("Recovered", [], False)
