@@ -8,4 +8,5 @@ from nodemend.tasks.step import Step
 
 @stage
 def restore(step: Step) -> LastLook:
-    return LastLook(shortcomings(step.node, step.run, step.patch.faults.values(), step.now), step.call_result())
+    lacking = shortcomings(step.node, step.run, step.patch.faults.values(), step.now)
+    return LastLook(lacking, step.call_result(), step.cache.untainted[1])

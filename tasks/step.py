@@ -45,6 +45,8 @@ class Step:
         self.attached = attached  # the node's volumes, from the controller's watch
         self.patch = NodePatch(node, shared_clock.now(), deferred, boot)
         boots.note(self.patch)
+        if (run := self.patch.run) and run.untainted != cache.untainted[0]:
+            cache.untainted = run.untainted, self.now
         self._redis = runtime.redis
         self._confirmed = float("-inf")
 

@@ -14,7 +14,7 @@ app = Typer()
 _AT_STAKE = (
     "nodemend will not check the power of {node}. It will start that node's pods elsewhere, and take their volumes.\n"
     "If the machine is only cut off and still runs, each volume gets two writers, which can destroy its data.\n"
-    "Your word is recorded under the name {by}."
+    "Your word will be recorded under the name {by}."
 )
 
 

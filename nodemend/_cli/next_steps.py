@@ -32,7 +32,8 @@ _BY_CODE: dict[str, str] = {
     Code.CONTROL_PLANE_BUSY: "Wait for the other control-plane node.",
     Code.PAUSED: "`nodemend resume`",
     Code.BREAKER_OPEN: (
-        "Check the detector. If this node is really sick, `nodemend {action} {node}` passes the breaker."
+        "Check the detector. If this node is really sick, `nodemend {action} {node}` passes the breaker; if it is "
+        "dead, `nodemend fence {node}`."
     ),
     Code.OUTSIDE_WINDOW: "Wait, or start now with `nodemend {action} {node}`.",
     Code.DRAIN_BLOCKED: (
@@ -61,6 +62,10 @@ _IN_A_FENCE: dict[str, str] = {
     Code.BREAKER_OPEN: "Check the network. If this node is really dead, `nodemend fence {node}` passes the breaker.",
     Code.PROVIDER_UNREACHABLE: "Mend that. Or see that the machine is off, and `nodemend fence {node} --confirm-off`.",
 }
+_UNFENCED = (
+    "Its kubelet is unreachable and nothing has proved the machine off, so its StatefulSets' pods do not fail over. "
+    "`nodemend fence {node}` tries through its provider; if you have seen that it is off, add `--confirm-off`."
+)
 _STILL_FENCED = (
     "Repair the machine, then `nodemend retry {node}`; or `park` it until then. The taint goes by itself once it boots."
 )
@@ -95,6 +100,8 @@ def next_step(run: Run) -> str | None:
         step = None
     elif run.stage == "fence" and run.code in _IN_A_FENCE:
         step = _IN_A_FENCE[run.code]
+    elif run.unfenced:
+        step = _UNFENCED
     elif run.fence and not run.under_way and run.code != Code.FENCE_TIMEOUT:
         step = _STILL_FENCED
     elif run.state == "held" and run.release_needs_force:

@@ -86,7 +86,8 @@ def history(runs: Sequence[Run]) -> RenderableType:
         if run.state != "skipped":
             heading += f" after {took}"
         asked = colon(f"asked by {run.requested_by}", run.reason)
-        outcome = "" if run.code == Code.REMEDIATION_SUCCEEDED else f"\n{sentence(run)}"
+        plain = run.code == Code.REMEDIATION_SUCCEEDED and all(entry.stage != "fence" for entry in run.timeline)
+        outcome = "" if plain else f"\n{sentence(run)}"
         if len(run.steps) > 1 and run.state == "succeeded":
             outcome += "".join(f"\n{safe(step_line(step))}" for step in run.steps if step.result != "not_reached")
         made.add_row(f"{run.changed:%m-%d %H:%M}", heading + Text(safe(f", {asked}")) + Text(outcome, "dim"))

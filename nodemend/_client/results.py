@@ -85,6 +85,7 @@ class Run:
     pool: str = field(default="default", repr=False)
     steps: tuple[Step, ...] = field(default=(), repr=False)  # none if one provider that only signals does it all
     fence: Fence | None = field(default=None, repr=False)  # from the proof of off until the kubelet is back
+    unfenced: bool = field(default=False, repr=False)  # its node is dead, and its pods do not fail over
     _source: _Source = field(repr=False, compare=False)
 
     @property
@@ -120,7 +121,7 @@ class Run:
 
 def _json_fields(value: Run | TimelineEntry) -> dict[str, Any]:
     """JSON has the whole message, and not its parts."""
-    left_out = ("summary", "details", "budget_size", "notes", "release_needs_force", "_source")
+    left_out = ("summary", "details", "budget_size", "notes", "release_needs_force", "unfenced", "_source")
     return {one.name: getattr(value, one.name) for one in fields(value) if one.name not in left_out}
 
 
@@ -142,6 +143,7 @@ def run_from(status: Status, source: _Source) -> Run:
         pool=status.pool or "default",
         steps=status.steps,
         fence=status.fence,
+        unfenced=status.unfenced,
         _source=source,
         **_standing(status.node, status),
     )

@@ -21,6 +21,13 @@ def report(node: Node, run: Run) -> reports.Fence | None:
     )
 
 
+def unfenced(node: Node, run: Run) -> bool:
+    """Whether the run has met a dead node that it cannot fence."""
+    if node.ready != "Unknown" or fenced(node) or run.fencing or not run.stage:
+        return False
+    return run.emptying or bool(run.fence and run.fence.ended == "no_proof")
+
+
 def _awaited(run: Run, *, powered_on: bool) -> str:
     if run.state == "queued":
         return "its next run to start"

@@ -50,6 +50,7 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
     if inputs or (patch.run and patch.run.state != "running"):  # else the worker's next write notes it
         boots.note(patch)
     fence_plans.untaint(patch)
+    fence_plans.rejoin(patch)
     protection.protect(patch, settings)
     rules_changed = rule_changes.rejudge(patch, context)
     condition_rules.clear(patch)

@@ -33,6 +33,7 @@ class Fence(Stored):
     lease: Annotated[str, IF_SET] = ""  # the kubelet's last renewal
     lease_read_off: Annotated[bool, IF_SET] = False  # that was read after the machine had been reported off
     proved: Annotated[bool, IF_SET] = False
+    revived: Annotated[Time, IF_SET] = 0  # when the kubelet showed life after that
     ended: Ending | None = None
     failure: Failure | None = None  # with which the run fails once its machine is on again
 

@@ -44,6 +44,7 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     pool: str = ""
     steps: tuple[Step, ...] = ()
     fence: Fence | None = None
+    unfenced: bool = False
 
 
 class OpenFault(Struct, frozen=True, omit_defaults=True):

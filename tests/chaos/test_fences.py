@@ -1,12 +1,17 @@
-"""Fences under faults of the engine's own: a stale view, an API server that is away, and a worker that cuts its own power."""
+"""Fences with a stale view, an API server that is away, and a worker that cuts its own power."""
 
 import pytest
 
 from tests.harness.rack import OFF_AND_ON
 from tests.harness.waiting import until
-from tests.tasks.test_fence import settings, taint_writes  # noqa: F401
+from tests.tasks.test_fence import fence_settings, taint_writes
 
 WATCHED = {"watched": "yes"}
+
+
+@pytest.fixture
+def settings(rack):
+    return fence_settings(rack)
 
 
 def test_nothing_is_fenced_until_kubelets_have_had_time_since_the_api_server_was_away(
@@ -28,6 +33,12 @@ def test_nothing_is_fenced_until_kubelets_have_had_time_since_the_api_server_was
 
     run = stopped.reaches(returns, code="ApiServerWasAway")
     stopped.reaches(stays_dead, state="succeeded")
+    stopped.restart()  # a leader that has not seen the outage
+    until(lambda: stopped.log.read_text().count("leading") > 1 and run.refresh().code == "ApiServerWasAway")
+    later = rack.node(cluster, WATCHED)
+    later.renew_lease(ago=3600, duration=3600)
+    later.die()
+    stopped.reaches(later, code="ApiServerWasAway")
     returns.recover()
     assert (run.wait(45).code, rack.calls(returns), returns.cordoned) == ("Recovered", [], False)
 

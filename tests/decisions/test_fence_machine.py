@@ -53,6 +53,7 @@ class Machine(Bmc):
 
     def press(self):
         self.pressed = True
+        self.boots.clear()  # an "on" that is undone so is owed again
         self._carry_out(self.cluster.now, "power_on" if self.power == "off" else "power_off", object())
         self.catch_up()
 

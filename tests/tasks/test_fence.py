@@ -19,6 +19,10 @@ RULE = {"name": "dead", "nodes": "watched", "condition": {"type": "Ready", "stat
 
 @pytest.fixture
 def settings(rack):
+    return fence_settings(rack)
+
+
+def fence_settings(rack):
     providers = {"bmc": rack.provider, "away": rack.provider | {"address": "http://127.0.0.1:1/{name}"}}
     return {"providers": providers, "remediate": {"provider": "bmc"}, "rules": [RULE]}
 
@@ -67,14 +71,13 @@ def test_a_machine_that_is_only_powering_off_is_no_proof(engine, rack, dead):
     assert run.wait(45).state == "succeeded"
 
 
-@pytest.mark.parametrize("status", [409, 422], ids=["put off", "refused"])
-def test_a_machine_that_is_off_already_gets_our_own_off_too(engine, rack, dead, monkeypatch, status):
+def test_a_machine_that_is_off_already_gets_our_own_off_too(engine, rack, dead, monkeypatch):
     node, reset = dead(), rack._reset
     node.system.power = "Off"
 
     def refuse(system, what):
         reset(system, what)
-        return refusal(status, "The server is already powered OFF.")
+        return refusal(409, "The server is already powered OFF.")
 
     monkeypatch.setattr(rack, "_reset", lambda system, what: (refuse if what == "ForceOff" else reset)(system, what))
 
@@ -133,6 +136,7 @@ def test_without_proof_there_is_no_taint_and_the_run_goes_on_to_its_drain(engine
 
     engine.reaches(node, stage="drain", code="PodsStopping")
     assert (taint_writes(node), bool(node.database.get())) == ([], True)
+    assert "add `--confirm-off`" in " ".join(engine.cli("status", node.name).stdout.split())
     assert "without the taint" in node.event("FenceTimeout")["note"]
     assert "away: " in node.event("FenceUnproved")["note"]
     for key in (("nodemend_fences_total", "no_proof"), ("nodemend_stage_timeouts_total", "fence")):

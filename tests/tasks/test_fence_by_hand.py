@@ -8,9 +8,14 @@ from nodemend import RefusedError
 from nodemend._arguments import caller
 from tests.harness.rack import OFF_AND_ON
 from tests.harness.waiting import until
-from tests.tasks.test_fence import BRIEF, settings, taint_writes  # noqa: F401
+from tests.tasks.test_fence import BRIEF, fence_settings, taint_writes
 
 LABEL = {"remediate": {"provider": "label"}}
+
+
+@pytest.fixture
+def settings(rack):
+    return fence_settings(rack)
 
 
 def status_of(engine, *names):
@@ -67,6 +72,7 @@ def test_confirm_off_says_what_is_at_stake_asks_and_is_recorded(engine, rack, de
     assert f"as {caller()} has confirmed" in status_of(engine, node.name)
     node.behave(platform_acts_in=0)
     assert (run.wait(45).state, node.out_of_service, node.marks, rack.calls(node)) == ("succeeded", [], [], [])
+    assert f"fenced on the word of {caller()}" in " ".join(engine.cli("history", node.name).stdout.split())
 
 
 def test_a_word_lapses_if_the_kubelet_renews_before_the_fence_has_begun(engine, dead):

@@ -13,7 +13,7 @@ from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import progress
 from nodemend._kube.cluster import ATTACHMENTS, BUDGETS, PODS
 from nodemend._records.steps import StepMessage, StepReport
-from nodemend._store import schedule, shared_clock
+from nodemend._store import heartbeats, schedule, shared_clock
 from nodemend._store.connection import Redis
 from nodemend._values.codes import Code
 from nodemend.tasks import chain
@@ -38,7 +38,7 @@ class Dispatcher:
         self._wakeups, self._pod_deadlines = Wakeups(), PodDeadlines(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
-        self._look_at = self._polled_at = 0.0
+        self._look_at = self._polled_at = self._api_away_at = 0.0
         self._unsynced: Collection[str] = ()
 
     def listen(self, informers: Informers) -> None:
@@ -52,6 +52,7 @@ class Dispatcher:
         self._wakeups.wake(running - scheduled)
         self._stopped |= scheduled - running
         if in_doubt:
+            self._api_away_at = heartbeats.api_away_at(self._redis)
             schedule.cap_leases(self._redis, self._lease)
             self._wakeups.wake(running)
             self._cache.attachments.doubt(running)
@@ -86,6 +87,9 @@ class Dispatcher:
         if self._unsynced and time.monotonic() - self._polled_at > _POLL_SECONDS:
             self._polled_at = time.monotonic()
             self._wakeups.missed_some()
+        if (away := self._probes.api_away_at) > self._api_away_at:  # only a leader tells: a standby may be cut off
+            heartbeats.note_api_away(self._redis, away)
+            self._api_away_at = away
         if self._reschedule() or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
@@ -131,7 +135,7 @@ class Dispatcher:
                 run=run.id, token=tokens[name], node=entry.node, boot=entry.boot.encode() if entry.boot else ""
             )
             if run.stage == "fence":
-                message.api_away_at = self._probes.api_away_at
+                message.api_away_at = self._api_away_at
             chain.send(message, run, overdue=progress.overdue(run, now))
 
 

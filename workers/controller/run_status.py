@@ -155,6 +155,7 @@ class RunStatus:
         status = _status(name, entry.node.uid, run)
         status.state, status.stage, status.deadline = run.state, run.stage, run.deadline or None
         status.notes, status.steps, status.fence = run.notes, shown(run.steps), fence_report.report(entry.node, run)
+        status.unfenced = fence_report.unfenced(entry.node, run)
         if run.fencing and run.fencing.held:
             status.deadline = None
         if run.state not in UNDER_WAY:

@@ -19,5 +19,3 @@ def correct(patch: NodePatch) -> None:
         run.created = now
     if run.signal and in_future(run.signal.at, now):
         run.signal.at = now
-    if in_future(run.untainted, now):
-        run.untainted = now

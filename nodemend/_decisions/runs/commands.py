@@ -56,7 +56,8 @@ def _without_a_run(patch: NodePatch, command: Command) -> Reply:
 
 def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
     if run.state not in UNDER_WAY:
-        raise RefusedError(f"{patch.node.name}: its run is already {run.state}; `release` returns it to service")
+        then = "it is fenced, and `retry` brings it back" if patch.fenced else "`release` returns it to service"
+        raise RefusedError(f"{patch.node.name}: its run is already {run.state}; {then}")
     dismiss_faults(patch)
     if power.owes_on(run, if_cancelled=True):
         transitions.drop_next(patch)
@@ -84,6 +85,8 @@ def _cancel(patch: NodePatch, run: Run, command: Command) -> None:
 def hold_after_signal(patch: NodePatch, by: str) -> None:
     transitions.drop_next(patch)
     text = f"cancelled by {by} after the signal, on which the platform may be acting"
+    if patch.fenced and patch.live.before_signal:
+        text = f"cancelled by {by}, with its machine off and tainted"
     transitions.hold(patch, Code.CANCELLED_AFTER_SIGNAL, text)
 
 
@@ -140,10 +143,11 @@ def _release(patch: NodePatch, run: Run, command: Command) -> None:
         _require_rest(patch, run)
     if not command.force and (obstacle := release_obstacle(patch.node, run, patch.faults.values(), patch.now)):
         raise RefusedError(f"{patch.node.name}: {obstacle}; release it anyway with --force")
-    if patch.fenced and not (patch.fenced.powered_on or power.owes_on(run)):
+    off = bool(patch.fenced and not patch.fenced.powered_on)
+    if off and not power.owes_on(run):
         text = f"{patch.node.name}: released by {command.by} while its machine is off; nothing will power it on"
         patch.record_event(EventReason.LEFT_OFF, text, warning=True, durable=True)
-    release(patch, f"released by {command.by}")
+    release(patch, f"released by {command.by}" + ", with its machine off and its taint lifted" * off)
     dismiss_faults(patch)
 
 

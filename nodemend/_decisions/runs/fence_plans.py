@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from nodemend._decisions import out_of_service
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import fencing, transitions
+from nodemend._decisions.runs import fencing, requests, transitions
 from nodemend._decisions.stages import table
-from nodemend._decisions.stages.fence import needless
+from nodemend._decisions.stages.fence import NEVER_OFF, needless
 from nodemend._records.fencing import Fence
 from nodemend._records.ladder import LadderStep
 from nodemend._values.abilities import Catalog
@@ -32,6 +32,9 @@ def plan(patch: NodePatch, context: Context) -> None:
     if why_not and run.stage == "fence":
         fencing.end(patch, "not_needed", why_not)
     elif why_not:
+        if run.fence and run.fence.asked_by:
+            text = f"{patch.node.name}: its {run.action} goes on without the fence, since {why_not}"
+            patch.record_event(EventReason.FENCE_NOT_NEEDED, text)
         run.fence = None
     elif run.state == "queued":
         run.fence = fence
@@ -40,6 +43,13 @@ def plan(patch: NodePatch, context: Context) -> None:
     elif run.stage != "fence":
         run.fence = fence
         transitions.enter(patch, table.BY_NAME["fence"])
+
+
+def rejoin(patch: NodePatch) -> None:
+    """A request that was to follow an "off" joins the run after all, if that was not sent."""
+    if (run := patch.run) and run.next and run.signal is None:
+        following, run.next = run.next, None
+        requests.submit(patch, following, {})
 
 
 def proving(steps: Iterable[LadderStep], catalog: Catalog) -> list[str]:
@@ -63,7 +73,6 @@ def untaint(patch: NodePatch) -> None:
     if booted or not (node.ready == "True" or run.stage == "fence"):
         patch.record_event(EventReason.TAINT_LIFTED, f"{node.name}: its kubelet is back, so it is no longer fenced")
         return
-    text = "its kubelet is back under the same boot ID, so the machine was never off; check what its pods have written"
-    patch.record_event(Code.FENCE_DISPROVED, f"{node.name}: {text}", warning=True, durable=True)
+    patch.record_event(Code.FENCE_DISPROVED, f"{node.name}: {NEVER_OFF}", warning=True, durable=True)
     if run.state == "running":
-        fencing.fail(patch, Code.FENCE_DISPROVED, text)
+        fencing.fail(patch, Code.FENCE_DISPROVED, NEVER_OFF)

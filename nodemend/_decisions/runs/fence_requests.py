@@ -16,7 +16,9 @@ from nodemend._values.codes import Code, EventReason
 
 def request_for(command: Command, run: Run | None) -> Request:
     """A reboot, unless the node is on its way to termination."""
-    ends = run is not None and run.action == "terminate" and (run.state in UNDER_WAY or run.deletion)
+    ends = run is not None and run.action == "terminate"
+    if run and run.state not in UNDER_WAY and not run.deletion:
+        ends &= final_state(run) != "cancelled" and not run.began_as_reboot
     same = {name: getattr(command, name) for name in ("id", "node", "by", "force", "at", "policy")}
     return Request(**same, action="terminate" if ends else "reboot", reason=command.reason or "fenced by hand")
 
@@ -70,6 +72,8 @@ def _obstacle(patch: NodePatch, command: Command, heartbeat: Heartbeat | str, *,
         return "the Node is being deleted"
     if run and run.signal and power.owes_on(run) and (run.winding_up or run.signal.landed("power_on")):
         return "its machine is being powered on"
+    if run and run.signal and _has_sent_off(run) and run.signal.outlived_by(node):
+        return "its machine has booted since this run powered it off; ask again once the run has come to verify"
     if not (can_prove or command.confirm_off):
         return "none of its providers can prove a machine off; power it off yourself, then add --confirm-off"
     return None

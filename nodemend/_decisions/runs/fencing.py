@@ -6,8 +6,8 @@ from nodemend._decisions import out_of_service, resources
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import transitions
 from nodemend._decisions.stages import machines, power, table
-from nodemend._decisions.stages.fence import as_power_cycle
-from nodemend._decisions.stages.verdicts import FenceMove, NoteLease, NotSent, PowerOff, Proved
+from nodemend._decisions.stages.fence import as_power_cycle, candidates
+from nodemend._decisions.stages.verdicts import FenceMove, NoteLease, NotSent, PowerOff, Proved, Revived
 from nodemend._records.fencing import Ending, Failure, Fence
 from nodemend._records.ladder import LadderStep
 from nodemend._records.run import Run, Signal
@@ -33,12 +33,18 @@ def move(patch: NodePatch, verdict: FenceMove) -> None:
             fence.lease, fence.lease_read_off = lease, True
         case Proved():
             _proved(patch)
+        case Revived():
+            out_of_service.lift(patch)
+            fence.revived = run.untainted = patch.now
+            text = f"{patch.node.name}: its kubelet shows life, so it is no longer fenced"
+            patch.record_event(EventReason.TAINT_LIFTED, text)
 
 
 def hold(patch: NodePatch, *, held: bool) -> None:
     """A fence that has had to wait gets its whole time afterwards."""
     run, fence = patch.live, _of(patch)
     if fence.held and not held:
+        _spare_the_drain(patch)
         run.since, run.deadline = patch.now, patch.now + run.policy.fence.timeout
     fence.held = held
 
@@ -47,6 +53,8 @@ def end(patch: NodePatch, ending: Ending, why: str) -> None:
     run, fence, name = patch.live, _of(patch), patch.node.name
     if run.signal and fence.steps and not run.signal.landed():
         _take_back(run, fence)
+    if ending == "not_needed" and fence.proved and run.action == "terminate" and not run.cancelled:
+        _begin_the_step_anew(run)
     if run.signal and not run.signal.standing:
         transitions.count_reboot(patch)
     fence.ended, fence.held, fence.steps = ending, False, []
@@ -63,8 +71,7 @@ def end(patch: NodePatch, ending: Ending, why: str) -> None:
     elif fence.outside_window and run.in_window and not run.signal:
         _await_the_window(patch)
     else:
-        if run.drain_deadline:  # the drain that it interrupted has lost no time
-            run.drain_deadline += patch.now - run.since
+        _spare_the_drain(patch)
         transitions.enter(patch, table.BY_NAME["drain"])
 
 
@@ -92,21 +99,44 @@ def _power_off(patch: NodePatch, verdict: PowerOff) -> None:
     run, fence, index = patch.live, _of(patch), verdict.step
     fence.steps = [step.model_copy() for step in run.steps]
     fence.was_off, fence.lease, fence.lease_read_off, fence.error = verdict.was_off, verdict.lease, False, ""
-    step = run.steps[index]
-    if run.action == "reboot":  # it uses up a reboot, and never a termination
-        run.steps[index : index + (step.method != "terminate")] = [as_power_cycle(step)]
-    for earlier in run.steps[:index]:
-        if earlier.result == "pending":
-            earlier.result, earlier.detail = "passed_over", f"the fence has powered off through {step.provider}"
+    _make_a_power_cycle(run, index)
+    _skip_to(run, index)
     run.steps[index].result = "running"
     run.signal = _signal(patch, sent=False)
     run.signal.step, run.signal.machine = index, verdict.machine
     transitions.intend(patch, verdict.intent)
-    transitions.say(patch, Code.POWERING_OFF, f"powering the machine off through {step.provider}")
+    transitions.say(patch, Code.POWERING_OFF, f"powering the machine off through {run.provider}")
+
+
+def _make_a_power_cycle(run: Run, index: int) -> None:
+    """A reboot's fence uses up a reboot, and never a termination."""
+    if run.action == "reboot":
+        step = run.steps[index]
+        run.steps[index : index + (step.method != "terminate")] = [as_power_cycle(step)]
+
+
+def _skip_to(run: Run, index: int) -> None:
+    why = f"the fence has powered off through {run.steps[index].provider}"
+    for earlier in run.steps[:index]:
+        if earlier.result == "pending":
+            earlier.result, earlier.detail = "passed_over", why
+
+
+def _spare_the_drain(patch: NodePatch) -> None:
+    """The one that the fence has interrupted loses no time."""
+    if (run := patch.live).drain_deadline:
+        run.drain_deadline += patch.now - run.since
 
 
 def _take_back(run: Run, fence: Fence) -> None:
     run.signal, run.intent, run.steps, fence.steps = None, None, fence.steps, []
+
+
+def _begin_the_step_anew(run: Run) -> None:
+    """Someone has powered the machine on, which undid the "off" of its termination."""
+    if run.step:
+        run.step.result = "pending"
+    run.signal = None
 
 
 def _proved(patch: NodePatch) -> None:
@@ -134,7 +164,15 @@ def _proved(patch: NodePatch) -> None:
 def _stand_for_a_signal(patch: NodePatch) -> None:
     """As between two steps: nothing calls the run off any more, and a boot from now on is its reboot."""
     run, policy = patch.live, patch.live.policy.remediate
-    run.signal = run.signal or _signal(patch, sent=True)
+    if run.signal:
+        return
+    assert patch.fenced is not None
+    run.signal, able = _signal(patch, sent=True), candidates(run, _of(patch))
+    if its := [index for index, step in able if step.provider == patch.fenced.provider]:
+        _make_a_power_cycle(run, its[0])
+        _skip_to(run, its[0])
+    elif able:  # a restart would not power it on
+        _make_a_power_cycle(run, able[0][0])
     if not run.steps:
         method = "terminate" if run.action == "terminate" else "restart"
         run.steps = [LadderStep(provider=policy.provider, method=method, timeout=policy.timeout)]

@@ -18,6 +18,7 @@ from nodemend._decisions.stages.verdicts import (
     Rebooted,
     RecordIntent,
     RemoveFinalizers,
+    Revived,
     SendSignal,
     Verdict,
     Wait,
@@ -42,7 +43,7 @@ def apply(patch: NodePatch, verdict: Verdict) -> None:  # noqa: C901  (one case 
         case PowerOff():
             _warn_of_exemptions(patch, verdict)
             fencing.move(patch, verdict)
-        case NotSent() | NoteLease() | Proved():
+        case NotSent() | NoteLease() | Proved() | Revived():
             fencing.move(patch, verdict)
         case Done():
             _done(patch, verdict)
@@ -128,6 +129,8 @@ def describe(patch: NodePatch, wait: Wait) -> Explanation:
         summary += f"; {run.cancelled} has cancelled the run, which is held once the machine is on"
     elif stage.timeout_code and wait.code != Code.POWER_ON_OWED and not wait.stops_clock:
         then = "tries the next step" if _climbs(run, wait) else _AT_THE_DEADLINE[stage.on_timeout(run)]
+        if run.stage == "fence" and stage.on_timeout(run) == "continue":
+            then = "gives up the fence"
         summary += f"; {then} at {clock(run.deadline, patch.now)}"
     return explanation(patch.node.name, summary, wait.details)
 

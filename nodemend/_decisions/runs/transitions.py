@@ -158,11 +158,17 @@ def _return_to_service(patch: NodePatch) -> None:
         cordon(patch)
         hold(patch, Code.HELD_FOR_PERSON, f"rebooted and healthy, but {asked.by} had asked for a {asked.wants}")
     elif run.cordon == "ours":
-        finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, "rebooted, verified and back in service")
+        finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, f"{_fenced(run)}rebooted, verified and back in service")
     else:
         cordon(patch)
-        text = "rebooted and verified; still cordoned, as it was before the run"
+        text = f"{_fenced(run)}rebooted and verified; still cordoned, as it was before the run"
         finish(patch, "succeeded", Code.REMEDIATION_SUCCEEDED, text)
+
+
+def _fenced(run: Run) -> str:
+    if not (run.fence and run.fence.proved):
+        return ""
+    return f"fenced on the word of {run.fence.confirmed_by}, " if run.fence.confirmed_by else "fenced, "
 
 
 def signal(patch: NodePatch, labels: dict[str, str], method: Method | None = None, machine: str = "") -> None:
@@ -210,6 +216,8 @@ def intend(patch: NodePatch, wanted: RecordIntent) -> None:
     if wanted.seen_off and not signal.seen_off:
         # Only a boot from now on counts. One that came since the signal has been cut short.
         signal.seen_off, signal.boot_id, signal.boot = True, patch.node.boot_id, None
+        if patch.fenced:
+            patch.fenced.powered_on = False
         if signal.calls:
             patch.record_event(EventReason.POWERED_OFF, _of_power(patch, "off"), cause=run.signal_id)
     kept = [call for call in signal.calls if call is signal.landed(call.effect)]

@@ -22,6 +22,7 @@ from nodemend._decisions.stages.verdicts import (
     PowerOff,
     Proved,
     RecordIntent,
+    Revived,
     Verdict,
     Wait,
 )
@@ -33,8 +34,11 @@ from nodemend._records.steps import CallResult
 from nodemend._text import clock, some
 from nodemend._values.codes import Code
 
+NEVER_OFF = "its kubelet is back under the same boot ID, so the machine was never off; check what its pods have written"
 TAINT = Taint(OUT_OF_SERVICE, "nodeshutdown", "NoExecute")
 _AT_ONCE = 0.001
+_STALE_FOR = 30  # seconds, at most, by which a report of the power lags
+_STATUS_WITHIN = 20  # seconds of its first renewal, a kubelet has posted its status too
 _LOOK_AGAIN = 2.0  # seconds, for what wakes nothing: a Lease, or other nodes
 
 
@@ -213,14 +217,21 @@ def _after_off(node: Node, run: Run, fence: Fence, signal: Signal, seen: Seen, n
         return _not_yet("", _AT_ONCE) if so_already else power.look_again(signal, step, now)
     if problem:
         return machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - signal.at))
-    # A report can be stale. One that has not changed counts only if the far end has answered our "off".
-    if is_off and (so_already or not fence.was_off or (off and off.result == "returned")):
+    if is_off and _is_current(fence, signal, now):
         return _check_lease(node, fence, step, seen.heartbeat)
     if not _in_doubt(signal):
         return power.awaiting(step, "off", now - signal.at)
     if why := needless(node, run):
         return FenceOver(why, ending="not_needed")
     return obstacle(run, fence, seen, now) or _ask(run, fence, seen, reading, now)
+
+
+def _is_current(fence: Fence, signal: Signal, now: float) -> bool:
+    """Whether a report of off says more than one from before our "off" did."""
+    last, off = signal.calls[-1], signal.landed("power_off")
+    if not fence.was_off or last.problem == machines.CONFLICT or (off and off.result == "returned"):
+        return True
+    return may_be_off_already(signal) and now >= last.at + _STALE_FOR
 
 
 def _check_lease(node: Node, fence: Fence, step: LadderStep, heartbeat: Heartbeat) -> Verdict:
@@ -233,8 +244,13 @@ def _check_lease(node: Node, fence: Fence, step: LadderStep, heartbeat: Heartbea
 
 def _free(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
     assert seen.heartbeat is not None
-    if not stands(node, run, seen.heartbeat):  # the controller acts on what the kubelet reports next
-        return _alive(seen.heartbeat)
+    assert run.fence is not None
+    if revived := run.fence.revived:
+        if node.ready == "Unknown" and now < min(revived + _STATUS_WITHIN, run.deadline):  # it may have booted
+            return _alive(seen.heartbeat)
+        return Fail(Code.FENCE_DISPROVED, NEVER_OFF)
+    if not stands(node, run, seen.heartbeat):
+        return Revived()
     if seen.left is None:
         return Proved()  # someone has removed the taint, without which no volume detaches
     recheck = machines.pause(now - run.since, _LOOK_AGAIN)

@@ -135,7 +135,12 @@ class Proved:
     """The machine is off."""
 
 
-FenceMove = PowerOff | NotSent | NoteLease | Proved
+@dataclass(frozen=True)
+class Revived:
+    """The kubelet has shown life since the proof."""
+
+
+FenceMove = PowerOff | NotSent | NoteLease | Proved | Revived
 CallMove = SendSignal | RecordIntent | CallsDone | CalledOff
 Verdict = Done | Wait | Fail | PassOver | GoBack | CallMove | FenceMove | RemoveFinalizers
 

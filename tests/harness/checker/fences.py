@@ -77,6 +77,8 @@ def _is_back(log, version):
     first = versions.index(version)
     while first and versions[first - 1].out_of_service:
         first -= 1
+    if any(at > versions[first].began for at in log.renewals[version.meta["name"]]):
+        return True
     return version.condition("Ready").get("status") != "Unknown" or version.boot_id != versions[first].boot_id
 
 
