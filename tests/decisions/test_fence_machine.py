@@ -126,7 +126,7 @@ class Fencing(Ladder):
         by_hand = held and self.cluster.run.fence and self.cluster.run.fence.asked_by
         super().look()
         if held and not by_hand and (run := self.cluster.run) and run.stage == "fence":
-            assert (run.signal, len(self.bmc.sent)) == (None, offs), "the breaker was open"
+            assert (run.signal.calls if run.signal else [], len(self.bmc.sent)) == ([], offs), "the breaker was open"
         self.no_taint_without_proof()
         self.bmc.catch_up()
 
