@@ -1,7 +1,8 @@
 """The entry point: exit 0 on success, 1 when the work failed, 2 on bad input."""
 
 import sys
-from typing import Annotated
+from io import TextIOWrapper
+from typing import Annotated, cast
 
 from typer import Exit, Option, Typer
 
@@ -44,6 +45,7 @@ def _nodemend(
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")  # as standard error has it
     try:
         app(prog_name="nodemend")
     except NodemendError as error:

@@ -206,3 +206,12 @@ def test_the_client_and_status_load_neither_celery_nor_kubernetes(stopped):
     loaded = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports.splitlines()}
     assert "redis" in loaded
     assert not loaded & {"celery", "kubernetes"}
+
+
+def test_text_that_the_locale_lacks_is_spelled_out(tmp_path):
+    (file := tmp_path / "nodemend.yaml").write_text("remediate: {params: {site: Z\u00fcrich}}", encoding="utf-8")
+    env = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    done = subprocess.run([*NODEMEND, "config", "check", file], env=env, capture_output=True, check=False)
+
+    assert (done.returncode, b"Z\\xfcrich" in done.stdout) == (0, True)
