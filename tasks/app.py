@@ -10,6 +10,7 @@ from nodemend.config.urls import REDIS_PORT, host_and_port
 from nodemend.tasks import transport
 
 QUEUE = "nodemend"
+FENCE_QUEUE = "nodemend.fence"  # a worker takes from its queues in turn, so a fence waits behind no backlog
 
 app = Celery("nodemend", set_as_current=False)
 app.conf.update(

@@ -10,7 +10,7 @@ from nodemend._decisions.stages import table
 from nodemend._records import versions
 from nodemend._records.run import Run
 from nodemend._records.steps import StepMessage
-from nodemend.tasks.app import app
+from nodemend.tasks.app import FENCE_QUEUE, app
 from nodemend.tasks.messages import task_id
 from nodemend.tasks.timeout import SUFFIX, timeout
 
@@ -29,6 +29,8 @@ def send(message: StepMessage, run: Run, *, overdue: bool = False) -> None:
 
     first = table.current(run).name
     head = link(timeout.s(stage=first), first, SUFFIX) if overdue else link(_TASKS[first].s(), first)
+    if first == "fence":
+        head.set(queue=FENCE_QUEUE)
     tail = [link(_TASKS[stage.name].s(), stage.name) for stage in table.ahead(run)]
     message.version = max(run.version, versions.needed(message))
     # Without a keyword, `chain` joins its links one by one, and copies all of them each time.

@@ -18,7 +18,7 @@ from nodemend._store import heartbeats
 from nodemend.config.settings import Settings
 from nodemend.providers._installed import provider_names
 from nodemend.tasks import chain, clear_deadlines, examine, probe, runtime  # noqa: F401  (this registers their tasks)
-from nodemend.tasks.app import QUEUE, app
+from nodemend.tasks.app import FENCE_QUEUE, QUEUE, app
 from nodemend.workers import prefetch, provider_files, signals, startup
 from nodemend.workers.consumer import ReconnectingConsumer
 from nodemend.workers.heartbeat import Heartbeat
@@ -49,7 +49,7 @@ def run(settings: Settings, context: str | None, name: str, threads: int, heartb
         pool="threads",
         consumer_cls=ReconnectingConsumer,
         concurrency=prefetch.MOST_STEPS,  # threads start only as they are needed
-        queues=[QUEUE, heartbeat.queue],
+        queues=[QUEUE, FENCE_QUEUE, heartbeat.queue],
         without_gossip=True,
         without_mingle=True,
         quiet=True,

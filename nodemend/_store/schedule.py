@@ -4,7 +4,7 @@ A Celery message is only a nudge. Leasing a run pushes its due time one lease ah
 is lost, the run simply comes due again.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -57,7 +57,17 @@ local nodes = redis.call('ZRANGE', KEYS[1], 0, now, 'BYSCORE', 'LIMIT', 0, room)
 return {nodes, tostring(#nodes == room and ARGV[2] or (next or now + 60) - now)}
 """
 )
-
+_DUE_AMONG = (
+    LUA_NOW
+    + """
+local nodes, room = {}, ARGV[1] - redis.call('LLEN', KEYS[2])
+for i = 2, #ARGV do
+  local at = redis.call('ZSCORE', KEYS[1], ARGV[i])
+  if #nodes < room and at and tonumber(at) <= now then table.insert(nodes, ARGV[i]) end
+end
+return nodes
+"""
+)
 
 _CAP_LEASES = (
     LUA_NOW
@@ -83,6 +93,12 @@ def due(redis: Redis, queue: str) -> tuple[list[str], float]:
     """The nodes whose runs are due, as far as the Celery queue has room, and the seconds until there may be more."""
     nodes, seconds = redis.eval(_LOOK, 3, _DUE, queue, WORKERS, _BACKLOG, _BACKLOG_PAUSE)
     return nodes, float(seconds)
+
+
+def due_among(redis: Redis, nodes: Sequence[str], queue: str) -> list[str]:
+    """For runs that have a queue of their own, and so need not wait for their turn."""
+    found: list[str] = redis.eval(_DUE_AMONG, 2, _DUE, queue, _BACKLOG, *nodes) if nodes else []
+    return found
 
 
 def scheduled(redis: Redis) -> set[str]:

@@ -1,7 +1,7 @@
 """The order and the amount in which runs leave the due set."""
 
 from nodemend._store import heartbeats, schedule
-from nodemend.tasks.app import QUEUE
+from nodemend.tasks.app import FENCE_QUEUE, QUEUE
 from tests.harness.waiting import until
 
 
@@ -35,3 +35,24 @@ def test_a_new_run_goes_ahead_of_a_backlog(stopped, cluster):
 
     until(lambda: node.name in schedule.scheduled(stopped.redis))
     assert stopped.redis.zrange("nodemend:v1:due", 0, -1) == [node.name, "earlier"]
+
+
+def test_a_fence_passes_a_full_queue(stopped, cluster, rack):
+    stopped.configure({"providers": {"bmc": rack.provider}})
+    stopped.spawn("controller").wait_until(stopped.client.fleet)
+    stopped.redis.lpush(QUEUE, *range(64))
+    (node := rack.node(cluster)).die()
+
+    stopped.submit(node, remediate={"provider": "bmc"})
+
+    until(lambda: stopped.redis.llen(FENCE_QUEUE))
+    assert stopped.redis.llen(QUEUE) == 64
+
+
+def test_the_fences_queue_is_bounded_too(stopped):
+    names = [f"gpu-{number}" for number in range(10)]
+    for name in names[1:]:
+        schedule.wake(stopped.redis, name)
+    stopped.redis.lpush(FENCE_QUEUE, *range(60))
+
+    assert schedule.due_among(stopped.redis, names, FENCE_QUEUE) == names[1:5]

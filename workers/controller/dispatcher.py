@@ -17,7 +17,7 @@ from nodemend._store import heartbeats, schedule, shared_clock
 from nodemend._store.connection import Redis
 from nodemend._values.codes import Code
 from nodemend.tasks import chain
-from nodemend.tasks.app import QUEUE
+from nodemend.tasks.app import FENCE_QUEUE, QUEUE
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.informers import Informers
@@ -29,7 +29,6 @@ _POLL_SECONDS = 2  # between the steps of a drain while a watch that would wake 
 _LOOK_SECONDS = 0.25  # at the due set, even with no reason to
 # Seconds by which a new run goes ahead in a backlog, so that its pods are stopping while other runs take their steps.
 _HEAD_START = 60
-_FENCE_HEAD_START = 3600  # every second of a fence is an application's downtime
 
 
 class Dispatcher:
@@ -38,6 +37,7 @@ class Dispatcher:
         self._wakeups, self._pod_deadlines = Wakeups(), PodDeadlines(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
+        self._fencing: set[str] = set()
         self._look_at = self._polled_at = self._api_away_at = 0.0
         self._unsynced: Collection[str] = ()
 
@@ -65,6 +65,10 @@ class Dispatcher:
             self._admitted.add(new.node.name)
         if old and old.running and not (new and new.running):
             self._stopped.add(old.node.name)
+        if new and new.run and new.running and new.run.stage == "fence":
+            self._fencing.add(new.node.name)
+        elif old:
+            self._fencing.discard(old.node.name)
 
     def step_requeued(self, report: StepReport) -> None:
         self._wakeups.step_requeued(report)
@@ -92,6 +96,8 @@ class Dispatcher:
             self._api_away_at = away
         if self._reschedule() or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
+            others = [name for name in names if name not in self._fencing]
+            names = [*schedule.due_among(self._redis, list(self._fencing), FENCE_QUEUE), *others]
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
             entries = map(self._cache.entries.get, names)
             ready = {e.node.name: e for e in entries if e and e.running and e.node.uid in with_place}
@@ -116,8 +122,7 @@ class Dispatcher:
                     schedule.note_volumes(pipeline, name, attachments.for_step(name))
                     due.add(name)
             for name in due:
-                fencing = (run := self._cache.run(name)) and run.stage == "fence"
-                schedule.wake(pipeline, name, _FENCE_HEAD_START if fencing else _HEAD_START * (name in admitted))
+                schedule.wake(pipeline, name, _HEAD_START if name in admitted else 0)
             pipeline.execute()
         return bool(due)
 
