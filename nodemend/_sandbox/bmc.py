@@ -81,6 +81,7 @@ class Bmcs:
     def __init__(
         self,
         *,
+        host: str = "127.0.0.1",
         username: str = "admin",
         password: str = "sandbox-password",
         certificate_and_key: tuple[Path, Path] | None = None,
@@ -100,8 +101,8 @@ class Bmcs:
         self.requests: list[Request] = []  # reads and refused logins too
         self.closed = threading.Event()
         self._lock = threading.Lock()
-        self._server = _Server(self, certificate_and_key)
-        self.url = f"{'https' if certificate_and_key else 'http'}://127.0.0.1:{self._server.server_address[1]}"
+        self._server = _Server(self, host, certificate_and_key)
+        self.url = f"{'https' if certificate_and_key else 'http'}://{host}:{self._server.server_address[1]}"
         self.address = self.url + "/{name}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -226,12 +227,12 @@ def _reset_type(body: bytes) -> str:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, bmcs: Bmcs, certificate_and_key: tuple[Path, Path] | None) -> None:
+    def __init__(self, bmcs: Bmcs, host: str, certificate_and_key: tuple[Path, Path] | None) -> None:
         self.bmcs, self._tls = bmcs, None
         if certificate_and_key:
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             self._tls.load_cert_chain(*certificate_and_key)
-        super().__init__(("127.0.0.1", 0), _Connection)
+        super().__init__((host, 0), _Connection)
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         """The handshake is here, in the connection's own thread, where a slow one holds up no other."""

@@ -14,6 +14,8 @@ share /usr usr
 share "$PROGRAMS" opt/kubernetes
 share "$IMAGES" opt/images
 mount_new tmpfs run
+mkdir -p mnt/shared
+mount --bind "$SHARED" mnt/shared
 
 # No disk, console or watchdog of the host's. The kubelet insists on a kernel log, and gets an empty file.
 mount_new tmpfs dev mode=755

@@ -31,7 +31,6 @@ _KUBELET = {
     "authorization": {"mode": "AlwaysAllow"},
     "clusterDNS": [network.ADDRESS],
     "clusterDomain": "cluster.local",
-    "nodeLeaseDurationSeconds": 8,  # renewed every 2 s
     "nodeStatusUpdateFrequency": "1s",  # how soon it reports a change
     "nodeStatusReportFrequency": "5m",  # the default, unless the line above is given
 }
@@ -47,8 +46,9 @@ _KUBE_PROXY = {
 }
 
 
-def write(disk, name, number, kubeconfig, proxy_kubeconfig):
-    """Without `proxy_kubeconfig` the machine runs no kube-proxy."""
+def write(disk, name, number, kubeconfig, proxy_kubeconfig, lease):
+    """Without `proxy_kubeconfig` the machine runs no kube-proxy. The kubelet renews its Lease four times in `lease`."""
+    kubelet = _KUBELET | {"address": network.machine_address(number), "nodeLeaseDurationSeconds": lease}
     ipam = {"type": "host-local", "subnet": network.pod_range(number), "dataDir": "/run/cni"}
     bridge = {"type": "bridge", "bridge": "pods", "isDefaultGateway": True, "hairpinMode": True, "ipam": ipam}
     files = {
@@ -57,7 +57,7 @@ def write(disk, name, number, kubeconfig, proxy_kubeconfig):
         "group": "root:x:0:\n",
         "hosts": f"127.0.0.1 localhost {name}\n",
         "init.sh": Path(__file__).with_name("init.sh").read_text(),
-        "kubelet.json": json.dumps(_KUBELET | {"address": network.machine_address(number)}),
+        "kubelet.json": json.dumps(kubelet),
         "kubelet.kubeconfig": kubeconfig,
         "machine-id": secrets.token_hex(16),
         "network": network.machine_commands(number),

@@ -18,6 +18,7 @@ from tests.lab.control_plane import NODE_NAMES, LabControlPlane
 from tests.lab.machine import Machine
 from tests.lab.switches import Switches
 
+KUBERNETES_DEFAULTS = {"grace": 50, "lease": 40}
 _AUDIT = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -47,14 +48,15 @@ class Lab:
     """One at a time, since each makes the bridge.
 
     With `services`, CoreDNS and kube-proxy run too. `archives` are images for every machine, as `docker save` writes
-    them. A node is Unknown after `grace` seconds of silence, where Kubernetes' default is 50.
+    them. A node is Unknown after `grace` seconds of silence, and a kubelet's Lease lasts `lease` seconds.
     """
 
     environment = Sandbox.environment
 
-    def __init__(self, stack, *, services=False, archives=(), grace=15):
-        self._stack, self._services, self.machines = stack, services, {}
+    def __init__(self, stack, *, services=False, archives=(), grace=15, lease=8):
+        self._stack, self._services, self._lease, self.machines = stack, services, lease, {}
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=host.folder())))
+        self.shared = self.folder / "shared"
         self.programs = installer.install(installer.CONTROL_PLANE)
         network.add_bridge(stack)
         self._write_images(archives)
@@ -84,6 +86,7 @@ class Lab:
                 images=self.folder / "images",
                 kubeconfig=self.control_plane.kubeconfig(name).read_text(),
                 proxy_kubeconfig=self.control_plane.kubeconfig("system").read_text() if self._services else None,
+                lease=self._lease,
             )
             self.machines[name].power_on()
         for name in names:
@@ -113,6 +116,13 @@ class Lab:
             return ready_condition(node)["status"] == "True" and not unready
 
         until(ready, machine.logs, 120)
+
+    def in_service(self, machine):
+        """Whether its Node is Ready in its latest boot, with no cordon and no taint."""
+        node = self.node(machine)
+        booted = node["status"]["nodeInfo"]["bootID"] == machine.boots[-1]
+        barred = node["spec"].get("unschedulable") or node["spec"].get("taints")
+        return booted and ready_condition(node)["status"] == "True" and not barred
 
     def kubectl(self, *arguments):
         command = [self.programs / "kubectl", "--kubeconfig", self.control_plane.kubeconfig("admin")]

@@ -10,6 +10,7 @@ import psutil
 from tests.harness.waiting import until
 from tests.lab import cgroups, disk, host, network
 
+SHARED = "/mnt/shared"  # where each machine has the folder that all of them can write
 _UNSHARE = [*host.UNSHARE, "--uts", "--ipc"]
 # It waits to be put in its cgroups and plugged in. A cgroup namespace has its root where its first process is.
 _START = ["sh", "-c", 'read -r _ && exec unshare --cgroup bash "$0"', Path(__file__).with_name("boot.sh")]
@@ -18,7 +19,7 @@ _START = ["sh", "-c", 'read -r _ && exec unshare --cgroup bash "$0"', Path(__fil
 class Machine:
     """`boots` has the ID of each boot. While `hung`, it ignores a graceful restart, but off and on still work."""
 
-    def __init__(self, name, number, folder, *, programs, images, kubeconfig, proxy_kubeconfig=None):
+    def __init__(self, name, number, folder, *, programs, images, kubeconfig, proxy_kubeconfig=None, lease=8):
         self.name, self.number, self.uuid = name, number, str(uuid.uuid4())
         self.disk, self.boots, self.hung = folder / name, [], False
         self._cgroup = f"{host.folder().name}-{name}"
@@ -30,9 +31,11 @@ class Machine:
             "SYSTEM_UUID": self.uuid,
             "PROGRAMS": programs.parent,
             "IMAGES": images,
+            "SHARED": folder / "shared",
             "HIERARCHIES": " ".join(cgroups.own()),
         }
-        disk.write(self.disk, name, number, kubeconfig, proxy_kubeconfig)
+        (folder / "shared").mkdir(exist_ok=True)
+        disk.write(self.disk, name, number, kubeconfig, proxy_kubeconfig, lease)
 
     @property
     def is_on(self):
@@ -76,6 +79,10 @@ class Machine:
             self._process.wait()
             self._process = None
             cgroups.remove(self._cgroup)
+
+    def cut_off(self):
+        """From the network, until its next boot. It runs on, and still has the shared folder."""
+        network.cut_off(self.number)
 
     def reset(self):
         with self._lock:

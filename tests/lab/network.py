@@ -36,6 +36,10 @@ def plug_in(number, pid):
     )
 
 
+def cut_off(number):
+    ip(f"link set port{number} nomaster")
+
+
 def unplug(number):
     ip(f"link delete port{number}")
 
