@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 SWEEP := tests/chaos/test_crash_points.py tests/chaos/test_power_points.py
 
-.PHONY: help demo install test fuzz packaging handover lab lab-chart chaos sweep soak bench lint alerts proto schema
+.PHONY: help demo install test fuzz packaging handover lab lab-chart lab-bench chaos sweep soak bench lint alerts proto schema
 
 help:
 	@echo "make demo       Set everything up, then watch nodes being remediated on a local control plane"
@@ -15,7 +15,8 @@ help:
 	@echo "make packaging  Test the Helm chart, Compose, and installing from a wheel and from git"
 	@echo "make handover   Test upgrades and rollbacks against the last release, installed from git"
 	@echo "make lab        Test on real kubelets behind simulated BMCs; needs root"
-	@echo "make lab-chart  Build the image, install the chart on the lab, and power-cycle its own node; needs buildah"
+	@echo "make lab-chart  Build the image, install the chart on the lab, and kill its own nodes; needs buildah"
+	@echo "make lab-bench  Measure how soon a dead node's database runs elsewhere; needs buildah"
 	@echo "make chaos      Test against stale state, noisy neighbours and failovers, and test the checker"
 	@echo "make sweep      Fail the engine at every write and every power call"
 	@echo "make soak       1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
@@ -49,7 +50,11 @@ lab: $(VENV)/installed-dev
 
 lab-chart: $(VENV)/installed-dev
 	$(BIN)/python -m tests.lab.image_builder
-	$(BIN)/python -m tests.lab -s tests/lab/chart_run.py
+	$(BIN)/python -m tests.lab -s tests/lab/chart_run.py tests/lab/dead_nodes_run.py
+
+lab-bench: $(VENV)/installed-dev
+	$(BIN)/python -m tests.lab.image_builder
+	$(BIN)/python -m tests.lab -s tests/lab/failover_bench.py
 
 chaos: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal tests/chaos $(addprefix --ignore ,$(SWEEP) tests/chaos/test_soak.py)

@@ -1,4 +1,4 @@
-"""What `make lab-chart` runs: the chart and the Dockerfile's image, on real kubelets, against their own nodes."""
+"""Run by `make lab-chart`: the chart and the Dockerfile's image, on real kubelets, against their own nodes."""
 
 import json
 import time

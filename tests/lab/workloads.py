@@ -23,7 +23,7 @@ class Workloads:
         return self._objects.items(f"{self.path}/pods", labelSelector=f"app={name}")
 
     def await_ready(self, name):
-        return until(lambda: [pod for pod in self.pods(name) if _is_ready(pod)], lambda: self.pods(name))[0]
+        return until(lambda: [pod for pod in self.pods(name) if is_ready(pod)], lambda: self.pods(name))[0]
 
     def clear(self):
         for kind in ("daemonsets", "deployments", "statefulsets", "replicasets"):
@@ -31,6 +31,6 @@ class Workloads:
         self._objects.api.request("DELETE", f"{self.path}/pods", {"gracePeriodSeconds": 0})
 
 
-def _is_ready(pod):
+def is_ready(pod):
     conditions = {condition["type"]: condition["status"] for condition in pod["status"].get("conditions", [])}
     return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
