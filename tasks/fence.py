@@ -67,7 +67,8 @@ def _free(step: Step) -> Seen:
     if taint is None or not decide.stands(step.node, step.run, heartbeat):
         return Seen(heartbeat=heartbeat)
     going, staying = decide.sort_pods(listed, taint)
-    going.sort(key=lambda pod: not pod.claims)
+    unevicted = {pod.full_name for pod in going if decide.awaits_eviction(step.node, pod, step.now)}
+    going = sorted((pod for pod in going if pod.full_name not in unevicted), key=lambda pod: not pod.claims)
     refusals: dict[str, str] = {}
     for start in range(0, len(going), _DELETIONS_AT_ONCE):
         step.confirm()
@@ -78,7 +79,7 @@ def _free(step: Step) -> Seen:
     volumes = set(step.attached) - kept - {VOLUMES_UNKNOWN}
     if not (volumes or refusals) or VOLUMES_UNKNOWN in step.attached:  # the power-on must not rest on a watch
         volumes = set(step.cluster.attached(step.node.name)) - kept
-    return Seen(heartbeat=heartbeat, left=Left(refusals, volumes))
+    return Seen(heartbeat=heartbeat, left=Left(refusals, volumes, unevicted))
 
 
 def _delete(step: Step, pod: Pod) -> str | None:

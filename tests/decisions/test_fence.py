@@ -6,7 +6,9 @@ import pytest
 from nodemend._decisions.admission import breaker
 from nodemend._decisions.admission.limits import open_breaker
 from nodemend._decisions.leases import heartbeat
-from nodemend._decisions.stages.fence import TAINT, sort_pods
+from nodemend._decisions.stages.fence import TAINT, awaits_eviction, sort_pods
+from nodemend._records import keys
+from nodemend._records.fencing import Fenced
 from nodemend._records.objects import Node, NodeLease, TolerantPod
 from nodemend._text import rfc3339
 from nodemend.config.settings import Settings
@@ -105,3 +107,24 @@ def test_which_pods_a_fence_deletes(toleration, phase, metadata, fate):
     going, staying = sort_pods([msgspec.convert(fields, TolerantPod)], TAINT)
 
     assert (len(going), len(staying)) == (fate == "goes", fate == "stays")
+
+
+@pytest.mark.parametrize(
+    ("owner", "metadata", "tainted_for", "waits"),
+    [
+        ("StatefulSet", {}, 0, True),
+        ("StatefulSet", {}, 9, True),
+        ("StatefulSet", {}, 10, False),
+        ("StatefulSet", DELETED, 0, False),
+        ("DatabaseCluster", {}, 0, True),
+        ("ReplicaSet", {}, 0, False),
+        (None, {}, 0, False),
+    ],
+)
+def test_a_pod_whose_name_may_be_reused_is_first_left_to_kubernetes(owner, metadata, tainted_for, waits):
+    annotations = {keys.FENCED: Fenced(at=NOON, boot_id="1", by="me").model_dump_json()}
+    node = msgspec.convert({"metadata": {"annotations": annotations}}, Node)
+    owners = [{"kind": owner, "controller": True}] * bool(owner)
+    pod = msgspec.convert({"metadata": metadata | {"ownerReferences": owners}}, TolerantPod)
+
+    assert awaits_eviction(node, pod, NOON + tainted_for) == waits

@@ -73,6 +73,11 @@ def was_tainted(cluster):
     return any(taint["key"] == OUT_OF_SERVICE for node in versions for taint in node["spec"].get("taints", []))
 
 
+def pods_created(cluster):
+    answered = [entry.get("responseObject", {}) for entry in cluster.audit(None) if entry["verb"] == "create"]
+    return sum(one.get("kind") == "Pod" for one in answered)
+
+
 def test_the_replacement_writes_only_after_the_old_pod_has_stopped(
     lab, machines, database, bmc, engine, settings, cluster
 ):
@@ -90,6 +95,7 @@ def test_the_replacement_writes_only_after_the_old_pod_has_stopped(
     until(lambda: lab.in_service(n1), lambda: lab.node(n1))
     assert (bmc.calls, len(n1.boots), len(n2.boots)) == ([("n1", "ForceOff"), ("n1", "On")], 2, 1)
     assert was_tainted(cluster)
+    assert pods_created(cluster) == 2  # Kubernetes' own eviction has not hit the replacement
     database.assert_one_writer_at_a_time()  # the boot has not brought the old pod back
     engine.assert_promises(cluster)
 

@@ -26,7 +26,7 @@ from nodemend._decisions.stages.verdicts import (
     Verdict,
     Wait,
 )
-from nodemend._records.fencing import Fence
+from nodemend._records.fencing import Fence, fenced
 from nodemend._records.ladder import LadderStep
 from nodemend._records.objects import OUT_OF_SERVICE, Node, Taint, TolerantPod
 from nodemend._records.run import Run, Signal
@@ -37,6 +37,8 @@ from nodemend._values.codes import Code
 NEVER_OFF = "its kubelet is back under the same boot ID, so the machine was never off; check what its pods have written"
 TAINT = Taint(OUT_OF_SERVICE, "nodeshutdown", "NoExecute")
 _AT_ONCE = 0.001
+_EVICTED_WITHIN = 10.0  # seconds after the taint; a cluster may run no taint-eviction controller
+_NEW_NAMES = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")  # owners that never reuse a pod's name
 _STALE_FOR = 30  # seconds, at most, by which a report of the power lags
 _STATUS_WITHIN = 20  # seconds of its first renewal, a kubelet has posted its status too
 _LOOK_AGAIN = 2.0  # seconds, for what wakes nothing: a Lease, or other nodes
@@ -48,6 +50,7 @@ class Left:
 
     refusals: Mapping[str, str] = field(default_factory=dict)  # by pod
     volumes: Collection[str] = ()  # without those of pods that stay
+    unevicted: Collection[str] = ()  # the pods that `awaits_eviction` has spared
 
 
 @dataclass
@@ -149,6 +152,22 @@ def sort_pods(pods: Iterable[TolerantPod], taint: Taint) -> tuple[list[TolerantP
         elif not (pod.finished and (not pod.deleting or pod.metadata.deletion_grace_period_seconds == 0)):
             going.append(pod)
     return going, staying
+
+
+def awaits_eviction(node: Node, pod: TolerantPod, now: float) -> bool:
+    """Whether it is too soon to delete this pod.
+
+    Kubernetes answers the taint by deleting each pod by its name alone. If we were first, that would hit a replacement
+    of the same name, such as a StatefulSet's, on its healthy node.
+    """
+    if pod.deleting or pod.controller is None or pod.controller.kind in _NEW_NAMES:
+        return False
+    return _since_the_taint(node, now) < _EVICTED_WITHIN
+
+
+def _since_the_taint(node: Node, now: float) -> float:
+    ours = fenced(node)
+    return now - ours.at if ours else _EVICTED_WITHIN
 
 
 def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
@@ -253,6 +272,10 @@ def _free(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
         return Revived()
     if seen.left is None:
         return Proved()  # someone has removed the taint, without which no volume detaches
+    if seen.left.unevicted:
+        detail = f"{some(seen.left.unevicted, 5)}: Kubernetes has yet to act on the taint"
+        soon = machines.pause(_since_the_taint(node, now), 0.05)
+        return Wait(Code.FENCED, "off, and its pods are being deleted", (detail,), recheck=soon)
     recheck = machines.pause(now - run.since, _LOOK_AGAIN)
     if refusals := seen.left.refusals:
         details = tuple(f"{pod}: {why}" for pod, why in sorted(refusals.items())[:5])
