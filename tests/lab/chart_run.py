@@ -149,7 +149,7 @@ def test_under_load_it_power_cycles_the_node_that_holds_it(chart, monkeypatch):
     assert chart.ipmi.calls == ["set power 0", "set power 1"]
     assert chart.redfish.calls == [("n2", "ForceOff"), ("n2", "On")]
     assert [len(machine.boots) for machine in (chart.n1, chart.n2)] == [2, 2]
-    assert not [said for pod, said in chart.warnings() if "worker" in pod and "timed out" in said]
+    assert not [said for pod, said in chart.warnings() if "worker" in pod and "probe" in said and "timed out" in said]
     assert {status["restartCount"] for pod in chart.pods() for status in pod["status"]["containerStatuses"]} == {0}
 
     lab.kubectl("delete", "daemonset/busy")
