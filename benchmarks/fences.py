@@ -42,7 +42,9 @@ def _round(rig: Rig, rack: Rack, number: int) -> tuple[float, float]:
         died = time.time()
         rig.sandbox.machines.kill_kubelet(dead)
         rig.await_nodes(list(boots), lambda node: node.boot_id != boots[node.name] and not node.cordoned)
-    placed = node_writes([one for one in requests if one.name == dead], f'"{STAGE_LABEL}": "fence"')[0]
+    placed = node_writes([one for one in requests if one.name == dead], f'"{STAGE_LABEL}": "fence"')[
+        -1
+    ]  # not a conflict
     off = next(reset.at for reset in rack.bmcs.resets if reset.machine == dead)
     rig.remove_nodes(list(boots))
     return placed - died, off - placed

@@ -43,7 +43,9 @@ def _prepare(step: Step, fence: Fence, seen: Seen) -> None:
     seen.breaker = _breaker(step, fence)
     if not (seen.readings or decide.obstacle(step.run, fence, seen, step.now)):
         seen.readings = _read_candidates(step, fence)
-        seen.breaker, seen.heartbeat = _breaker(step, fence), read_heartbeat(step.cluster, step.node.name)
+        seen.breaker = _breaker(step, fence)
+        step.confirm()  # Kubernetes taints a node that has just died, and a conflict would cost a whole look
+        seen.heartbeat = read_heartbeat(step.cluster, step.node.name)
     seen.intent_id = step.caller.offer()
 
 

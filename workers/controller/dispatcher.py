@@ -38,6 +38,7 @@ class Dispatcher:
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
         self._fencing: set[str] = set()
+        self._new_fences: set[str] = set()
         self._look_at = self._polled_at = self._api_away_at = 0.0
         self._unsynced: Collection[str] = ()
 
@@ -66,6 +67,7 @@ class Dispatcher:
         if old and old.running and not (new and new.running):
             self._stopped.add(old.node.name)
         if new and new.run and new.running and new.run.stage == "fence":
+            self._new_fences |= {new.node.name} - self._fencing
             self._fencing.add(new.node.name)
         elif old:
             self._fencing.discard(old.node.name)
@@ -87,25 +89,42 @@ class Dispatcher:
 
         Only runs on the Node UIDs in `with_place` take a step, and none on the nodes in `unjudged`.
         """
-        self._cache.attachments.in_step = ATTACHMENTS not in self._unsynced
         if self._unsynced and time.monotonic() - self._polled_at > _POLL_SECONDS:
             self._polled_at = time.monotonic()
             self._wakeups.missed_some()
-        if (away := self._probes.api_away_at) > self._api_away_at:  # only a leader tells: a standby may be cut off
-            heartbeats.note_api_away(self._redis, away)
-            self._api_away_at = away
+        self._take_stock()
         if self._reschedule() or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
             others = [name for name in names if name not in self._fencing]
             names = [*schedule.due_among(self._redis, list(self._fencing), FENCE_QUEUE), *others]
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
-            entries = map(self._cache.entries.get, names)
-            ready = {e.node.name: e for e in entries if e and e.running and e.node.uid in with_place}
+            ready = self._with_a_place(names, with_place)
             self._stopped.update(name for name in names if name not in ready)
             if ready := {name: entry for name, entry in ready.items() if name not in unjudged}:
                 self._send(ready)
         self._pod_deadlines.turn()
         return 0 if self._stopped else self._look_at - time.monotonic()
+
+    def start_fences(self, with_place: Container[str], unjudged: Container[str]) -> None:
+        """Ahead of `turn`, which in a storm comes half a second later."""
+        names = [name for name in self._with_a_place(self._new_fences, with_place) if name not in unjudged]
+        self._new_fences = set()
+        for name in names:
+            schedule.wake(self._redis, name)
+        if due := schedule.due_among(self._redis, names, FENCE_QUEUE):
+            self._take_stock()
+            self._send(self._with_a_place(due, with_place))
+
+    def _take_stock(self) -> None:
+        """Of what a step is told."""
+        self._cache.attachments.in_step = ATTACHMENTS not in self._unsynced
+        if (away := self._probes.api_away_at) > self._api_away_at:  # only a leader tells: a standby may be cut off
+            heartbeats.note_api_away(self._redis, away)
+            self._api_away_at = away
+
+    def _with_a_place(self, names: Iterable[str], with_place: Container[str]) -> dict[str, CachedNode]:
+        entries = map(self._cache.entries.get, names)
+        return {e.node.name: e for e in entries if e and e.running and e.node.uid in with_place}
 
     def _reschedule(self) -> bool:
         """Returns whether a run was woken. If Redis fails here, the resync that follows makes up for it."""

@@ -115,14 +115,20 @@ class Leader:
         if self._informers.worth_awaiting:
             return _IDLE_SECONDS
         self._catch_up()
+        self._start_fences()
         self._queries.serve()
         items, admission = self._reconcile()
+        self._start_fences()
         self._dispatcher.follow_up(items, admission.admitted if admission else ())
         self._reporter.turn(items, self._reconciler.failing)
         if self._settings.dry_run or not self._budget.writer.known:
             return self._reconciler.idle_seconds()
         pause = self._dispatcher.turn(self._budget.ledger.places, self._reconciler.unjudged)
         return min(pause, self._reconciler.idle_seconds())
+
+    def _start_fences(self) -> None:
+        if self._budget.writer.known and not self._settings.dry_run:
+            self._dispatcher.start_fences(self._budget.ledger.places, self._reconciler.unjudged)
 
     def _make_room(self) -> float:
         """A turn that only deletes from Redis, which is often full of our own backlog. Nothing else shrinks that."""
