@@ -51,6 +51,7 @@ class CachedNode:
 _Change = tuple[CachedNode | None, CachedNode | None]
 _ACCEPTED_AS_IT_IS = (Code.RELEASED, Code.REMEDIATION_SUCCEEDED)
 _CHANGES_KEPT = 2000  # besides two for each node
+_GONE_KEPT = 10_000
 
 
 class Cache:
@@ -67,6 +68,7 @@ class Cache:
         self.attachments = Attachments()
         self.unreadable: dict[str, UnreadableError] = {}  # by node
         self._changes: list[_Change] = []
+        self._gone: dict[str, None] = {}  # an ordered set of UIDs
         self._hosts: Hosts | None = None
         self._settings = settings
         self._unhealthy: dict[str, str] = {}  # the pool of each
@@ -85,6 +87,8 @@ class Cache:
         return self._hosts
 
     def update(self, node: Node, gone: bool = False, *, listed: bool = False) -> None:
+        if node.uid in self._gone:  # the answer to a read has come after the Node's deletion
+            return
         old = self.entries.get(node.name)
         if old and (old.node.version > node.version or (old.node.version == node.version and not gone)):
             return
@@ -102,6 +106,7 @@ class Cache:
             if name not in listed and entry.node.version <= version:
                 self._remove(name, listed=True)
         for node in nodes:
+            self._gone.pop(node.uid, None)  # etcd may have been restored
             self.update(node, listed=True)
 
     def take_changes(self) -> list[_Change]:
@@ -156,6 +161,10 @@ class Cache:
 
     def _put(self, name: str, new: CachedNode | None) -> None:
         old = self.entries.pop(name, None)
+        if old and not new:
+            self._gone[old.node.uid] = None
+            if len(self._gone) > _GONE_KEPT:
+                del self._gone[next(iter(self._gone))]
         self.unreadable.pop(name, None)
         if new and new.error:
             self.unreadable[name] = new.error

@@ -259,7 +259,8 @@ def rebooted(patch: NodePatch) -> None:
         step.result, step.code, step.detail, step.bars_terminate = "rebooted", "", "", False
     boots.note(patch)
     withdraw(patch)
-    run.signal.rebooted, run.stage = True, "remediate"
+    run.signal.rebooted = True
+    run.stage = "remediate"  # which a fence that failed has not reached
     if run.fence:  # it may have failed with its machine off, which someone has now powered on
         run.signal.sent, run.fence.ended, run.fence.failure = True, run.fence.ended or "not_needed", None
     if run.next:
