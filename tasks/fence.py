@@ -77,11 +77,13 @@ def _free(step: Step) -> Seen:
         wave = going[start : start + _DELETIONS_AT_ONCE]
         answers = step.evictors.map(lambda pod: _delete(step, pod), wave)
         refusals |= {pod.full_name: why for pod, why in zip(wave, answers, strict=True) if why}
+    if unevicted:  # it looks again in a moment, and the volumes cost a list of the whole cluster's
+        return Seen(heartbeat=heartbeat, left=Left(unevicted=unevicted))
     kept = {volume for pod in staying for volume in step.cluster.volumes(pod)}
     volumes = set(step.attached) - kept - {VOLUMES_UNKNOWN}
     if not (volumes or refusals) or VOLUMES_UNKNOWN in step.attached:  # the power-on must not rest on a watch
         volumes = set(step.cluster.attached(step.node.name)) - kept
-    return Seen(heartbeat=heartbeat, left=Left(refusals, volumes, unevicted))
+    return Seen(heartbeat=heartbeat, left=Left(refusals, volumes))
 
 
 def _delete(step: Step, pod: Pod) -> str | None:

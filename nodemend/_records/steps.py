@@ -53,10 +53,8 @@ class StepCache(Struct, omit_defaults=True):
     login_again_at: float = 0
     login_refusal: str = ""
     refused_in_check: dict[str, str] = {}  # by provider: what it said of the login
-    untainted: tuple[float, float] = (
-        0,
-        0,
-    )  # the run's `untainted`, and when a step first saw it: its write may be slow
+    # The run's `untainted`, and when a step first saw it: its write may be slow.
+    untainted: tuple[float, float] = (0, 0)
 
 
 class WakeOn(Struct, omit_defaults=True):

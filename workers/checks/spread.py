@@ -21,7 +21,7 @@ def findings(api: Api, namespace: str) -> Iterator[Finding]:
     for pod in list_all(api, f"/api/v1/namespaces/{namespace}/pods", Pod).items:
         labels = pod.metadata.labels
         ours = labels.get("app.kubernetes.io/name") == "nodemend"
-        if ours and pod.spec.node_name and not (pod.finished or pod.metadata.deletion_timestamp):
+        if ours and pod.spec.node_name and not (pod.finished or pod.deleting):
             nodes[labels.get("app.kubernetes.io/component")].append(pod.spec.node_name)
     for what, components in _GROUPS.items():
         held = [node for component in components for node in nodes[component]]

@@ -99,11 +99,7 @@ def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> No
     anew = {"id": command.id, "by": command.by, "created": command.at, "requests": [], "policy": Policy.of(policy)}
     spec = RunSpec(**RunSpec.fields_of(run) | anew | {"action": action})
     spec.in_window, spec.demands = False, spec.demands | {"person": demand(spec)}
-    if run.state == "failed":  # it keeps the cause
-        transitions.close(patch, "failed")
-        transitions.queue(patch, spec)
-    else:
-        transitions.replace(patch, spec, final_state(run), Code.RETRIED, f"retried by {command.by} as run {spec.id}")
+    transitions.take_over(patch, spec, Code.RETRIED, f"retried by {command.by} as run {spec.id}")
 
 
 def _extend(patch: NodePatch, run: Run, command: Command) -> None:

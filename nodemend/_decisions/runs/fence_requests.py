@@ -38,7 +38,9 @@ def apply(patch: NodePatch, command: Command, spec: RunSpec, context: Context) -
     if old is None or joins or in_place:
         requests.submit(patch, spec, command.policy)
     else:
-        _replace(patch, old, spec)
+        spec.deletion = old.deletion
+        transitions.drop_next(patch)
+        transitions.take_over(patch, spec, Code.SUPERSEDED, f"{spec.by} fenced it, in run {spec.id}")
     run = patch.live
     fence = run.fence = run.fence or Fence()
     fence.asked_by, fence.providers, fence.refused, fence.ended = command.by or "someone", providers, {}, None
@@ -77,13 +79,3 @@ def _obstacle(patch: NodePatch, command: Command, heartbeat: Heartbeat | str, *,
     if not (can_prove or command.confirm_off):
         return "none of its providers can prove a machine off; power it off yourself, then add --confirm-off"
     return None
-
-
-def _replace(patch: NodePatch, old: Run, spec: RunSpec) -> None:
-    spec.deletion = old.deletion
-    transitions.drop_next(patch)
-    if old.state == "failed":  # it keeps the cause
-        transitions.close(patch, "failed")
-        transitions.queue(patch, spec)
-    else:
-        transitions.replace(patch, spec, final_state(old), Code.SUPERSEDED, f"{spec.by} fenced it, in run {spec.id}")

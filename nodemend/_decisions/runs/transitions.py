@@ -333,6 +333,15 @@ def replace(patch: NodePatch, spec: RunSpec, state: str, code: Code, text: str) 
     queue(patch, spec)
 
 
+def take_over(patch: NodePatch, spec: RunSpec, code: Code, text: str) -> None:
+    """A person's new run follows this one. If that has failed, it keeps the cause in place of `code` and `text`."""
+    if patch.live.state == "failed":
+        close(patch, "failed")
+        queue(patch, spec)
+    else:
+        replace(patch, spec, final_state(patch.live), code, text)
+
+
 def drop_next(patch: NodePatch) -> None:
     run = patch.live
     if run.next:

@@ -36,7 +36,6 @@ from nodemend._values.codes import Code
 
 NEVER_OFF = "its kubelet is back under the same boot ID, so the machine was never off; check what its pods have written"
 TAINT = Taint(OUT_OF_SERVICE, "nodeshutdown", "NoExecute")
-_AT_ONCE = 0.001
 _EVICTED_WITHIN = 10.0  # seconds after the taint; a cluster may run no taint-eviction controller
 _NEW_NAMES = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")  # owners that never reuse a pod's name
 _STALE_FOR = 30  # seconds, at most, by which a report of the power lags
@@ -184,14 +183,14 @@ def decide(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
     if wait := calls.pending(run, seen.call, now):
         return wait
     if signal is None:
-        return _power_off(node, run, fence, seen, now) if fence.sends_off else _take_a_word(node, fence, seen)
+        return _power_off(node, run, fence, seen, now) if fence.sends_off else _take_a_word(node, run, fence, seen)
     return _after_off(node, run, fence, signal, seen, now)
 
 
-def _take_a_word(node: Node, fence: Fence, seen: Seen) -> Verdict:
+def _take_a_word(node: Node, run: Run, fence: Fence, seen: Seen) -> Verdict:
     """A person's, or an earlier run's."""
     assert seen.heartbeat is not None
-    if node.ready == "Unknown" and seen.heartbeat.renewed == fence.lease:
+    if stands(node, run, seen.heartbeat):
         return Proved()
     who = f"{fence.confirmed_by} confirmed" if fence.confirmed_by else "an earlier run proved"
     return FenceOver(f"its kubelet has reported since {who} that it is off")
@@ -199,14 +198,14 @@ def _take_a_word(node: Node, fence: Fence, seen: Seen) -> Verdict:
 
 def _power_off(node: Node, run: Run, fence: Fence, seen: Seen, now: float) -> Verdict:
     if (left := fence.retry_at - now) > 0 or seen.heartbeat is None:
-        return _not_yet(fence.error, max(left, _AT_ONCE))
+        return _not_yet(fence.error, max(left, power.AT_ONCE))
     if wait := obstacle(run, fence, seen, now):
         return wait
     waits, causes = [], [f"{provider}: {why}" for provider, why in fence.refused.items()]
     for index, step in candidates(run, fence):
         reading = seen.readings.get(step.provider)
         if reading is None:  # an obstacle has gone only just now
-            return _not_yet("", _AT_ONCE)
+            return _not_yet("", power.AT_ONCE)
         if (problem := problem_with(node, step, reading)) is None:
             intent = _ask(run, fence, seen, reading, now)
             if isinstance(intent, Wait):
@@ -231,9 +230,9 @@ def _after_off(node: Node, run: Run, fence: Fence, signal: Signal, seen: Seen, n
     if off is None and (not so_already or fence.confirmed_by or (reading and not is_off)):
         return NotSent(last.error, refused) if fence.steps else FenceOver(f"{step.provider}: {last.error}")
     if fence.confirmed_by and seen.heartbeat:
-        return _take_a_word(node, fence, seen)
+        return _take_a_word(node, run, fence, seen)
     if reading is None or seen.heartbeat is None:
-        return _not_yet("", _AT_ONCE) if so_already else power.look_again(signal, step, now)
+        return _not_yet("", power.AT_ONCE) if so_already else power.look_again(signal, step, now)
     if problem:
         return machines.unreachable(step, problem.text, reading.retry_in or machines.pause(now - signal.at))
     if is_off and _is_current(fence, signal, now):
@@ -288,7 +287,7 @@ def _free(node: Node, run: Run, seen: Seen, now: float) -> Verdict:
 
 def _ask(run: Run, fence: Fence, seen: Seen, reading: Reading, now: float) -> RecordIntent | Wait:
     if seen.intent_id is None or (now >= run.deadline and not fence.held):
-        return _not_yet(fence.error, _AT_ONCE)
+        return _not_yet(fence.error, power.AT_ONCE)
     return RecordIntent(seen.intent_id, reading.call_timeout, "power_off")
 
 

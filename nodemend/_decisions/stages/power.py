@@ -27,7 +27,7 @@ from nodemend._values.codes import Code
 
 SHOWS_WITHIN = 60  # seconds after it has begun by which a far end reports an effect; the state can be 30 s stale
 _NOT_READY_WITHIN = 120  # seconds after a power cut; Kubernetes takes 50 by default
-_AT_ONCE, _POLL = 0.001, 0.5
+AT_ONCE, _POLL = 0.001, 0.5
 
 
 @dataclass(frozen=True)
@@ -194,9 +194,9 @@ def _ask(run: Run, step: LadderStep, effect: Effect, seen: Seen, now: float) -> 
 def look_again(signal: Signal, step: LadderStep, now: float) -> Wait:
     last = signal.calls[-1]
     if (left := pause_left(signal, now)) > 0 or last.error:
-        wait = machines.unreachable(step, f"{last.effect}: {last.error}", max(left, _AT_ONCE))
+        wait = machines.unreachable(step, f"{last.effect}: {last.error}", max(left, AT_ONCE))
         return replace(wait, warn=None) if last.result == "refused" and left <= 0 else wait
-    return replace(awaiting(step, "on" if last.effect == "power_on" else "off", 0), recheck=_AT_ONCE)
+    return replace(awaiting(step, "on" if last.effect == "power_on" else "off", 0), recheck=AT_ONCE)
 
 
 def awaiting(step: LadderStep, state: str, waited: float) -> Wait:

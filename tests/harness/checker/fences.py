@@ -22,10 +22,9 @@ def taints(log, facts):
 
 
 def deletions(log, _):
-    own = {(one.namespace, one.meta["name"]) for one in log.restart_pods}
     for entry in log.entries:
         forced = entry.user == ENGINE and entry.resource == "pods" and entry.request.get("gracePeriodSeconds") == 0
-        if not forced or (entry.namespace, entry.name) in own:
+        if not forced or log.of_a_restart_pod(entry):
             continue
         pod = log.pods.get(entry.request.get("preconditions", {}).get("uid"))
         earlier = [new for _, new in log.writes() if pod and new.name == pod.node and new.began < entry.ended]
@@ -35,7 +34,7 @@ def deletions(log, _):
 
 def power_ons(log, facts):
     for call in (call for call in facts.power_calls if call.what == "On"):
-        versions = [one for each in log.nodes.values() for one in each if _machine_of(one) == call.machine]
+        versions = [one for each in log.nodes.values() for one in each if one.machine == call.machine]
         last = max((one for one in versions if one.ended < call.at), key=lambda one: one.ended, default=None)
         if last is None or not (last.out_of_service and last.record("nodemend.io/fenced")):
             continue
@@ -50,7 +49,7 @@ def power_ons(log, facts):
 
 
 def _lack_of_proof(log, facts, old, new):
-    run, machine = new.record(), _machine_of(new)
+    run, machine = new.record(), new.machine
     if old.condition("Ready").get("status") != "Unknown":
         return "its Ready was not Unknown"
     if run.get("fence", {}).get("confirmedBy"):
@@ -80,7 +79,3 @@ def _is_back(log, version):
     if any(at > versions[first].began for at in log.renewals[version.meta["name"]]):
         return True
     return version.condition("Ready").get("status") != "Unknown" or version.boot_id != versions[first].boot_id
-
-
-def _machine_of(version):
-    return version.meta["name"].partition(".")[0]

@@ -50,6 +50,11 @@ class Entry:
         return any(taint["key"] == OUT_OF_SERVICE for taint in self.result["spec"].get("taints", []))
 
     @property
+    def machine(self):
+        """A Node's, by the name that its BMC has for it."""
+        return self.meta["name"].partition(".")[0]
+
+    @property
     def boot_id(self):
         return self.result["status"].get("nodeInfo", {}).get("bootID")
 
@@ -133,6 +138,9 @@ class Log:
         """Each of the engine's writes to a Node, with the version before it."""
         for versions in self.nodes.values():
             yield from ((old, new) for old, new in pairwise(versions) if new.user == ENGINE)
+
+    def of_a_restart_pod(self, entry):
+        return any((one.namespace, one.meta["name"]) == (entry.namespace, entry.name) for one in self.restart_pods)
 
     def present(self, when):
         """The versions of each Node that existed then."""

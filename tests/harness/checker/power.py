@@ -71,7 +71,7 @@ def _match(log, facts):
             and new.calls
             and new.calls[-1]["intent"] == intent.get("id")
         ):
-            intents[_machine_of(new)].append(_Intent(new, new.calls[-1]["effect"], intent["expires"]))
+            intents[new.machine].append(_Intent(new, new.calls[-1]["effect"], intent["expires"]))
     for call in facts.power_calls:
         fitting = [
             intent
@@ -95,7 +95,7 @@ def _wrong_machine(log, facts, intent, *, first):
         yield Broken(9, f"{call.machine} got {call.what}, although its UUID is not its Node's", (write, call))
     for other, *_ in log.present(call.at) if first else ():
         known = other.ended < write.began - NODES_KNOWN_AFTER
-        if known and other.name != write.name and _machine_of(other) == call.machine:
+        if known and other.name != write.name and other.machine == call.machine:
             yield Broken(9, f"{call.machine} got {call.what}, although {other.name} leads to it too", (write, call))
 
 
@@ -192,7 +192,7 @@ def _has_run(log, facts, versions, step):
         return False
     if len({one.boot_id for one in its}) > 1:
         return True
-    machine, written = _machine_of(its[0]), its[-1].record()["steps"][step]
+    machine, written = its[0].machine, its[-1].record()["steps"][step]
     kind = facts.settings_at(its[0].began).get("providers", {}).get(written["provider"], {}).get("type")
     if machine not in facts.power or kind != "redfish":
         return written["result"] != "refused"
@@ -229,10 +229,6 @@ def _in_step(version, step):
 def _versions_since(log, write):
     versions = log.nodes[write.meta["uid"]]
     return versions[versions.index(write) + 1 :]
-
-
-def _machine_of(version):
-    return version.meta["name"].partition(".")[0]
 
 
 def _spellings(text):

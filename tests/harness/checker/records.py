@@ -94,8 +94,7 @@ def _evicts(log, entry):
     """Unlike the writes of the pod by which the provider `node` restarts a host."""
     if entry.verb == "create":
         return entry.subresource == "eviction"
-    own = {(one.namespace, one.meta["name"]) for one in log.restart_pods}
-    return entry.verb == "delete" and (entry.namespace, entry.name) not in own
+    return entry.verb == "delete" and not log.of_a_restart_pod(entry)
 
 
 def nothing_lost(log, facts):
