@@ -20,6 +20,7 @@ from pydantic import (
 
 from nodemend._errors import InvalidInputError
 from nodemend._text import suggestion
+from nodemend._values import kernels
 from nodemend._values.actions import Method
 from nodemend._values.problems import MISTAKES_SHOWN, explain
 from nodemend.config import schema
@@ -139,6 +140,12 @@ class Remediate(Section):
         return params
 
 
+def _not_a_float(value: object) -> object:
+    if isinstance(value, float):  # 6.10 would be 6.1
+        raise ValueError("write it as text, such as '6.10.*'")
+    return value
+
+
 class Verify(Section):
     timeout: Timeout = duration("15m", "How long the rebooted node has to prove healthy.")
     stable_for: Duration = duration("0s", "How long it must stay so.")
@@ -148,6 +155,9 @@ class Verify(Section):
     )
     labels: Mapped[dict[LabelKey, LabelValue]] = Field({}, description="Labels that it must have.")
     jobs: _Jobs = Field([], description="Jobs that must pass, after those checks.")
+    kernel: Annotated[Text, BeforeValidator(_not_a_float), AfterValidator(kernels.pattern)] = Field(
+        "", description="A pattern, such as 6.8.*, for the kernel that it must have booted."
+    )
 
 
 class Policy(Section):

@@ -85,6 +85,9 @@ class Rule(Overriding):
     action: AnyCase[Literal["ignore", "cordon", "drain", "reboot", "terminate"]]
     policy: Policy = Field(Policy(), description="Overrides for its runs; only the keys given count.")
     planned: bool = Field(False, description="Maintenance, not a fault: it queues behind faults.")
+    when_idle: Timeout | None = Field(
+        None, description="With `planned`: how long a node may wait for its gangs and marked pods to end."
+    )
     ignore_windows: bool = Field(False, description="Its runs start at any time.")
     wait_for_recovery: bool = Field(False, description="A reboot does not clear the fault; a healthy event must.")
     cancel_on_recovery: bool | None = Field(
@@ -92,11 +95,15 @@ class Rule(Overriding):
     )
 
     def checks(self) -> list[Check]:
-        return [self._one_trigger, self._not_every_event, self._not_every_ready_node]
+        return [self._one_trigger, self._not_every_event, self._not_every_ready_node, self._idle_is_for_planned]
 
     def _one_trigger(self) -> Iterator[str]:
         if (self.event is None) == (self.condition is None):
             yield "a rule needs either `event` or `condition`"
+
+    def _idle_is_for_planned(self) -> Iterator[str]:
+        if self.when_idle and not self.planned:
+            yield "`when_idle` needs `planned: true`, since a fault does not wait for its node to fall idle"
 
     def _not_every_event(self) -> Iterator[str]:
         if self.event and not self.event.model_fields_set and self.action != "ignore":

@@ -89,6 +89,9 @@ class Settings(BaseSettings, Policy):
     budget: Budget = Budget()
     windows: Many[Window] = Field([], description="When a drain may start; with none, at any time.")
     pools: Many[Pool] = Field([], description="Groups of nodes with their own policy; the first that matches counts.")
+    gang_keys: Many[LabelKey] = Field(
+        [], max_length=32, description="More pod labels or annotations whose value names a job that restarts as one."
+    )
     label: Contract = Contract()
     repeats: Repeats = Repeats()
     rules: Many[Rule] = Field([], description="What events and conditions start; the first that matches counts.")

@@ -14,7 +14,7 @@ from nodemend._errors import (
     WrongClusterError,
 )
 from nodemend._records.health_events import Entity, HealthEvent
-from nodemend._records.reports import Fence, Fleet, Job, PodPreview, Pool, Preview, Step
+from nodemend._records.reports import Fence, Fleet, Gang, Job, PodPreview, Pool, Preview, Roll, Step
 
 __all__ = [
     "Batch",
@@ -24,6 +24,7 @@ __all__ = [
     "Fault",
     "Fence",
     "Fleet",
+    "Gang",
     "HealthEvent",
     "HeardEvent",
     "InvalidInputError",
@@ -34,6 +35,7 @@ __all__ = [
     "Pool",
     "Preview",
     "RefusedError",
+    "Roll",
     "Run",
     "Step",
     "TimelineEntry",

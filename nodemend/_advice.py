@@ -23,6 +23,17 @@ _BY_CODE: dict[str, str] = {
     Code.BUDGET_FULL: "Wait, or retry, park or release a failed or held node that has a place.",
     Code.GROUP_FULL: "Wait, or retry, park or release a failed or held node that has a place.",
     Code.POOL_FULL: "Wait, or retry, park or release a failed or held node of that pool.",
+    Code.BATCH_FULL: "Wait, or retry, park or release a failed or held node of its batch.",
+    Code.AWAITING_CANARY: "Wait. `nodemend {action} {node}` takes this node out of the roll, and starts it.",
+    Code.AWAITING_IDLE: "Wait, or start now with `nodemend {action} {node}`.",
+    Code.CANARY_FAILED: (
+        "Mend what failed the canary, and `retry` or `verify` it. After a `release` or `park` there, the next node is "
+        "the canary."
+    ),
+    Code.KERNEL_MISMATCH: (
+        "Make that kernel the one that it boots, then `nodemend retry {node}`. If the pattern was wrong, "
+        "`nodemend {verify} {node} --policy verify.kernel=PATTERN`."
+    ),
     Code.PROVIDER_UNREACHABLE: "If this lasts, `nodemend doctor` asks every provider. The run goes on by itself.",
     Code.POWER_ON_OWED: "Mend that, and nodemend powers the machine on. `nodemend release --force {node}` gives up.",
     Code.FENCE_TIMEOUT: (

@@ -6,13 +6,14 @@ import os
 import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from nodemend._errors import InvalidInputError
-from nodemend._text import printable, suggestion
-from nodemend._values import names, selectors
+from nodemend._text import count, printable, suggestion
+from nodemend._values import names, quantities, selectors
 from nodemend._values.actions import ACTIONS, OUTCOMES
 from nodemend._values.durations import format_duration, parse_duration
 
@@ -109,7 +110,7 @@ def request_id(value: object) -> str:
     return text
 
 
-def duration(value: object) -> str:
+def duration(value: object, field: str = "duration") -> str:
     """Longer than nothing. A number is seconds, as every timeout of the Python API is."""
     try:
         if isinstance(value, int | float) and not isinstance(value, bool):
@@ -117,8 +118,31 @@ def duration(value: object) -> str:
         if (isinstance(value, timedelta) and value < timedelta()) or not (seconds := parse_duration(value)):
             raise ValueError("must be longer than 0s")
     except (ValueError, OverflowError) as error:
-        raise InvalidInputError(f"duration: {error}") from None
+        raise InvalidInputError(f"{field}: {error}") from None
     return format_duration(seconds)
+
+
+def roll(size: int | None, max_concurrent: object, canary: object, when_idle: object) -> dict[str, Any]:
+    """The options that are set, as fields of a Request. `size` is the batch's, if that is known."""
+    found: dict[str, Any] = {}
+    if max_concurrent is not None:
+        found["max_concurrent"] = _share("max_concurrent", max_concurrent, size or _BATCH)
+    if canary is not None:
+        found["canary"] = _share("canary", canary, size or _BATCH)
+        if size and found["canary"] > size:
+            raise InvalidInputError(f"canary: {found['canary']} is more than the batch's {count(size, 'node')}")
+    if when_idle is not None:
+        found["when_idle"] = parse_duration(duration(when_idle, "when_idle"))
+    return found
+
+
+def _share(field: str, value: object, size: int) -> int:
+    """A number of nodes, or a percentage of the batch."""
+    text = str(value).strip() if isinstance(value, int | str) else ""
+    with suppress(ValueError):
+        if number := quantities.nodes_allowed(quantities.limit(text), size):
+            return number
+    raise InvalidInputError(f"{field}: give 1 or more nodes, or a share of the batch such as 10%; not {value!r}")
 
 
 def policy(given: Mapping[str, Any] | None, params: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 Only reads, writes and pacing are replaced. The engine chooses whom to admit, quarantine and park, and what is news.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -22,7 +22,7 @@ from nodemend.workers.controller.notifier import Notifier
 from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.controller.run_status import RunStatus
 
-_NO_IO: Any = SimpleNamespace(cluster=None, redis=None)  # any use of it fails
+_NO_IO: Any = SimpleNamespace(cluster=None, redis=None, batches=Counter())  # any use of it fails
 _TICKET_EVENTS = ("failed", "held", "parked")
 
 

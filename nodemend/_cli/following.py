@@ -6,18 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from rich.console import RenderableType
 from rich.live import Live
 
-from nodemend import Client, Run
+from nodemend import Client, Roll, Run
 from nodemend._arguments import OUTAGE_SECONDS
-from nodemend._cli import display, screens
+from nodemend._cli import display, rolls, screens
 from nodemend._cli.options import Format
-from nodemend._errors import UnavailableError
+from nodemend._errors import InvalidInputError, UnavailableError
+from nodemend._values.codes import Code
 
 _LOOK_SECONDS = 0.1
 
 
 def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> list[Run]:
+    reported: Roll | None = None
+
     def look() -> list[Run]:
         """A failed run is looked at too: someone may retry it, or its node may reboot late."""
+        nonlocal reported
+        reported = client.roll(batch) if batch else None
         fresh = iter(client.refresh([run for run in runs if not run.ended]))
         runs[:] = [run if run.ended else next(fresh) for run in runs]
         for index, run in enumerate(runs):
@@ -28,19 +33,48 @@ def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> 
         return runs
 
     def over() -> bool:
-        return not any(run.under_way for run in runs)
+        return not any(run.under_way for run in runs) or stopped_by_canary(runs) is not None
 
     try:
         if output is Format.json:
             for _ in _looks(client, look, over):
                 pass
         else:
-            _show(_looks(client, look, over), screens.progress)
+            _show(_looks(client, look, over), lambda runs: screens.progress(runs, reported), lambda: reported)
     except KeyboardInterrupt:
         how = f"--batch {batch}" if batch else " ".join(run.node for run in runs if run.under_way)
         display.warn(f"no longer waiting; the work goes on. To end it:\n  nodemend cancel {how}")
         raise
     return runs
+
+
+def stopped_by_canary(runs: Sequence[Run]) -> Run | None:
+    """One of the runs, if a failed canary holds all that have not ended."""
+    left = [run for run in runs if run.under_way]
+    return left[0] if left and all(run.code == Code.CANARY_FAILED for run in left) else None
+
+
+def watch_batch(client: Client, batch: str, output: Format) -> None:
+    reported: Roll | None = None
+
+    def look() -> list[Run]:
+        nonlocal reported
+        reported = client.roll(batch)
+        return runs_of(client, batch)
+
+    looks, printed = _looks(client, look, lambda: False), None
+    if output is Format.text:
+        _show(looks, lambda runs: rolls.screen(batch, reported, runs), lambda: reported)
+    for _ in looks:
+        if reported and reported != printed:
+            display.print_json((printed := reported).to_dict(), indent=None)
+
+
+def runs_of(client: Client, batch: str) -> list[Run]:
+    try:
+        return list(client.batch(batch).runs)
+    except InvalidInputError:  # all have ended
+        return []
 
 
 def watch(client: Client, node: str | None, output: Format) -> None:
@@ -70,11 +104,17 @@ def watch(client: Client, node: str | None, output: Format) -> None:
         printed = {run.id: run for run in runs}
 
 
-def _show(looks: Iterator[list[Run]], render: Callable[[Sequence[Run]], RenderableType]) -> None:
+def _show(
+    looks: Iterator[list[Run]],
+    render: Callable[[Sequence[Run]], RenderableType],
+    roll: Callable[[], Roll | None] = lambda: None,
+) -> None:
     if not display.out.is_terminal:
-        lines = display.Lines()
+        lines, roll_lines = display.Lines(), rolls.Lines()
         for runs in looks:
             lines.show(runs)
+            if reported := roll():
+                roll_lines.show(reported)
         return
     with Live(console=display.out, auto_refresh=False) as live:
         for runs in looks:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typer import Exit
 
 from nodemend import Client, Run
-from nodemend._cli import display, following, tables
+from nodemend._cli import display, following, rolls, tables
 from nodemend._cli.options import Format
 from nodemend._text import count
 from nodemend._values.codes import CALLED_OFF, Code
@@ -21,12 +21,8 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
         display.warn(problem)
     if batch:
         display.aside(f"batch {batch}: {count(len(runs), 'node')}; `nodemend cancel --batch {batch}` ends it")
-    asked = [run.id for run in runs]
     if engine.controller:
         runs = _first_word(client, runs)
-        for request_id, run in zip(asked, runs, strict=True):
-            if request_id in run.notes:
-                display.warn(f"{run.node}: {run.notes[request_id]}")
     if wait and runs:
         runs = following.wait(client, runs, output, batch)
     short = [run for run in runs if _fell_short(run)]
@@ -35,7 +31,17 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
     elif len(runs) > 1:
         display.say(tables.tally(runs))
         print_runs([run for run in short if run.code != Code.CANCELLED], output)
+    if wait and batch:
+        _conclude_roll(client, batch, runs, output)
     if short:
+        raise Exit(1)
+
+
+def _conclude_roll(client: Client, batch: str, runs: Sequence[Run], output: Format) -> None:
+    if output is Format.text and (roll := client.roll(batch)) and roll.interrupted:
+        display.say(rolls.interrupted(roll, None))
+    if stopped := following.stopped_by_canary(runs):
+        display.warn(stopped.summary)
         raise Exit(1)
 
 
@@ -56,13 +62,16 @@ def warn_if_unfit(runs: Sequence[Run]) -> None:
 
 def _first_word(client: Client, runs: list[Run]) -> list[Run]:
     """What the controller made of the requests, if it says so soon: a mistyped node should not look accepted."""
-    deadline = time.monotonic() + _FIRST_WORD_SECONDS
+    deadline, asked = time.monotonic() + _FIRST_WORD_SECONDS, [run.id for run in runs]
     while any(run.code == Code.ACCEPTED for run in runs) and time.monotonic() < deadline:
         time.sleep(0.01 + len(runs) / 5000)
         runs = client.refresh(runs)
+    for request_id, run in zip(asked, runs, strict=True):
+        if request_id in run.notes:
+            display.warn(f"{run.node}: {run.notes[request_id]}")
     return runs
 
 
 def _fell_short(run: Run) -> bool:
     as_asked = run.state == "succeeded" or (run.state == "held" and run.code not in CALLED_OFF)
-    return not (run.under_way or as_asked or run.code == Code.DRY_RUN)
+    return not (run.under_way or as_asked or run.code in (Code.DRY_RUN, Code.HAS_KERNEL))

@@ -8,15 +8,42 @@ from rich.padding import Padding
 from rich.text import Text
 
 from nodemend import PodPreview, Preview
+from nodemend._cli import plans
 from nodemend._cli.display import safe, state
 from nodemend._cli.tables import fact_table
 from nodemend._text import count
+from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 from nodemend._wording import step_line
 
+_IN_FULL = 100  # of more nodes, only some with trouble are shown one by one
+_TROUBLED = 20
+
 
 def screen(found: Sequence[Preview]) -> RenderableType:
-    parts: list[RenderableType] = []
+    numbers = Counter(preview.verdict for preview in found)
+    total = ", ".join(f"{number} {verdict}" for verdict, number in numbers.items())
+    if blocked := sum(map(_is_blocked, found)):
+        total += f"; a PodDisruptionBudget blocks {count(blocked, 'node')}"
+    shown = sorted(found, key=lambda preview: preview.turn or 0)
+    if len(found) > _IN_FULL:
+        shown = [preview for preview in shown if _is_troubled(preview)][:_TROUBLED]
+        total += "; -o json has each node"
+    plan = Text("\n").join([*plans.lines(found), Text(f"{total}. Nothing was changed.")])
+    return Group(*_each(shown), Text(), plan)
+
+
+def _is_blocked(preview: Preview) -> bool:
+    return any(pod.fate == "block" for pod in preview.pods)
+
+
+def _is_troubled(preview: Preview) -> bool:
+    if preview.verdict == "skipped":
+        return preview.code != Code.HAS_KERNEL
+    return bool(preview.problem) or _is_blocked(preview) or not all(pod.recreated for pod in preview.pods)
+
+
+def _each(found: Sequence[Preview]) -> Iterator[RenderableType]:
     said = ""
     for preview in found:
         why = preview.why
@@ -27,15 +54,9 @@ def screen(found: Sequence[Preview]) -> RenderableType:
         for label, value in _facts(preview):
             facts.add_row(label, Text(safe(value), "yellow" if label in ("block", "lost", "problem") else ""))
         heading = Text(preview.node, "bold") + f": {preview.action} " + state(preview.verdict) + safe(f": {why}")
-        parts.append(heading)
+        yield heading
         if facts.rows:
-            parts.append(Padding(facts, (0, 0, 0, 2), expand=False))
-    numbers = Counter(preview.verdict for preview in found)
-    blocked = sum(any(pod.fate == "block" for pod in preview.pods) for preview in found)
-    total = ", ".join(f"{number} {verdict}" for verdict, number in numbers.items())
-    if blocked:
-        total += f"; a PodDisruptionBudget blocks {count(blocked, 'node')}"
-    return Group(*parts, Text(), Text(f"{total}. Nothing was changed."))
+            yield Padding(facts, (0, 0, 0, 2), expand=False)
 
 
 def _facts(preview: Preview) -> Iterator[tuple[str, str]]:

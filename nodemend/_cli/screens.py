@@ -7,17 +7,18 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from nodemend import Engine, Fault, Fence, Fleet, HeardEvent, Job, Pool, Run
+from nodemend import Engine, Fault, Fence, Fleet, HeardEvent, Job, Pool, Roll, Run
 from nodemend._advice import next_step_for_node
-from nodemend._cli import display
+from nodemend._cli import display, rolls
 from nodemend._cli.display import age, safe, state
-from nodemend._cli.tables import fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
+from nodemend._cli.tables import add_facts, fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
 from nodemend._text import clock, colon, count, some
 from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 from nodemend._wording import job_line, step_line
 
 _FAULTS_SHOWN = 8
+_ROLLS_SHOWN = 5
 _SET_ASIDE_SHOWN = 5
 
 
@@ -27,8 +28,8 @@ def fleet(engine: Engine, limits: Fleet | None, runs: Sequence[Run], *, everythi
     workers = count(len(engine.workers), "worker") if engine.workers else "NO WORKER"
     facts.add_row("Engine", Text(safe(f"{controller}, {workers}"), "red" if display.absent(engine) else ""))
     if limits:
-        for name, text, alarming in _limits(limits):
-            facts.add_row(name, Text(safe(text), "yellow" if alarming else ""))
+        add_facts(facts, _limits(limits))
+        add_facts(facts, (fact for roll in limits.rolls[:_ROLLS_SHOWN] for fact in rolls.summary(roll)))
     if off := [run.node for run in runs if run.fence and not run.fence.powered_on]:
         facts.add_row("Power", Text(f"OFF, and fenced: {some(off, 5)}", "yellow"))
     facts.add_row("Runs", tally(runs))
@@ -38,7 +39,7 @@ def fleet(engine: Engine, limits: Fleet | None, runs: Sequence[Run], *, everythi
     return Group(facts, Text(), fitted(runs, other_lines))
 
 
-def progress(runs: Sequence[Run]) -> RenderableType:
+def progress(runs: Sequence[Run], roll: Roll | None = None) -> RenderableType:
     """A bar, and the runs that are in flight or need someone."""
     if len(runs) == 1:
         return runs_table(rows_of(runs))
@@ -46,7 +47,11 @@ def progress(runs: Sequence[Run]) -> RenderableType:
     bar = fact_table()
     bar.add_row(ProgressBar(len(runs), done, width=24), f"{done}/{len(runs)}: {tally(runs)}")
     open_runs = [run for run in runs if run.under_way or run.state == "failed"]
-    return Group(bar, Text(), fitted(open_runs, 5)) if done < len(runs) else bar
+    if done == len(runs):
+        return bar
+    facts = fact_table()
+    add_facts(facts, rolls.facts(roll) if roll else ())
+    return Group(bar, facts, Text(), fitted(open_runs, 5 + height(facts)))
 
 
 def node(name: str, run: Run | None, faults: Sequence[Fault], limits: Fleet | None = None) -> RenderableType:
@@ -57,6 +62,8 @@ def node(name: str, run: Run | None, faults: Sequence[Fault], limits: Fleet | No
             facts.add_row(label, value if isinstance(value, Text) else safe(value))
     else:
         facts.add_row("Run", "none on record under this name")
+    if run and run.state == "queued" and limits:
+        add_facts(facts, (fact for roll in limits.rolls if roll.batch == run.batch for fact in rolls.alarms(roll)))
     lines = list(map(_fault_line, faults))
     if len(lines) > _FAULTS_SHOWN:
         lines[_FAULTS_SHOWN:] = [f"and {len(lines) - _FAULTS_SHOWN} more; -o json has them all"]

@@ -8,9 +8,10 @@ from typing import Annotated
 import msgspec
 from typer import Argument, Exit, Option, Typer
 
+from nodemend import Client
 from nodemend import _arguments as arguments
 from nodemend._advice import next_step_for_node
-from nodemend._cli import display, following, options, screens
+from nodemend._cli import display, following, options, rolls, screens
 from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Set
 from nodemend._errors import InvalidInputError
 from nodemend._values.durations import parse_duration
@@ -24,6 +25,7 @@ _WHEN = "A duration ago (12h), or a time (2027-01-04, 2027-01-04T22:00); UTC unl
 @app.command(rich_help_panel=_PANEL)
 def status(
     node: Annotated[str | None, Argument(help="Show this node in full.")] = None,
+    batch: Annotated[str | None, Option(metavar="ID", help="Show how far this batch has come.")] = None,
     watch: Annotated[bool, Option("--watch", "-w", help="Keep showing changes.")] = False,
     everything: Annotated[bool, Option("--all", help="List every run, even if that takes more than a screen.")] = False,
     output: Output = Format.text,
@@ -33,11 +35,15 @@ def status(
 ) -> None:
     """What nodemend is doing, and why."""
     node = None if node is None else options.node_name(node)
+    if node and batch is not None:
+        raise InvalidInputError("give either a node or --batch")
     client = options.client(redis_url, config, context)
     engine = client.engine()
     if problem := display.absent(engine):
         display.warn(problem)
-    if watch:
+    if batch is not None:
+        _show_batch(client, batch.strip(), output, watch=watch, everything=everything)
+    elif watch:
         following.watch(client, node, output)
     elif output is Format.text and node:
         display.out.print(screens.node(node, client.status(node), client.faults(node), client.fleet()))
@@ -50,6 +56,17 @@ def status(
     else:
         fleet, runs = client.fleet(), [run.to_dict() for run in client.runs()]
         display.print_json({"engine": asdict(engine), "fleet": fleet and fleet.to_dict(), "runs": runs})
+
+
+def _show_batch(client: Client, batch: str, output: Format, *, watch: bool, everything: bool) -> None:
+    roll = client.roll(batch)
+    runs = following.runs_of(client, batch) if roll else list(client.batch(batch).runs)
+    if watch:
+        following.watch_batch(client, batch, output)
+    elif output is Format.text:
+        display.out.print(rolls.screen(batch, roll, runs, everything=everything))
+    else:
+        display.print_json({"batch": batch, "roll": roll and roll.to_dict(), "runs": [run.to_dict() for run in runs]})
 
 
 @app.command(rich_help_panel=_PANEL)

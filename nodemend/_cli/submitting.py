@@ -24,6 +24,17 @@ _SUBMITS = {
 RequestId = Annotated[
     str | None, Option(metavar="ID", help="Makes it safe to send again: with the same id, nothing more is queued.")
 ]
+_ROLL = "Batch"
+MaxConcurrent = Annotated[
+    str | None, Option(metavar="N", help="At most N nodes at a time, or N% of the batch.", rich_help_panel=_ROLL)
+]
+Canary = Annotated[
+    str | None, Option(metavar="N", help="The rest start once the first N have succeeded.", rich_help_panel=_ROLL)
+]
+WhenIdle = Annotated[
+    str | None,
+    Option(metavar="LIMIT", help="Wait up to LIMIT, such as 3d, for a node's jobs to end.", rich_help_panel=_ROLL),
+]
 
 
 def _add_submit(action: str, summary: str) -> None:
@@ -36,6 +47,9 @@ def _add_submit(action: str, summary: str) -> None:
         dry_run: Annotated[bool, Option("--dry-run", help="Change nothing, and say what would happen.")] = False,
         force: Annotated[bool, Option("--force", help="Also on nodes that ignore_labels matches.")] = False,
         in_window: Annotated[bool, Option("--in-window", help="Start only in one of the `windows`.")] = False,
+        max_concurrent: MaxConcurrent = None,
+        canary: Canary = None,
+        when_idle: WhenIdle = None,
         yes: Yes = False,
         policy: Policy = None,
         param: Param = None,
@@ -49,17 +63,22 @@ def _add_submit(action: str, summary: str) -> None:
         asked: dict[str, Any] = {"reason": arguments.reason(reason), "force": force, "in_window": in_window}
         asked["policy"] = overrides.parse(policy, param)
         key = None if request_id is None else arguments.request_id(request_id)
+        roll: dict[str, Any] = {"max_concurrent": max_concurrent, "canary": canary, "when_idle": when_idle}
+        arguments.roll(None if selector else len(names), **roll)
         client = options.client(redis_url, config, context)
         if selector is not None:
             names = _with_selected(client, names, selector)
+            if len(names) == 1 and (asked["policy"] or {}).get("verify", {}).get("kernel"):
+                roll["max_concurrent"] = 1  # which makes it a batch, and so skips a node that has the kernel
+        is_batch = bool(arguments.roll(len(names), **roll)) or len(names) > 1
         if dry_run:
-            _preview(client, names, action, asked, output)
+            _preview(client, names, action, asked | roll, output)
         if selector is not None:
             options.confirm(f"{action.capitalize()} {count(len(names), 'node')} ({some(names, 4)})?", yes)
-        if len(names) == 1:
+        if not is_batch:
             outcome.conclude(client, [client.submit(names[0], action, request_id=key, **asked)], wait, output)
         else:
-            batch = client.submit_batch(names, action, request_id=key, **asked)
+            batch = client.submit_batch(names, action, request_id=key, **asked, **roll)
             outcome.conclude(client, list(batch.runs), wait, output, batch.id)
 
 

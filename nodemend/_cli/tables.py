@@ -1,7 +1,7 @@
 """The tables that screens are made of, and how runs are fitted into one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from rich.console import Group, RenderableType
@@ -16,6 +16,8 @@ from nodemend._text import count, printable
 
 _URGENCY = ("failed", "running", "held", "parked", "queued")
 _BESIDE_A_NAME = 60  # columns that the rest of a row needs
+
+Fact = tuple[str, str, bool]  # a label, a text, and whether it is alarming
 
 
 class _Row(NamedTuple):
@@ -90,6 +92,11 @@ def sentence(said: Run | TimelineEntry) -> str:
 
 def fact_table() -> Table:
     return table("", "", header=False)
+
+
+def add_facts(made: Table, facts: Iterable[Fact]) -> None:
+    for label, text, alarming in facts:
+        made.add_row(label, Text(safe(text), "yellow" if alarming else ""))
 
 
 def table(*columns: str, header: bool = True) -> Table:

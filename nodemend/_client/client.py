@@ -20,9 +20,10 @@ from nodemend._intake.events import parse_batch
 from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import FLEET, Query, Request
-from nodemend._records.reports import Fleet, Preview
+from nodemend._records.reports import Fleet, Preview, Roll
 from nodemend._records.status import Status
 from nodemend._store import capacity, discovery, faults, heartbeats, publishing, status_store
+from nodemend._text import printable
 from nodemend.config import urls
 
 _Event = HealthEvent | Mapping[str, Any]
@@ -80,9 +81,18 @@ class Client:
         force: bool = False,
         in_window: bool = False,
         request_id: str | UUID | None = None,
+        max_concurrent: int | str | None = None,
+        canary: int | str | None = None,
+        when_idle: str | float | timedelta | None = None,
     ) -> Batch:
-        """`submit` for each node, all or none. The engine rolls through them within its budget."""
+        """`submit` for each node, all or none. The engine takes idle nodes first, then one gang after another.
+
+        `max_concurrent` is the batch's own limit, beside the budget. With `canary`, the rest start only when that many
+        have succeeded. Both take a share of the batch too, such as "10%". With `when_idle`, a node waits for up to
+        that long until it has no gang or marked pod. If `policy` sets `verify.kernel`, nodes that have it are skipped.
+        """
         names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        request = replace(request, **arguments.roll(len(names), max_concurrent, canary, when_idle))
         key = _key(request_id)
         requests = [replace(request, id=digest(key, name), node=name, batch=digest(key)) for name in names]
         return Batch(id=digest(key), runs=tuple(self._session.submit(requests, key)), _session=self._session)
@@ -97,9 +107,14 @@ class Client:
         params: _Values = None,
         force: bool = False,
         in_window: bool = False,
+        max_concurrent: int | str | None = None,
+        canary: int | str | None = None,
+        when_idle: str | float | timedelta | None = None,
     ) -> list[Preview]:
-        """What `submit_batch` would do now. Changes nothing."""
+        """What `submit_batch` would do now; for one node and no option of a batch, `submit`. Changes nothing."""
         names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        if (options := arguments.roll(len(names), max_concurrent, canary, when_idle)) or len(names) > 1:
+            request = replace(request, **options, batch=new_id())
         return self._session.ask(Query(id=new_id(), about="preview", names=names, request=request)).previews
 
     def select(self, selector: str) -> list[str]:
@@ -115,6 +130,11 @@ class Client:
         if not (runs := tuple(run_from(status, self._session) for status in asked)):
             raise InvalidInputError(f"batch: nothing is left of {batch_id!r}; `status NODE` shows a run's batch")
         return Batch(id=batch_id, runs=runs, _session=self._session)
+
+    def roll(self, batch_id: str) -> Roll | None:
+        """How far a batch has come, for up to 7 days after its end. None if the controller has not reported it."""
+        with self._reaching():
+            return status_store.roll(self._redis, arguments.checked("batch", batch_id, printable))
 
     def publish(self, events: _Event | Sequence[_Event]) -> int:
         """Send a health event or a batch of them, and return their number once Redis has them all.

@@ -15,7 +15,7 @@ from nodemend._client.results import Run, run_from
 from nodemend._errors import InvalidInputError, RefusedError, UnavailableError, WaitTimeoutError
 from nodemend._records.explanations import explanation
 from nodemend._records.fault_keys import digest
-from nodemend._records.intake import Command, Query, Reply, Request
+from nodemend._records.intake import Command, Query, Reply, Request, needed_version
 from nodemend._records.status import Status
 from nodemend._store import connection, heartbeats, intake, request_ids, status_store
 from nodemend._values.codes import Code
@@ -46,10 +46,13 @@ class Session:
         """All of them or none. If they were accepted before under `request_id`, their runs as they are now."""
         statuses, first = [_accepted(request) for request in requests], requests[0]
         asked = (first.action, msgspec.json.encode(first.policy, order="sorted"), first.force, first.in_window)
-        content = digest(*asked, bool(first.batch), *sorted(request.node for request in requests))
+        options = (first.max_concurrent, first.canary, first.when_idle)
+        content = digest(
+            *asked, *(options * any(options)), bool(first.batch), *sorted(request.node for request in requests)
+        )
 
         def queue(transaction: connection.Redis) -> None:
-            intake.require_room(self.redis, len(requests))
+            intake.require_room(self.redis, len(requests), needed_version(first))
             for request, status in zip(requests, statuses, strict=True):
                 status_store.post(transaction, status)
                 intake.add(transaction, request)

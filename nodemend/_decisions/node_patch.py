@@ -16,7 +16,7 @@ from nodemend._records.explanations import MESSAGE_BYTES
 from nodemend._records.faults import Faults
 from nodemend._records.fencing import fenced
 from nodemend._records.memory import Event, Memory
-from nodemend._records.objects import Meta, Node
+from nodemend._records.objects import Meta, Node, Taint
 from nodemend._records.run import Boot, Run
 from nodemend._records.steps import DeferredPatch
 from nodemend._text import shorten
@@ -114,12 +114,18 @@ class NodePatch:
         spec: dict[str, Any] = {}
         if self.cordoned != node.cordoned:
             spec["unschedulable"] = self.cordoned or None
-        if self.taints != list(node.spec.taints):
-            spec["taints"] = self.taints
+        if (taints := self._taints()) != list(node.spec.taints):
+            spec["taints"] = taints
         if not metadata and not spec:
             return None
         metadata |= {"uid": node.uid, "resourceVersion": node.metadata.resource_version}
         return {"metadata": metadata, "spec": spec}
+
+    def _taints(self) -> list[Taint]:
+        """Whatever takes the node or ends its run lifts the pending taint in the same write, so none is stranded."""
+        if self.run and self.run.pending:
+            return self.taints
+        return [taint for taint in self.taints if taint.key != keys.PENDING]
 
     def _finalizers(self) -> list[str]:
         run = self.run

@@ -10,6 +10,8 @@ from nodemend._values.durations import parse_duration
 from nodemend._values.selectors import matches
 
 _MARKS = ("nodemend.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+_MIRROR = "kubernetes.io/config.mirror"
+ANNOTATIONS = (*_MARKS, _MIRROR)  # all that these rules read
 _SKIP_LABELS = ("nodemend.io/drain", "cluster.x-k8s.io/drain")
 _SYSTEM_CRITICAL = 2_000_000_000
 
@@ -17,7 +19,7 @@ _SYSTEM_CRITICAL = 2_000_000_000
 def why_it_stays(pod: Pod, policy: Drain) -> str | None:
     if pod.controller is not None and pod.controller.kind == "DaemonSet":
         return "DaemonSet"
-    if "kubernetes.io/config.mirror" in pod.annotations:
+    if _MIRROR in pod.annotations:
         return "mirror pod"
     if pod.finished and not pod.deleting:  # the kubelet unmounts a terminating pod's volumes only after it has finished
         return "finished"

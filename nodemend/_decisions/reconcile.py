@@ -29,8 +29,10 @@ from nodemend._records import keys
 from nodemend._records.base import UnreadableError
 from nodemend._records.intake import Command, HealthEvents, Input, Reply, Request
 from nodemend._records.objects import Node
+from nodemend._records.rolls import RollOptions
 from nodemend._records.run import RunRequest, RunSpec
 from nodemend._records.times import past
+from nodemend._values import kernels
 from nodemend._values.codes import Code
 from nodemend._values.problems import explain
 
@@ -116,17 +118,28 @@ def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec |
     if patch.node.deleting and patch.run is None:
         return Exclusion(Code.NODE_DELETED, "the Node is being deleted")
     try:
-        asked = RunRequest(**request.asked())
+        asked, options = RunRequest(**request.asked()), _options(request)
     except ValidationError as error:
         return Exclusion(Code.INVALID_REQUEST, explain(error))
     base = context.settings.policy_for(context.settings.pool_for(patch.node.labels))
     if isinstance(policy := policies.checked(base, request.policy, asked.action, context), Exclusion):
         return policy
+    sets_kernel = request.batch and "kernel" in (request.policy.get("verify") or ())
+    if sets_kernel and kernels.fits(patch.node.kernel, policy.verify.kernel):
+        return Exclusion(Code.HAS_KERNEL, f"its kernel matches {policy.verify.kernel} already")
     spec = requests.spec_for(patch.node, asked, policy, context.settings)
+    spec.roll = options
     if any(not (fault.dismissed or fault.planned) for fault in patch.faults.values()) or patch.node.ready != "True":
         spec.resources = resources.expected(patch.node, context.peak, patch.now)
     spec.in_window, spec.demands = request.in_window, {"person": requests.demand(asked)}
     return spec
+
+
+def _options(request: Request) -> RollOptions | None:
+    if not (request.batch and (request.max_concurrent or request.canary or request.when_idle)):
+        return None
+    idle_until = request.at + request.when_idle if request.when_idle else 0
+    return RollOptions(max_concurrent=request.max_concurrent, canary=request.canary, idle_until=idle_until)
 
 
 def _note_applied(patch: NodePatch, given: Input) -> None:

@@ -44,7 +44,7 @@ def cleanup(node: Node, settings: Settings) -> Cleanup | None:
     annotations += [key for key in restored if key in node.annotations]
     finalizers = [name for name in node.metadata.finalizers if name in FINALIZERS]
     fence = fenced(node)
-    taints = [taint for taint in node.spec.taints if not (fence and fence.owns(taint))]
+    taints = [taint for taint in node.spec.taints if taint.key != keys.PENDING and not (fence and fence.owns(taint))]
     recorded = node_records.read_gates(node, even_newer=True)
     holding = [gate.taint for _, gate in recorded if gate.taint and not gate.completed]
     configured = [GateTaint.of(gate.taint) for gate in settings.gates if matches(gate.nodes, node.labels)]

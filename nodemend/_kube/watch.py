@@ -3,9 +3,9 @@
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import structlog
@@ -40,12 +40,16 @@ def list_page(api: Api, path: str, kind: type[T], **query: str | int) -> Listing
     return api.get(path, Listing[kind], **query)  # type: ignore[valid-type]
 
 
-def list_all(api: Api, path: str, kind: type[T]) -> Listing[T]:
-    """A consistent read, in pages."""
-    listing = page = list_page(api, path, kind, limit=_PAGE)
+def _pages(api: Api, path: str, kind: type[T]) -> Iterator[Listing[T]]:
+    """Of one consistent read."""
+    yield (page := list_page(api, path, kind, limit=_PAGE))
     while page.metadata.more:
-        page = list_page(api, path, kind, limit=_PAGE, **{"continue": page.metadata.more})
-        listing.items += page.items
+        yield (page := list_page(api, path, kind, limit=_PAGE, **{"continue": page.metadata.more}))
+
+
+def list_all(api: Api, path: str, kind: type[T]) -> Listing[T]:
+    listing, *others = _pages(api, path, kind)
+    listing.items += [item for page in others for item in page.items]
     return listing
 
 
@@ -54,11 +58,12 @@ class Watch(Generic[T]):
     api: Api
     path: str
     kind: type[T]
-    on_list: Callable[[list[T], int], None]  # the objects, and the version at which they were listed
+    on_list: Callable[[list[Any], int], None]  # the objects, and the version at which they were listed
     on_event: Callable[[T, bool], None]  # an object, and whether it is gone
     on_break: Callable[[str], None] = lambda _: None  # with the cause
     period: float = 30  # the server ends each watch after this long, so a longer silence means a dead connection
     changes_only: bool = False  # list nothing
+    reduce: Callable[[T], Any] = lambda found: found  # what `on_list` gets of each, so that pages need not be kept
 
     def start(self, stop: threading.Event) -> None:
         threading.Thread(target=self._run, args=(stop,), name=f"watch {self.path}", daemon=True).start()
@@ -83,13 +88,15 @@ class Watch(Generic[T]):
 
     def _list(self) -> str:
         api, path, kind = self.api, self.path, self.kind
+        items, version = list[Any](), ""
         if self.changes_only:
-            listing = list_page(api, path, kind, limit=1)
-            listing.items = []
+            version = list_page(api, path, kind, limit=1).metadata.resource_version
         else:
-            listing = list_all(api, path, kind)
-        self.on_list(listing.items, int(listing.metadata.resource_version))
-        return listing.metadata.resource_version
+            for page in _pages(api, path, kind):
+                items += map(self.reduce, page.items)
+                version = version or page.metadata.resource_version
+        self.on_list(items, int(version))
+        return version
 
     def _follow(self, version: str, stop: threading.Event) -> str:
         seconds, began = max(int(self.period), 1), time.monotonic()

@@ -30,6 +30,10 @@ class Request(_Input, tag="request", kw_only=True):
     action: str
     policy: dict[str, Any] = {}
     in_window: bool = False
+    # A batch's options. 0 stands for none.
+    max_concurrent: Annotated[int, Since(2)] = 0
+    canary: Annotated[int, Since(2)] = 0
+    when_idle: Annotated[float, Since(2)] = 0  # seconds
 
     def asked(self) -> dict[str, Any]:
         """The fields that its run, status and outcome all take from it."""

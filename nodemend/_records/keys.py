@@ -11,6 +11,7 @@ GATE_PREFIX = "nodemend.io/gate-"
 HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"
 STAGE_LABEL = "nodemend.io/stage"
+PENDING = "nodemend.io/pending"  # a taint
 
 # On a Job and its pod.
 JOB_LABEL = "nodemend.io/job"

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from nodemend._records.base import IF_SET, Record, Stored
+from nodemend._records.rolls import Progress
 
 
 class GoingDown(Stored):
@@ -18,6 +19,7 @@ class Place(Stored):
     action: str
     control_plane: bool = False
     pool: Annotated[str, IF_SET] = ""
+    batch: Annotated[str, IF_SET] = ""  # for which the node was last admitted
     labels: dict[str, str] = {}  # those that `per_label` names; a terminated node still counts in its group
     since: float = 0  # when it was reserved; a Node created later is new
     by: str = ""  # the leader that reserved it
@@ -41,3 +43,4 @@ class Ledger(Record):
     replacements: list[str] = []  # the UIDs of new nodes that have each freed a place
     paused: str | None = None  # by whom, since when, and why
     pause_changed: tuple[float, str] = (0, "")  # the time and id of the last `pause` or `resume`
+    batches: Annotated[dict[str, Progress], IF_SET] = {}  # by id; an older engine drops it, and canaries are repeated

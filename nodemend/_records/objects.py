@@ -124,6 +124,7 @@ class NodeSpec(Fields):
 class NodeInfo(Fields):
     boot_id: str = field(default="", name="bootID")
     system_uuid: str = field(default="", name="systemUUID")
+    kernel_version: str = ""
 
 
 class Address(Fields):
@@ -157,6 +158,10 @@ class Node(Object):
     @property
     def boot_id(self) -> str:
         return self.status.node_info.boot_id
+
+    @property
+    def kernel(self) -> str:
+        return self.status.node_info.kernel_version
 
     @property
     def cordoned(self) -> bool:

@@ -68,6 +68,50 @@ class Pool(_Report, frozen=True, kw_only=True):
     window_opens: datetime | None
 
 
+class Gang(_Report, frozen=True, kw_only=True):
+    """The pods of one job, which restart together."""
+
+    kind: str
+    """Such as `JobSet`, or a key of `gang_keys`."""
+    name: str
+    """With its namespace, as in `ml/train`."""
+    gpus: int
+    nodes: int
+    """All that it runs on, in the batch or not."""
+    room: bool | None = None
+    """In a preview: whether it would fit on the nodes outside the batch and those that come before its own."""
+
+
+class Roll(_Report, frozen=True, kw_only=True):
+    """How far a batch has come."""
+
+    batch: str | None
+    """None for the runs of `planned` rules."""
+    queued: int = 0
+    running: int = 0
+    done: int = 0
+    failed: int = 0
+    """The nodes that now wait for a person."""
+    max_concurrent: int | None = None
+    canary: int | None = None
+    canaries: dict[str, str] = {}
+    """By node: `open`, `passed` or `failed`."""
+    idle_until: datetime | None = None
+    """Until when busy nodes wait."""
+    next: tuple[str, ...] = ()
+    """The first nodes in its order."""
+    interrupted: tuple[Gang, ...] = ()
+    """The latest 100 of the gangs that it has interrupted."""
+    gangs_interrupted: int = 0
+    gpus_interrupted: int = 0
+    kept_waiting: tuple[Gang, ...] = ()
+    """Gangs with a pod that cannot be scheduled, and that a node would hold but for this roll's taint."""
+    stopped: str | None = None
+    """Why it cannot go on without a person."""
+    ends: datetime | None = None
+    """An estimate. None until a node is done, and while the roll has stopped, is paused or waits for a window."""
+
+
 class Fleet(_Report, frozen=True, kw_only=True):
     """The limits on new runs, and how much of each is in use."""
 
@@ -94,6 +138,8 @@ class Fleet(_Report, frozen=True, kw_only=True):
     max_parked: int = 0
     pools: tuple[Pool, ...] = ()
     """Empty if the settings have none."""
+    rolls: tuple[Roll, ...] = ()
+    """The oldest 20 with a run under way."""
 
 
 class PodPreview(_Report, frozen=True, kw_only=True):
@@ -131,3 +177,12 @@ class Preview(_Report, frozen=True, kw_only=True):
     """Whether the machine would be powered off first, and its pods deleted without a drain."""
     before_jobs: tuple[str, ...] = ()
     verify_jobs: tuple[str, ...] = ()
+    turn: int | None = None
+    """Its place in the batch's order, from 1. None if it would not queue or start."""
+    canary: bool = False
+    gangs: tuple[str, ...] = ()
+    """The names of those with a pod here."""
+    interrupts: tuple[Gang, ...] = ()
+    """Those of them that no earlier node has."""
+    goes_down: tuple[str, ...] = ()
+    """The workloads whose only pod is here, such as `ReplicaSet shop/api-7d4b9`."""

@@ -12,9 +12,10 @@ from nodemend._records.jobs import OPEN as OPEN_JOBS
 from nodemend._records.jobs import JobRun
 from nodemend._records.ladder import OPEN, Call, LadderStep
 from nodemend._records.objects import Node
+from nodemend._records.rolls import RollOptions, Vacated
 from nodemend._records.snapshots import Contract, GateCondition, Policy
 from nodemend._records.versions import Since
-from nodemend._values.actions import Action, Effect
+from nodemend._values.actions import UNDER_WAY, Action, Effect
 
 _FAULTS_NOTED = 4
 _Policy = Annotated[Policy, BeforeValidator(Policy.shared)]
@@ -47,6 +48,7 @@ class Demand(Stored):
     by: str = ""
     policy: _Policy | None = None  # its own, once the run has another's
     rule_digest: str | None = None  # of the rule behind a binding one
+    roll: Annotated[RollOptions | None, Since(2)] = None  # a batch's
 
 
 class RunSpec(RunRequest):
@@ -67,6 +69,8 @@ class RunSpec(RunRequest):
     in_window: bool = False  # it may start only while one of the `windows` is open
     deletion: bool = False  # it drains a protected Node that someone deleted
     cordons_anyway: Annotated[bool, IF_SET] = False  # a cordon or a drain is asked for too, which needs no provider
+    roll: Annotated[RollOptions | None, Since(2)] = None  # of its batch or its planned rule
+    direct: Annotated[bool, IF_SET] = False  # a person asks for as much outside its batch
 
     @property
     def automatic(self) -> bool:
@@ -171,6 +175,9 @@ class Run(Record, RunSpec):
     intent: Intent | None = Field(None, exclude=True)  # until its call has returned; a later run inherits it
     next: RunSpec | None = None  # a stronger request that came after the signal
     batched: BatchState | None = None  # while it is queued
+    vacated: Vacated | None = None  # likewise
+    requeued: Annotated[Time, IF_SET] = 0  # when its drain was last undone
+    was_cordoned: Annotated[bool, IF_SET] = False  # by an earlier run or a quarantine, when this one started
     parking: Parking | None = None
     notes: Annotated[dict[str, str], IF_SET] = {}  # by request id: what of its policy the run did not take
     steps: Annotated[list[LadderStep], IF_SET, Since(2)] = []  # none if one provider that only signals does it all
@@ -187,6 +194,11 @@ class Run(Record, RunSpec):
     def underlying(self) -> "Run":
         """The run by which the budget counts the node."""
         return self.verification.before if self.verification else self
+
+    @property
+    def pending(self) -> bool:
+        """Whether it has yet to take its node."""
+        return self.cordon is None and self.state in UNDER_WAY
 
     @property
     def last_boot(self) -> Boot | None:

@@ -101,6 +101,7 @@ class Verify(Snapshot):
     same_resources: Annotated[bool, Since(2)] = True
     labels: dict[_LabelKey, _LabelValue] = {}
     jobs: Annotated[list[_JobName], Since(2)] = []
+    kernel: Annotated[str, Since(2)] = ""
 
 
 class Policy(Snapshot):

@@ -22,6 +22,7 @@ from nodemend._sandbox.objects import Json, ready_condition
 from nodemend.config.contract import Contract
 
 FAILS = "sandbox.nodemend.io/fails-"  # before a Job's name
+NEXT_KERNEL = "sandbox.nodemend.io/next-kernel"  # on a Node: what its machine runs after its next boot
 _ATTACHER = "sandbox.nodemend.io/attacher"
 
 
@@ -80,6 +81,8 @@ class Machines:
             status: Json = {"conditions": [*conditions.values(), new], **_offering(devices or {})}
             if boot_id is not None:
                 status["nodeInfo"] = {"bootID": boot_id}
+                if kernel := found["metadata"].get("annotations", {}).get(NEXT_KERNEL):
+                    status["nodeInfo"]["kernelVersion"] = kernel
             unchanged = {"resourceVersion": found["metadata"]["resourceVersion"]}
             try:
                 self._api.request("PATCH", f"{NODES}/{node}/status", {"metadata": unchanged, "status": status})

@@ -55,7 +55,7 @@ class Objects:
             "capacity": resources,
             "allocatable": resources,
             "conditions": [ready_condition("True")],
-            "nodeInfo": {"bootID": str(uuid.uuid4())},
+            "nodeInfo": {"bootID": str(uuid.uuid4()), "kernelVersion": "6.5.0-sandbox"},
         }
         return self.create("/api/v1/nodes", {"metadata": metadata, "spec": spec, "status": status})
 

@@ -55,9 +55,9 @@ def streams() -> list[str]:
     return [stream(version) for version in range(FIRST, newest_version() + 1)]
 
 
-def require_room(redis: Redis, entries: int) -> None:
+def require_room(redis: Redis, entries: int, version: int = FIRST) -> None:
     """For requests. Commands always pass, since they are how a person ends a flood."""
-    if redis.xlen(stream(FIRST)) + entries > 2 * ENTRIES:
+    if redis.xlen(stream(version)) + entries > 2 * ENTRIES:
         raise OverloadedError("too many requests await the controller, which is behind or not running; try again later")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import msgspec
 
 from nodemend._records.explanations import explanation
-from nodemend._records.reports import Fleet
+from nodemend._records.reports import Fleet, Roll
 from nodemend._records.status import Status
 from nodemend._store.connection import PREFIX, Redis
 
@@ -18,6 +18,8 @@ _ENDED = PREFIX + "ended"  # run ids by the time of their end
 _SKIPPED = PREFIX + "skipped"  # apart, so that a flood of made-up names pushes no real run out
 _LIMITS = PREFIX + "limits"  # limit -> why it holds runs back
 _FLEET = PREFIX + "fleet"
+_ROLL = PREFIX + "roll:"  # before a batch's id
+_ROLL_SECONDS = 7 * 86_400
 _KEYS = (_RUNS, _LATEST, _JOINED, _LIVE, _ENDED, _SKIPPED)
 _PAGE = 200
 ENDED_KEPT = 10_000  # of each of the two kinds
@@ -123,6 +125,15 @@ def post_fleet(redis: Redis, state: Fleet) -> None:
 def fleet(redis: Redis) -> Fleet | None:
     text = redis.get(_FLEET)
     return msgspec.json.decode(text, type=Fleet) if text else None
+
+
+def post_roll(redis: Redis, report: Roll) -> None:
+    redis.set(f"{_ROLL}{report.batch}", msgspec.json.encode(report), ex=_ROLL_SECONDS)
+
+
+def roll(redis: Redis, batch: str) -> Roll | None:
+    text = redis.get(_ROLL + batch)
+    return msgspec.json.decode(text, type=Roll) if text else None
 
 
 def find_all(redis: Redis, run_ids: Sequence[str]) -> list[Status | None]:

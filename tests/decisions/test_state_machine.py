@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from nodemend import HealthEvent
 from nodemend._decisions import node_records, reconcile, scope
-from nodemend._decisions.admission import limits
+from nodemend._decisions.admission.fleet_state import FleetState
 from nodemend._decisions.result import Context
 from nodemend._decisions.runs import deletions, progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
@@ -283,7 +283,7 @@ class Fleet(RuleBasedStateMachine):
             if c.run and c.run.state != "parked" and not c.run.verification
             if c.run.state == "queued" or c.node.uid not in self.ledger.places
         }
-        situation = limits.FleetState(
+        situation = FleetState(
             self.settings,
             self.world.now,
             managed=len(drafts),

@@ -10,7 +10,7 @@ from benchmarks.year.assumptions import Cure
 from benchmarks.year.cases import Case
 from benchmarks.year.replay import replay
 from benchmarks.year.trace import Fault, Kind
-from nodemend._decisions.admission.limits import FleetState
+from nodemend._decisions.admission.fleet_state import FleetState
 
 RUN, BURN_IN = 50 / 60, 30 / 60  # hours
 

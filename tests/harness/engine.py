@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from nodemend import Client
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
-from nodemend._store import connection, status_store
+from nodemend._store import connection, intake, status_store
 from tests.harness import checker, forks
 from tests.harness.cluster import LEDGER
 from tests.harness.far_end import FarEnd
@@ -185,7 +185,7 @@ class Engine:
         self.await_intake()
 
     def await_intake(self):
-        until(lambda: not self.redis.xlen("nodemend:v1:intake"))
+        until(lambda: not any(map(self.redis.xlen, intake.streams())))
 
     def catch_up(self, cluster):
         """Returns once the controller has acted on every change to Nodes so far: for tests that it did nothing."""

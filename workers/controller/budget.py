@@ -19,12 +19,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from nodemend._decisions.admission import limits
-from nodemend._decisions.admission.limits import Admission, FleetState
+from nodemend._decisions.admission.fleet_state import FleetState
+from nodemend._decisions.admission.limits import Admission
 from nodemend._decisions.admission.places import describe, going_down, replaced, still_out
+from nodemend._decisions.rolls import progress
 from nodemend._errors import RefusedError
 from nodemend._kube.api import ApiError
 from nodemend._records.ledger import GoingDown, Ledger, Place
 from nodemend._records.objects import Node
+from nodemend._records.reports import Gang
+from nodemend._records.rolls import Progress
 from nodemend._records.run import Run
 from nodemend._records.times import past
 from nodemend._store import shared_clock
@@ -50,6 +54,7 @@ class BudgetLedger:
         self._verdicts: dict[str, Place | None] = {}  # what the place is to become, for a Node that has gone
         self._released: set[str] = set()
         self._told_lost: set[str] = set()
+        self._interrupted: dict[str, list[Gang]] = {}  # by batch, until the ledger has them
 
     @property
     def ledger(self) -> Ledger:
@@ -67,6 +72,8 @@ class BudgetLedger:
     def needs_a_look(self, *, waited_for: bool) -> bool:
         """A look costs as much as there are places and queued runs, so places that nobody awaits go in batches."""
         age = time.monotonic() - self._looked_at
+        if self._interrupted and not self.problem:
+            return True
         if waited_for:
             return self._saw != self.version or age > LOOK_SECONDS
         return age > max(LOOK_SECONDS, len(self.ledger.places) * _LOOK_SECONDS_A_PLACE)
@@ -109,6 +116,17 @@ class BudgetLedger:
                 return place.run
         return None
 
+    def note_interruption(self, batch: str, gang: Gang) -> None:
+        if batch in self.ledger.batches and not progress.has_noted(self.batches()[batch], gang):
+            self._interrupted.setdefault(batch, []).append(gang)
+
+    def batches(self) -> dict[str, Progress]:
+        """With the interruptions that are yet to be written."""
+        known = self.ledger.batches
+        return known | {
+            id_: progress.interrupted(known[id_], new) for id_, new in self._interrupted.items() if id_ in known
+        }
+
     def take_lost(self) -> dict[str, Place]:
         """The places, by UID, that have become lost since the last call."""
         lost = {uid: place for uid, place in self.ledger.places.items() if place.lost}
@@ -140,8 +158,8 @@ class BudgetLedger:
             result = limits.admit(waiting.values(), freed, replace(fleet_state, leader=self._leader))
             reserved = result.places.keys() - freed.places.keys()
             self._unused |= reserved
-            if self.writer.write(freed.model_copy(update={"places": result.places})):
-                self._saw = self.version
+            if self.writer.write(freed.model_copy(update={"places": result.places, "batches": self._live(result)})):
+                self._saw, self._interrupted = self.version, {}
                 self._fresh = (self._fresh - {waiting[name][0].uid for name in result.admitted}) | reserved
                 self._forget_all_but(result.places.keys() - reserved, reserved)
                 return result
@@ -149,6 +167,13 @@ class BudgetLedger:
         if not self.writer.known:  # there may be a pause
             result.quarantine = []
         return result
+
+    def _live(self, result: Admission) -> dict[str, Progress]:
+        """The batches that are over go with the next write that is needed anyway."""
+        if result.places == self.ledger.places:
+            return result.batches
+        placed = {place.batch for place in (*self.ledger.places.values(), *result.places.values())}
+        return {id_: one for id_, one in result.batches.items() if id_ in placed or id_ in self._cache.batches}
 
     def _forget_all_but(self, kept: set[str], reserved: set[str]) -> None:
         self._unused &= kept | reserved
@@ -165,7 +190,14 @@ class BudgetLedger:
         lost = (place.node for uid, place in places.items() if place.lost and self._present(uid, place))
         present = {node.uid for name in lost if not (node := self._cache.entries[name].node).deleting}
         timeout = self._settings.budget.replacement_timeout
-        return replaced(self.ledger.model_copy(update={"places": places}), ready, timeout, shared_clock.now(), present)
+        batches = progress.follow(self.ledger.places, places, self.batches(), self._cache.records)
+        return replaced(
+            self.ledger.model_copy(update={"places": places, "batches": batches}),
+            ready,
+            timeout,
+            shared_clock.now(),
+            present,
+        )
 
     def _kept(self, uid: str, place: Place) -> Place | None:
         entry = self._cache.entries[place.node] if self._present(uid, place) else None

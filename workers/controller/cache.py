@@ -1,11 +1,11 @@
-"""The leader's cache of the cluster's Nodes and their volumes. Only the leader's loop touches it."""
+"""The leader's cache of the cluster's Nodes, with their volumes and pods. Only the leader's loop touches it."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from nodemend._decisions import node_records, resources, scope
-from nodemend._decisions.admission.limits import FleetState
+from nodemend._decisions.admission.fleet_state import FleetState
 from nodemend._decisions.hosts import Hosts, spellings
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.resources import Peak
@@ -20,6 +20,7 @@ from nodemend._store import shared_clock
 from nodemend._values.codes import Code
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.attachments import Attachments
+from nodemend.workers.controller.pod_index import PodIndex
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,8 @@ class Cache:
         self._managed_by_pool: Counter[str] = Counter()
         self._unhealthy_by_pool: Counter[str] = Counter()
         self.revision = 0  # grows with each change that can matter to the limits
-        self.attachments = Attachments()
+        self.attachments, self.pods = Attachments(), PodIndex()
+        self.batches: Counter[str] = Counter()  # the runs of each
         self.unreadable: dict[str, UnreadableError] = {}  # by node
         self._changes: list[_Change] = []
         self._gone: dict[str, None] = {}  # an ordered set of UIDs
@@ -85,6 +87,10 @@ class Cache:
     def run(self, name: str) -> Run | None:
         entry = self.entries.get(name)
         return entry.run if entry else None
+
+    def records(self, name: str) -> tuple[Run | None, list[Outcome]]:
+        entry = self.entries.get(name)
+        return (entry.run, entry.outcomes) if entry else (None, [])
 
     def hosts(self) -> Hosts:
         self._hosts = self._hosts or Hosts(entry.node for entry in self.entries.values())
@@ -182,10 +188,8 @@ class Cache:
             self._hosts = None
         if new:
             self.entries[name] = new
-        for entry, change in ((old, -1), (new, 1)):
-            if entry and entry.managed:
-                self.managed += change
-                self._managed_by_pool[entry.pool] += change
+        self._count(old, -1)
+        self._count(new, 1)
         unhealthy = bool(new and new.managed and scope.unhealthy(new.node, new.run, new.faults))
         if _standing(old) != _standing(new) or unhealthy != (name in self._unhealthy):
             self.revision += 1
@@ -196,6 +200,15 @@ class Cache:
         self._changes.append((old, new))
         if len(self._changes) > 2 * len(self.entries) + _CHANGES_KEPT:  # nobody takes them while Redis is away
             self._changes = _merged(self._changes)
+
+    def _count(self, entry: CachedNode | None, change: int) -> None:
+        if entry and entry.managed:
+            self.managed += change
+            self._managed_by_pool[entry.pool] += change
+        if entry and entry.run and (batch := entry.run.underlying.batch):
+            self.batches[batch] += change
+            if not self.batches[batch]:
+                del self.batches[batch]
 
     def _read(self, node: Node) -> CachedNode:
         managed = scope.exclusion(node, self._settings) is None

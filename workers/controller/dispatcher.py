@@ -6,12 +6,14 @@ chain at a time, and if a message or its worker is lost, the lease lapses and th
 
 import secrets
 import time
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
+from functools import partial
 
 from nodemend._decisions import node_records
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.rolls.pods import summary_of
 from nodemend._decisions.runs import progress
-from nodemend._kube.cluster import ATTACHMENTS, BUDGETS, PODS
+from nodemend._kube.cluster import ATTACHMENTS, BUDGETS
 from nodemend._records.steps import StepMessage, StepReport
 from nodemend._store import heartbeats, schedule, shared_clock
 from nodemend._store.connection import Redis
@@ -37,14 +39,16 @@ class Dispatcher:
         self._wakeups, self._pod_deadlines = Wakeups(), PodDeadlines(redis, lease)
         self._stopped: set[str] = set()  # nodes to take off the schedule
         self._admitted: set[str] = set()
+        self._withheld: list[str] = []  # they were due
         self._fencing: set[str] = set()
         self._new_fences: set[str] = set()
         self._look_at = self._polled_at = self._api_away_at = 0.0
         self._unsynced: Collection[str] = ()
 
-    def listen(self, informers: Informers) -> None:
+    def listen(self, informers: Informers, gang_keys: Sequence[str]) -> None:
         wakeups, self._unsynced = self._wakeups, informers.unsynced
-        informers.watch(PODS, wakeups.missed_some, wakeups.pod_changed, only=wakeups.follows)
+        summarize = partial(summary_of, gang_keys=gang_keys)
+        informers.watch_pods(self._cache.pods, summarize, wakeups.missed_some, wakeups.pod_changed, wakeups.follows)
         informers.watch(BUDGETS, wakeups.missed_some, wakeups.budget_changed)
 
     def resync(self, *, in_doubt: bool) -> None:
@@ -86,23 +90,25 @@ class Dispatcher:
         for patch in filter(_ends_a_stage, written):
             _close_row(patch)
 
-    def turn(self, with_place: Container[str], unjudged: Container[str]) -> float:
+    def turn(self, with_place: Container[str], withheld: Container[str]) -> float:
         """Returns the seconds until there is more to do.
 
-        Only verifies and runs on the Node UIDs in `with_place` take a step, and none on the nodes in `unjudged`.
+        Only verifies and runs on the Node UIDs in `with_place` take a step, and none on the nodes in `withheld`.
         """
         if self._unsynced and time.monotonic() - self._polled_at > _POLL_SECONDS:
             self._polled_at = time.monotonic()
             self._wakeups.missed_some()
         self._take_stock()
-        if self._reschedule() or time.monotonic() >= self._look_at:
+        let_go = any(name not in withheld for name in self._withheld)
+        if self._reschedule() or let_go or time.monotonic() >= self._look_at:
             names, pause = schedule.due(self._redis, QUEUE)
             others = [name for name in names if name not in self._fencing]
             names = [*schedule.due_among(self._redis, list(self._fencing), FENCE_QUEUE), *others]
             self._look_at = time.monotonic() + min(pause, _LOOK_SECONDS)
             ready = self._with_a_place(names, with_place)
             self._stopped.update(name for name in names if name not in ready)
-            if ready := {name: entry for name, entry in ready.items() if name not in unjudged}:
+            self._withheld = [name for name in ready if name in withheld]
+            if ready := {name: entry for name, entry in ready.items() if name not in withheld}:
                 self._send(ready)
         self._pod_deadlines.turn()
         return 0 if self._stopped else self._look_at - time.monotonic()

@@ -3,7 +3,8 @@
 from msgspec.structs import replace
 
 from nodemend._decisions import preview
-from nodemend._decisions.admission.limits import Admission, QueueReason
+from nodemend._decisions.admission.fleet_state import QueueReason
+from nodemend._decisions.admission.limits import Admission
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import ReconcileResult, Skip
 from nodemend._decisions.runs import transitions

@@ -1,7 +1,7 @@
 """Reads the streams in Redis: inputs from clients, reports from workers."""
 
 import threading
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
@@ -41,6 +41,7 @@ class Inputs:
 
     def __init__(self, redis: Redis) -> None:
         self.pending: dict[str, dict[EntryId, Input | _Encoded]] = defaultdict(dict)  # node -> entry id -> input
+        self.batches: Counter[str] = Counter()  # the pending requests of each
         self._redis = redis
         self._rewind = threading.Event()
         self._arrivals: dict[str, None] = {}
@@ -78,7 +79,7 @@ class Inputs:
 
     def is_urgent(self, node: str) -> bool:
         few = len(self.pending.get(node, ())) <= _FEW_ENTRIES
-        return any(not isinstance(given, _Encoded) or (few and given.urgent) for given in self._next(node))
+        return any(few and one.urgent if isinstance(one, _Encoded) else not one.batch for one in self._next(node))
 
     def decoded(self, node: str) -> list[tuple[EntryId, Input]]:
         """Its inputs other than health events."""
@@ -119,6 +120,8 @@ class Inputs:
         return islice(self.pending.get(node, {}).values(), PORTION)
 
     def _add(self, node: str, entry_id: EntryId, given: Input | _Encoded) -> None:
+        if isinstance(given, Request) and given.batch and entry_id not in self.pending[node]:
+            self.batches[given.batch] += 1
         self.pending[node][entry_id] = given
         self._arrivals[node] = None
 
@@ -153,7 +156,10 @@ class Inputs:
     def _forget(self, node: str, entry_ids: Iterable[EntryId]) -> None:
         pending = self.pending.get(node, {})
         for entry_id in entry_ids:
-            pending.pop(entry_id, None)
+            if isinstance(given := pending.pop(entry_id, None), Request) and given.batch:
+                self.batches[given.batch] -= 1
+                if not self.batches[given.batch]:
+                    del self.batches[given.batch]
         if not pending:
             self.pending.pop(node, None)
 

@@ -9,7 +9,7 @@ from redis import RedisError
 
 from nodemend._decisions.admission.limits import Admission
 from nodemend._kube.api import ApiError
-from nodemend._kube.cluster import ATTACHMENTS, NODES
+from nodemend._kube.cluster import ATTACHMENTS, NODES, PODS
 from nodemend._kube.ledger import LedgerConfigMap
 from nodemend._records.steps import StepReport
 from nodemend._store import capacity, connection, heartbeats, metrics, schedule, shared_clock
@@ -27,6 +27,7 @@ from nodemend.workers.controller.ledger_writer import LedgerWriter
 from nodemend.workers.controller.probes import Probes
 from nodemend.workers.controller.queries import Queries
 from nodemend.workers.controller.reconciler import Reconciler
+from nodemend.workers.controller.roll_status import RollStatus
 from nodemend.workers.controller.status import StatusReporter
 from nodemend.workers.controller.stray_jobs import StrayJobs
 from nodemend.workers.startup import Connections
@@ -63,7 +64,8 @@ class Leader:
         self._reconciler = reconciler(*shared, wake)
         self._queries = Queries(connections, self._cache, self._inputs, self._budget, self._reconciler, namespace, wake)
         self._dispatcher = Dispatcher(redis, self._cache, settings.lease, probes)
-        self._reporter = StatusReporter(*shared, self._set_aside)
+        self._rolls = RollStatus(self._cache, self._budget, self._reconciler.rolls, self._reconciler.taints)
+        self._reporter = StatusReporter(*shared, self._set_aside, self._rolls)
         self._deleted_nodes = DeletedNodes(settings, connections, self._cache, self._budget, self._reporter)
         self._stray_jobs = StrayJobs(settings, connections.cluster, self._cache, wake)
 
@@ -108,7 +110,7 @@ class Leader:
         informers, cache = self._informers, self._cache
         informers.watch(NODES, cache.replace_all, cache.update)
         informers.watch(ATTACHMENTS, cache.attachments.replace_all, cache.attachments.update)
-        self._dispatcher.listen(informers)
+        self._dispatcher.listen(informers, self._settings.gang_keys)
         self._stray_jobs.listen(informers)
         self._inputs.start(informers.over, informers.later(self._inputs.take), informers.later(self._step_requeued))
 
@@ -122,13 +124,14 @@ class Leader:
         self._queries.serve()
         items, admission = self._reconcile()
         self._start_fences()
+        withheld = set() if self._settings.dry_run else self._reconciler.follow_rolls()
         self._dispatcher.follow_up(items, admission.admitted if admission else ())
         self._stray_jobs.turn()
-        self._reporter.turn(items, self._reconciler.failing)
+        self._reporter.turn(items, self._reconciler.failing, self._reconciler.held)
         if self._settings.dry_run or not self._budget.writer.known:
             return self._reconciler.idle_seconds()
-        pause = self._dispatcher.turn(self._budget.ledger.places, self._reconciler.unjudged)
-        return min(pause, self._reconciler.idle_seconds())
+        pause = self._dispatcher.turn(self._budget.ledger.places, withheld)
+        return min(pause, self._reconciler.idle_seconds(), self._reporter.idle_seconds())
 
     def _start_fences(self) -> None:
         if self._budget.writer.known and not self._settings.dry_run:
@@ -143,7 +146,8 @@ class Leader:
         return self._reconciler.idle_seconds()
 
     def _reconcile(self) -> tuple[list[WorkItem], Admission | None]:
-        self._reconciler.blind = self._informers.blind
+        self._reconciler.blind, pods = self._informers.blind, self._cache.pods
+        pods.in_step, pods.being_listed = PODS not in self._informers.unsynced, self._informers.listing_pods
         items, admission = self._reconciler.turn()
         if admission:
             self._reporter.note_admission(admission)
@@ -217,6 +221,7 @@ class Leader:
 
     def _step_requeued(self, report: StepReport) -> None:
         self._dispatcher.step_requeued(report)
+        self._reconciler.rolls.step_requeued(report)
         if self._resynced_at:  # until then the status has not been read, and the run's timeline would start anew
             self._spread_changes()
             self._reporter.step_requeued(report)

@@ -45,4 +45,6 @@ def _called_off(entry: CachedNode) -> float | None:
     """When the node's drain ended, unless it ended with no pod left."""
     if (run := entry.run) and (run.has_place or run.state == "parked"):
         return None if run.code == Code.DRAINED else run.since
+    if run and run.requeued:
+        return run.requeued
     return max((outcome.ended for outcome in entry.outcomes if outcome.stage == "drain"), default=None)

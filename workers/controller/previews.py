@@ -1,12 +1,12 @@
 """Makes a preview of a request, with what the node's pods, budgets and volumes would do to it. It only reads."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from nodemend._decisions import preview
-from nodemend._decisions.admission.limits import QueueReason
+from nodemend._decisions.admission.fleet_state import QueueReason
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import ReconcileResult
 from nodemend._decisions.stages import detach_volumes, drain, fence, remediate, table
@@ -33,8 +33,10 @@ _Pods = tuple[tuple[PodPreview, ...], Sequence[Pod], tuple[str, ...]]  # fates; 
 class Previewer:
     """For one batch of previews, which share their reads of the budgets."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, pods_on: Callable[[str], list[Pod]] | None = None) -> None:
+        """Without `pods_on`, each node's pods are read."""
         self._cluster, self._budgets = cluster, cache(cluster.budgets)
+        self._pods_on = pods_on or partial(cluster.pods, consistent=False)
 
     def complete(self, begun: Preview, patch: NodePatch | None, attached: list[str]) -> Preview:
         if patch is None or patch.run is None or begun.verdict == "skipped":
@@ -68,7 +70,7 @@ class Previewer:
 
     def _drained(self, patch: NodePatch) -> _Pods:
         node, run = patch.node, patch.live
-        pods = drain.classify(self._cluster.pods(node.name, consistent=False), node, run, StepCache(), patch.now)
+        pods = drain.classify(self._pods_on(node.name), node, run, StepCache(), patch.now)
         namespaces = {pod.metadata.namespace for pod in pods.remaining}
         budgets = [budget for name in namespaces for budget in self._budgets(name)]
         stuck = tuple(pod.full_name for pod in pods.stuck)

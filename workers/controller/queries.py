@@ -4,26 +4,21 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 
 import structlog
-from msgspec.structs import replace
 from redis import RedisError
 
-from nodemend._decisions import reconcile
-from nodemend._decisions.node_patch import NodePatch
 from nodemend._errors import RefusedError
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
 from nodemend._records.intake import FLEET, Command, Input, Query, Reply, Request
-from nodemend._records.reports import Preview
-from nodemend._store import intake, shared_clock
+from nodemend._store import intake
 from nodemend._text import clock
 from nodemend._values.selectors import matches
+from nodemend.workers.controller.batch_preview import BatchPreview
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.inputs import Inputs
-from nodemend.workers.controller.previews import Previewer, begin_preview
 from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.startup import Connections
 
@@ -89,37 +84,14 @@ class Queries:
                 intake.answer(self._redis, given.id, Reply(names=sorted(names)))
             case Query(about="preview", request=Request() as request):
                 self._require_room()
-                self._answer_later(given.id, partial(self._complete, self._preview(request, given.names)))
+                preview = BatchPreview(self._cluster, self._reconciler, request, given.names)
+                self._answer_later(given.id, lambda: Reply(previews=preview.make()))
             case Query(about="permissions"):
                 self._require_room()
                 self._answer_later(given.id, self._permissions)
             case _:
                 raise ValueError("this controller does not know that question; it may be older than the client")
         return True
-
-    def _preview(self, request: Request, names: list[str]) -> list[tuple[Preview, NodePatch | None, list[str]]]:
-        """The same decisions and admission as for real requests, on drafts that are then thrown away."""
-        reconciler, results, now = self._reconciler, {}, shared_clock.now()
-        for number, name in enumerate(names):
-            context = reconciler.decider.context(name)
-            asked = replace(request, node=name, at=now - context.skew + number / 1e6)
-            results[name] = reconcile.reconcile(name, self._cache.node(name), [asked], context)
-        drafts = {name: result.patch for name, result in results.items() if result.patch}
-        waiting = reconciler.waiting({})
-        waiting |= {name: (c.node, c.run) for name, c in drafts.items() if c.run and c.run.state == "queued"}
-        held = self._budget.would_admit(waiting, self._cache.fleet_state(drafts)).held
-        return [
-            (
-                begin_preview(result, request, held.get(name)),
-                result.patch,
-                self._cache.attachments.volumes(name),
-            )
-            for name, result in results.items()
-        ]
-
-    def _complete(self, begun: list[tuple[Preview, NodePatch | None, list[str]]]) -> Reply:
-        previewer = Previewer(self._cluster)
-        return Reply(previews=[previewer.complete(*one) for one in begun])
 
     def _permissions(self) -> Reply:
         api, settings = self._cluster.api, self._reconciler.decider.settings

@@ -2,17 +2,20 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
 import structlog
 
-from nodemend._decisions.admission.limits import Admission, FleetState, QueueReason, rank
+from nodemend._decisions.admission.fleet_state import FleetState, QueueReason
+from nodemend._decisions.admission.limits import Admission, rank
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.rolls import requeueing
 from nodemend._decisions.runs import parking, transitions
 from nodemend._kube.api import ApiError
-from nodemend._records.intake import Command, Reply
+from nodemend._records.intake import Command, Reply, Request
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._store import shared_clock
@@ -24,6 +27,8 @@ from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import Decider, WorkItem
 from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.controller.pending_taints import PendingTaints
+from nodemend.workers.controller.roll_queue import RollQueue
 from nodemend.workers.controller.routing import Router
 from nodemend.workers.controller.workqueue import BATCH, Priority, Workqueue
 from nodemend.workers.startup import Connections
@@ -31,7 +36,7 @@ from nodemend.workers.startup import Connections
 log = structlog.get_logger()
 
 _PATIENCE = 0.1  # seconds for which a turn awaits its reads, and its writes
-_DECIDING_SECONDS = {Priority.URGENT: 0.2, Priority.NORMAL: 0.2, Priority.BULK: 0.025}  # into a turn
+_DECIDING_SECONDS = dict.fromkeys(Priority, 0.2) | {Priority.BULK: 0.025}  # into a turn
 
 
 class Reconciler:
@@ -50,6 +55,8 @@ class Reconciler:
         self.blind = False  # the cache may be far behind the Nodes
         self.unjudged: set[str] = set()  # nodes with runs whose faults have not met this leader's rules yet
         self._queue, self._router = AdmissionQueue(), Router(cache, inputs, self.workqueue)
+        self.rolls = RollQueue(cache)
+        self.taints = PendingTaints(cache, self.rolls, self.workqueue)
         self._reads: Background[Node | None] = Background(wake, _PATIENCE)
         self._writes: Background[Node] = Background(wake, _PATIENCE)
         self._writing: dict[str, WorkItem] = {}  # those whose writes are late
@@ -59,6 +66,10 @@ class Reconciler:
     def failing(self) -> Mapping[str, ApiError]:
         """By node: why its last write failed, unless the next is under way."""
         return {name: error for name, error in self.workqueue.failing.items() if name not in self._writing}
+
+    @property
+    def held(self) -> Mapping[str, QueueReason]:
+        return self._queue.held
 
     def close(self) -> None:
         self._writes.close()
@@ -77,7 +88,8 @@ class Reconciler:
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         self.workqueue.mark([entry.node.name for entry in (old, new) if entry])
-
+        self.rolls.node_changed(old, new)
+        self.taints.node_changed(old, new)
         if new and not old and new.running and new.run and new.run.automatic and not new.run.signal:
             self.unjudged.add(new.node.name)
             self.workqueue.mark([new.node.name], Priority.URGENT)
@@ -96,8 +108,22 @@ class Reconciler:
         batch = self._decide_batch()
         if self.cache.to_park and not self.blind:
             self._park(batch)
+        self.rolls.follow_pods()
+        for patch in self._patches(list(self.rolls.busy_again()), batch):
+            if patch.run and requeueing.possible(patch.run):
+                requeueing.requeue(patch, "a job came to the node before its cordon, and it waits to be idle")
         items, admission = self._reconcile(batch)
         return late + items, admission
+
+    def follow_rolls(self) -> set[str]:
+        """Call it once the turn's changes have been spread. Returns the nodes whose runs must not take a step yet."""
+        for eviction in self.cache.pods.take_evictions():
+            if batch := self.rolls.taken_for(eviction.node):
+                self.budget.note_interruption(batch, eviction.size)
+            if eviction.node in self.rolls.draining:
+                self.taints.vacate(eviction.gang, eviction.nodes, self.held)
+        self.taints.review(self.held, self.budget.ledger.batches)
+        return {*self.unjudged, *self.taints.awaited(), *self.rolls.busy_again()}
 
     def _park(self, batch: dict[str, WorkItem]) -> None:
         """As many as budget.max_parked has room for, the longest at rest first."""
@@ -120,8 +146,12 @@ class Reconciler:
         if self.blind or not (claims or self.budget.needs_a_look(waited_for=bool(self._queue.held))):
             return self._write(list(batch.values())), None
         unwritten = {name: item.result.patch for name, item in self._writing.items() if item.result.patch}
-        front, fleet_state = self._queue.front(), self.cache.fleet_state(unwritten | drafts)
-        if front and claims and not self._enqueue(claims, drafts, fleet_state, behind=front[-1]):
+        if self.rolls.reorder(unwritten | drafts, self._to_come([*self._writing.values(), *batch.values()])):
+            self._queue.promote(self.rolls.order)
+        fleet_state, front = self.cache.fleet_state(unwritten | drafts), self._queue.front()
+        fleet_state = self.rolls.informed(fleet_state, len(self.budget.ledger.places), self.workqueue.failing)
+        others = [name for name in claims if name not in front] if front else []
+        if front and others and not self._enqueue(others, drafts, fleet_state, behind=front[-1]):
             front = None
         admission = self.budget.admit(self.waiting(drafts, front), fleet_state)
         self._queue.note(admission.held, admission.order, front)
@@ -133,16 +163,26 @@ class Reconciler:
         }
         return items, admission
 
+    def _to_come(self, items: Iterable[WorkItem]) -> Counter[str]:
+        """The requests of each batch that are pending, and in none of these items."""
+        inputs = (given for item in items for given in item.inputs.values())
+        return self.inputs.batches - Counter(given.batch for given in inputs if isinstance(given, Request))
+
+    def _patches(self, names: Iterable[str], batch: dict[str, WorkItem]) -> Iterator[NodePatch]:
+        """Those that are not in the batch join it."""
+        for name in filter(self.workqueue.ready, names):
+            if name not in batch:
+                batch[name] = self._decide(name)
+            if patch := batch[name].result.patch:
+                yield patch
+
     def _apply(self, admission: Admission, batch: dict[str, WorkItem]) -> None:
-        """Draft what the admission means for each node. Those that are not in the batch join it."""
-
-        def patches(names: Iterable[str]) -> Iterator[NodePatch]:
-            for name in filter(self.workqueue.ready, names):
-                if name not in batch:
-                    batch[name] = self._decide(name)
-                if patch := batch[name].result.patch:
-                    yield patch
-
+        """Draft what the admission means for each node."""
+        patches = partial(self._patches, batch=batch)
+        self.workqueue.mark(admission.requeue, Priority.URGENT)
+        for patch in patches(admission.requeue):
+            if patch.run and requeueing.possible(patch.run):
+                requeueing.requeue(patch, f"a fault on {admission.requeue[patch.node.name]} needs its place")
         for patch in patches(self.budget.take_barriers() - set(admission.admitted)):
             patch.memory.write_barrier = patch.node.version
         for patch in patches(admission.admitted):
@@ -155,8 +195,8 @@ class Reconciler:
 
     def _enqueue(self, names: list[str], drafts: Mapping[str, NodePatch], fleet_state: FleetState, behind: str) -> bool:
         """Add them to the queue without a look at all of it, if each must wait anyway and ranks after `behind`."""
-        waiting, last = self.waiting(drafts, names), self.cache.entries.get(behind)
-        if not (last and last.run) or any(rank(run) < rank(last.run) for _, run in waiting.values()):
+        waiting, last, turn = self.waiting(drafts, names), self.cache.run(behind), fleet_state.turns.get
+        if not last or any(rank(run, turn(name)) < rank(last, turn(behind)) for name, (_, run) in waiting.items()):
             return False
         alone = self.budget.would_admit(waiting, fleet_state)
         if len(alone.held) < len(names) or alone.quarantine:
@@ -250,7 +290,9 @@ class Reconciler:
     def _write(self, batch: list[WorkItem]) -> list[WorkItem]:
         requests = {}
         for item in batch:
-            if (patch := item.result.patch) and (body := patch.body()):
+            if patch := item.result.patch:
+                self.taints.keep(patch, self.held.get(item.name))
+            if patch and (body := patch.body()):
                 requests[item.name] = partial(self.cluster.patch_node, patch.node, body)
         answers, items = self._writes.send(requests), []
         for item in batch:

@@ -43,7 +43,12 @@ class Router:
                 self._workqueue.mark([name], Priority.BULK)
 
     def mark(self, name: str) -> None:
-        self._workqueue.mark([name], Priority.URGENT if self._inputs.is_urgent(name) else Priority.BULK)
+        priority = Priority.BULK
+        if self._inputs.is_urgent(name):
+            priority = Priority.URGENT
+        elif self._inputs.has_requests(name):
+            priority = Priority.BATCH
+        self._workqueue.mark([name], priority)
 
     def why_unknown(self, name: str) -> str:
         if len(fitting := self._cache.hosts().fitting(name)) > 1:

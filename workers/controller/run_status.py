@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from nodemend._decisions import fence_report, reconcile
-from nodemend._decisions.admission.limits import QueueReason
+from nodemend._decisions.admission.fleet_state import QueueReason
 from nodemend._decisions.runs.endings import release_obstacle
 from nodemend._records import jobs
 from nodemend._records.base import UnreadableError

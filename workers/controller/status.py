@@ -1,5 +1,6 @@
 """Keeps what clients read in Redis up to date, and answers an input only once its status is there."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from datetime import UTC
@@ -8,11 +9,12 @@ from itertools import islice
 import structlog
 from msgspec.structs import replace
 
+from nodemend._decisions.admission.fleet_state import QueueReason
 from nodemend._decisions.admission.limits import Admission
 from nodemend._decisions.node_records import read_gates
 from nodemend._kube.api import ApiError
 from nodemend._records.keys import FAULTS, GATE_PREFIX
-from nodemend._records.reports import Fleet, Pool
+from nodemend._records.reports import Fleet, Pool, Roll
 from nodemend._records.status import OpenFault
 from nodemend._records.steps import StepReport
 from nodemend._store import faults, metrics, shared_clock, status_store
@@ -26,6 +28,7 @@ from nodemend.workers.controller.events import EventRecorder
 from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.notifier import Notifier
 from nodemend.workers.controller.replies import Replies
+from nodemend.workers.controller.roll_status import RollStatus
 from nodemend.workers.controller.run_status import RunStatus
 from nodemend.workers.startup import Connections
 
@@ -34,6 +37,7 @@ log = structlog.get_logger()
 # A gate's hold is observed from its annotation, not at the write, so that a crash between the two loses nothing.
 _HOLD_OBSERVED_WITHIN = 3600
 _SET_ASIDE_SHOWN = 50
+_SHOWN_A_TURN = 256  # runs whose limit has changed, as thousands do at a pause or after a canary
 
 
 class StatusReporter:
@@ -45,14 +49,15 @@ class StatusReporter:
         inputs: Inputs,
         budget: BudgetLedger,
         set_aside: Callable[[], dict[str, str]],
+        rolls: RollStatus,
     ) -> None:
-        self._redis, self._cache = connections.redis, cache
+        self._redis, self._cache, self._rolls = connections.redis, cache, rolls
         self._notifier = Notifier(settings.notify)
         self.runs, self._faults = RunStatus(self._notifier, cache.will_park), FaultStatus(cache)
         self.recorder = EventRecorder(connections, settings)
         self._replies = Replies(self._redis, inputs, self.runs, self.recorder)
         self._fleet = FleetStatus(self._redis, cache, budget, set_aside, self._notifier)
-        self._to_show: list[str] = []
+        self._to_show: dict[str, None] = {}  # an ordered set
 
     def close(self) -> None:
         self.recorder.close()
@@ -69,6 +74,7 @@ class StatusReporter:
             self._notifier.resync(self._redis)
             self._replies.forget()
             self._fleet.forget()
+        self._rolls.forget()
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         self._faults.node_changed(old, new)
@@ -84,15 +90,19 @@ class StatusReporter:
 
     def note_admission(self, admission: Admission) -> None:
         """Call it before the changes that followed, so that a run is never shown as queued without its limit."""
-        self._to_show += [*self.runs.held(admission.held), *admission.admitted]
+        self._to_show |= dict.fromkeys([*self.runs.held(admission.held), *admission.admitted])
 
-    def turn(self, items: list[WorkItem], failing: Mapping[str, ApiError]) -> None:
+    def idle_seconds(self) -> float:
+        return 0 if self._to_show else math.inf
+
+    def turn(self, items: list[WorkItem], failing: Mapping[str, ApiError], held: Mapping[str, QueueReason]) -> None:
         """`failing` has the nodes that could not be written."""
-        for name in [*self._to_show, *self.runs.to_be_parked]:
+        for name in [*islice(self._to_show, _SHOWN_A_TURN), *self.runs.to_be_parked]:
             self._show(name)
-        self._to_show.clear()
+            self._to_show.pop(name, None)
         self._faults.flush(self._redis)
-        self._fleet.post()
+        self._rolls.post(self._redis, held)
+        self._fleet.post(self._rolls.under_way)
         self._replies.answer(items)
         for name, error in failing.items():
             self._replies.report_failure(name, error, has_run=self._cache.run(name) is not None)
@@ -132,8 +142,9 @@ class FleetStatus:
         """Redis may have lost what was posted."""
         self._posted = None
 
-    def post(self) -> None:
-        if self._posted and self._saw == self._budget.version and time.monotonic() - self._looked_at < LOOK_SECONDS:
+    def post(self, rolls: tuple[Roll, ...]) -> None:
+        same = self._posted and self._posted.rolls == rolls and self._saw == self._budget.version
+        if same and time.monotonic() - self._looked_at < LOOK_SECONDS:
             return
         self._saw, self._looked_at = self._budget.version, time.monotonic()
         if self._looked_at - self._set_aside_at >= LOOK_SECONDS:
@@ -158,6 +169,7 @@ class FleetStatus:
             parked=len(self._cache.parked),
             max_parked=fleet_state.max_parked,
             pools=tuple(_in_utc(fleet_state.pool(name, ledger.places.values())) for name in fleet_state.pools),
+            rolls=rolls,
         )
         if fleet != self._posted:
             self._store(fleet)

@@ -18,6 +18,7 @@ _WRITES_AT_ONCE, _SECONDS_A_WRITE = 10, 2  # to one Node, unless an input asks f
 
 class Priority(Enum):
     URGENT = "requests, commands, and a few events that report a fault"
+    BATCH = "the requests, commands and taints of batches, which can be thousands at once"
     NORMAL = "changes to Nodes, and sweeps over the whole cluster"
     BULK = "floods, recoveries, and events for names that no Node has"
 
@@ -39,12 +40,16 @@ class Workqueue:
     def batch(self) -> dict[str, Priority]:
         """Each priority has a share, so that none is starved."""
         found: dict[str, Priority] = {}
-        for priority, most in zip(Priority, (BATCH // 2, BATCH, 2 * BATCH), strict=True):
+
+        def fill(priority: Priority, up_to: int) -> None:
             names = (name for name in self._marked[priority] if name not in found and self.ready(name))
-            found |= dict.fromkeys(islice(names, most - len(found)), priority)
-            if priority is Priority.NORMAL:
-                names = (name for name in self._marked[Priority.URGENT] if name not in found and self.ready(name))
-                found |= dict.fromkeys(islice(names, BATCH - len(found)), Priority.URGENT)
+            found.update(dict.fromkeys(islice(names, max(up_to - len(found), 0)), priority))
+
+        fill(Priority.URGENT, BATCH // 2)
+        fill(Priority.BATCH, max(BATCH // 2, len(found) + BATCH // 8))
+        for priority in (Priority.NORMAL, Priority.URGENT, Priority.BATCH):
+            fill(priority, BATCH)
+        fill(Priority.BULK, 2 * BATCH)
         return found
 
     def retrying(self, name: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from contextlib import suppress
 
 from nodemend._decisions import node_records, scope
-from nodemend._decisions.admission.limits import FleetState
+from nodemend._decisions.admission.fleet_state import FleetState
 from nodemend._records import keys
 from nodemend._records.base import UnreadableError
 from nodemend._records.objects import Node

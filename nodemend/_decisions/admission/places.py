@@ -36,6 +36,7 @@ def describe(node: Node, run: Run, keys: Iterable[str], place: Place | None = No
 
 def place_for(node: Node, run: Run, keys: Iterable[str], leader: str, now: float, old: Place | None = None) -> Place:
     held = {"node": node.name, "control_plane": node.control_plane, "node_version": node.version}
+    held["batch"] = run.batch or (old.batch if old else "")
     return Place.model_validate(held | describe(node, run, keys, old) | {"by": leader, "since": now})
 
 

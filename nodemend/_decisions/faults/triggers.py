@@ -8,6 +8,7 @@ from nodemend._decisions.runs.endings import final_state, follows_its_faults
 from nodemend._decisions.stages import table
 from nodemend._records.fault_keys import digest
 from nodemend._records.faults import Fault
+from nodemend._records.rolls import RollOptions
 from nodemend._records.run import Run, RunRequest, RunSpec
 from nodemend._records.times import past
 from nodemend._values.actions import UNDER_WAY, strength
@@ -88,4 +89,6 @@ def _spec(patch: NodePatch, fault: Fault, note: str, context: Context) -> RunSpe
     if fault.binding:
         spec.demands = {"binding": requests.demand(request).model_copy(update={"rule_digest": fault.rule_digest})}
     spec.in_window = not (rule and rule.ignore_windows)
+    if fault.planned and rule and rule.when_idle:
+        spec.roll = RollOptions(idle_until=patch.now + rule.when_idle)
     return spec

@@ -22,7 +22,8 @@ def note(patch: NodePatch, before: Run | None, spec: RunSpec) -> None:
             earlier.policy = earlier.policy or before.policy
     if asked := spec.demands.get("person"):
         key = spec.batch if len(batched.asks) < _KEPT else _OTHERS
-        asked = asked.model_copy(update={"policy": None if spec.action == run.action else spec.policy})
+        own_policy = None if spec.action == run.action else spec.policy
+        asked = asked.model_copy(update={"policy": own_policy, "roll": spec.roll})
         batched.asks[key] = _strongest([batched.asks.get(key, asked), asked])
 
 
@@ -32,7 +33,9 @@ def withdraw(patch: NodePatch, batch: str, why: str) -> None:
     if batched is None or batch not in batched.asks:
         raise RefusedError(f"{patch.node.name}: its run has started, or is not of that batch")
     del batched.asks[batch], run.demands["person"]
-    run.batch = max(batched.asks, default="")
+    left = {key: asked for key, asked in reversed(batched.asks.items()) if key != _OTHERS}
+    run.batch = max(left, key=lambda key: strength(left[key].wants), default="")
+    run.roll = left[run.batch].roll if left else None
     if batched.asks:
         asked = list(batched.asks.values())
         if batched.before and "person" in batched.before.demands:

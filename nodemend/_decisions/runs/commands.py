@@ -107,6 +107,7 @@ def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> No
     anew = {"id": command.id, "by": command.by, "created": command.at, "requests": [], "policy": Policy.of(policy)}
     spec = RunSpec(**RunSpec.fields_of(run) | anew | {"action": action})
     spec.in_window, spec.demands = False, spec.demands | {"person": demand(spec)}
+    spec.roll = spec.roll and spec.roll.model_copy(update={"idle_until": 0})
     transitions.take_over(patch, spec, Code.RETRIED, f"retried by {command.by} as run {spec.id}")
 
 

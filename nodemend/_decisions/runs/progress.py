@@ -92,6 +92,8 @@ def _fail(patch: NodePatch, verdict: Fail) -> None:
         run.signal.given_up = verdict.code in _REFUSALS
     if verdict.code in _REFUSALS:
         ladder.step_failed(patch, "refused", verdict.code, verdict.message)
+    elif run.verification:
+        verification.fail(patch, verdict.code, verdict.message, verdict.details)
     elif run.emptying:
         fencing.fail(patch, verdict.code, verdict.message, verdict.details)
     else:

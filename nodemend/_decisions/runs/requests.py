@@ -125,6 +125,7 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
     if "person" in spec.demands:
         run.requests = [*run.requests, spec.id][-_JOINS_KEPT:]
     weaker = strength(spec.action) < strength(run.action)
+    _take_options(run, spec)
     for kind, new in spec.demands.items():
         if kind not in run.demands or strength(new.wants) > strength(run.demands[kind].wants):
             run.demands[kind] = new.model_copy(update={"policy": spec.policy if weaker else None})
@@ -141,6 +142,25 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
     run.batch = run.batch or spec.batch
     if not weaker:
         run.in_window &= spec.in_window
+
+
+def _take_options(run: RunSpec, spec: RunSpec) -> None:
+    """The latest batch takes over a run that is not running, so a roll that has stopped can be asked for anew."""
+    stronger, equal = strength(spec.action) > strength(run.action), spec.action == run.action
+    state = run.state if isinstance(run, Run) else "queued"
+    if spec.batch:
+        alone = run.direct or not (run.batch or run.automatic)
+        run.direct = alone and state in UNDER_WAY and not stronger
+        if stronger or (equal and state != "running"):
+            run.batch, run.roll = spec.batch, spec.roll
+    elif "person" in spec.demands:
+        run.direct |= bool(run.batch) and (stronger or equal)
+    elif spec.planned and not run.batch and (stronger or (equal and _idle_until(spec) < _idle_until(run))):
+        run.roll = spec.roll
+
+
+def _idle_until(run: RunSpec) -> float:
+    return run.roll.idle_until if run.roll else 0
 
 
 def _join(run: RunSpec, spec: RunSpec, overrides: Mapping[str, Any], *, at_rest: bool = False) -> None:

@@ -50,6 +50,7 @@ def _inherit(run: Run, old: Run) -> None:
     run.cordon, run.has_place, run.intent = old.cordon, old.has_place, calls.intent_of(old)
     run.untainted, run.faults, run.boot = old.untainted, old.faults, old.last_boot if run.gates else None
     if old.id == run.id:
+        run.vacated = old.vacated
         run.batched, run.notes, run.fence, run.jobs = old.batched, old.notes, old.fence, _called_off(old.jobs)
     if old.cordon and (old.signalled or not old.planned):
         run.resources = resources.most(run.resources, old.resources)
@@ -96,7 +97,7 @@ def start(patch: NodePatch) -> None:
     run = patch.live
     if run.planned and not run.signalled and run.code != Code.QUEUED and patch.node.ready == "True":  # it had to wait
         run.resources = resources.offered(patch.node)
-    run.has_place, run.batched = True, None
+    run.has_place, run.batched, run.vacated, run.was_cordoned = True, None, None, run.cordon == "ours"
     stages = table.of(run)
     if not stages or stages[0].cordons or run.cordon:
         cordon(patch)
@@ -279,7 +280,7 @@ def _rest(patch: NodePatch) -> Run:
     run = patch.live
     patch.cordoned |= run.signal is not None
     run.finalizers, run.deadline, run.since = [], 0, patch.now
-    run.batched, run.jobs = None, _called_off(run.jobs)
+    run.batched, run.vacated, run.jobs = None, None, _called_off(run.jobs)
     return run
 
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 from nodemend._decisions.conditions import stands, unmet
 from nodemend._decisions.resources import amount
-from nodemend._decisions.stages.verdicts import Done, Wait
+from nodemend._decisions.stages.verdicts import Done, Fail, Wait
 from nodemend._records.faults import Fault
 from nodemend._records.fencing import tainted_by_others
 from nodemend._records.objects import OUT_OF_SERVICE, Condition, Node
 from nodemend._records.run import Boot, Run, Verification
 from nodemend._records.steps import StepCache
 from nodemend._records.times import in_future, past
-from nodemend._text import printable, some
+from nodemend._text import printable, shorten, some
+from nodemend._values import kernels
 from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 
@@ -29,6 +30,8 @@ def shortcomings(node: Node, run: Run, faults: Iterable[Fault], now: float) -> l
         found.append(f"Ready is {printable(node.ready or 'not reported')}")
     if tainted_by_others(node):
         found.append(f"someone's taint {OUT_OF_SERVICE} is on it, so no pod can run there")
+    if wrong := _wrong_kernel(node, run):
+        found.append(wrong)
     found += _missing_resources(node, run)
     for key, value in sorted(run.policy.verify.labels.items()):
         if node.labels.get(key) != value:
@@ -58,7 +61,9 @@ def streak(node: Node, lacking: list[str], cache: StepCache, now: float) -> tupl
     return now, transition
 
 
-def decide(node: Node, run: Run, seen: Health, now: float) -> Done | Wait:
+def decide(node: Node, run: Run, seen: Health, now: float) -> Done | Wait | Fail:
+    if wrong := _wrong_kernel(node, run):  # only another boot would change it, and no further step installs a kernel
+        return Fail(Code.KERNEL_MISMATCH, wrong)
     if seen.since is None:
         return Wait(Code.NODE_UNHEALTHY, "verifying", tuple(seen.lacking))
     stable_for = run.policy.verify.stable_for
@@ -66,6 +71,13 @@ def decide(node: Node, run: Run, seen: Health, now: float) -> Done | Wait:
         detail = f"healthy, and must stay so for {format_duration(stable_for)}"
         return Wait(Code.STABILIZING, "verifying", (detail,), recheck=left)
     return Done("healthy")
+
+
+def _wrong_kernel(node: Node, run: Run) -> str | None:
+    wanted = run.policy.verify.kernel
+    if not wanted or kernels.fits(node.kernel, wanted):
+        return None
+    return f"its kernel is {shorten(printable(node.kernel), 128) or 'not reported'}, and verify.kernel is {wanted}"
 
 
 def _missing_resources(node: Node, run: Run) -> Iterator[str]:

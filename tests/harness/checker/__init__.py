@@ -4,7 +4,7 @@ The log has each write to a node, pod or volume by anyone, with the object that 
 moment between its `began` and its `ended`; where that leaves the order open, the engine gets the benefit of the doubt.
 """
 
-from tests.harness.checker import budget, fences, jobs, power, records, returns, signals
+from tests.harness.checker import budget, fences, jobs, power, records, returns, signals, taints
 from tests.harness.checker.facts import Broken, Call, Facts, PowerCall, PowerReport
 from tests.harness.checker.log import ENGINE, RUN, Entry, Log
 
@@ -17,6 +17,7 @@ _CHECKS = (
     *(power.calls, power.doubts, power.restart_pods, power.terminations),
     *(fences.taints, fences.deletions, fences.power_ons),
     *(returns.fresh_evidence, jobs.once, jobs.passes),
+    taints.none_stranded,
 )
 
 

@@ -58,7 +58,7 @@ def _ours(thing, old, new, facts):
     """Things of ours that someone else may have written: our records, the platform's answers, an adopted taint."""
     kind, key = (*thing, "")[:2]
     if kind == "taint":
-        return key in facts.gate_taints
+        return key in facts.gate_taints or key == "nodemend.io/pending"
     if kind == "annotation":
         answers = [
             one for version in (old, new) for one in version.record().get("label", {}).get("annotations", {}).values()
