@@ -11,7 +11,7 @@ import yaml
 from pydantic import BaseModel
 from typer.main import get_command
 
-from nodemend import Fleet, PodPreview, Preview
+from nodemend import Fleet, Gang, PodPreview, Preview, Roll
 from nodemend._cli.main import app
 from nodemend._cli.options import checked_settings
 from nodemend._values.codes import Code, EventReason
@@ -98,6 +98,7 @@ def test_the_runbook_has_a_heading_for_each_alert_and_no_other() -> None:
 
 def test_the_cli_page_names_every_field_of_the_fleet_and_of_a_preview() -> None:
     fields = {"fleet.": Fleet.__struct_fields__, "": Preview.__struct_fields__, "pods[].": PodPreview.__struct_fields__}
+    fields[""] += Roll.__struct_fields__ + Gang.__struct_fields__
     keys = {prefix + name for prefix, names in fields.items() for name in names} - {"pods"}
     assert keys <= set(re.findall(r"`([^`]+)`", prose(ROOT / "docs/cli.md")))
 
