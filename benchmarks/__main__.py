@@ -7,7 +7,20 @@ from typing import Any
 
 import psutil
 
-from benchmarks import costs, fences, figures, growth, jobs, neighbours, outages, power, publishers, races
+from benchmarks import (
+    costs,
+    fences,
+    figures,
+    growth,
+    jobs,
+    large_rolls,
+    neighbours,
+    outages,
+    power,
+    publishers,
+    races,
+    rolls,
+)
 
 CASES = {
     case.__name__: case
@@ -20,6 +33,7 @@ CASES = {
         *(neighbours.slow_webhook, outages.failover, publishers.redis_hangs),
         *(power.power_cycle, power.power_cycles, power.silent_bmcs, power.doctor, fences.fence_in_a_storm),
         *(jobs.job_ends, jobs.notifications),
+        *(rolls.roll, rolls.fault_in_a_roll, large_rolls.large_roll),
     )
 }
 
@@ -34,6 +48,7 @@ def main() -> None:
     parser = ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
     parser.add_argument("--plot", type=Path, help="draw the cases that have baselines into this PNG file")
+    parser.add_argument("--plot-rolls", type=Path, help="draw the case `roll` into this PNG file")
     asked = parser.parse_args()
     if unknown := set(asked.cases) - CASES.keys():
         parser.error(f"no case is named {min(unknown)}; there are {', '.join(CASES)}")
@@ -48,7 +63,9 @@ def main() -> None:
                 measured.append(figure)
         print(f"  (other virtual machines took {_stolen_since(before):.0%} of the CPU)", flush=True)
     if asked.plot:
-        figures.plot(measured, asked.plot)
+        figures.plot(measured, figures.KUBECTL, asked.plot)
+    if asked.plot_rolls:
+        figures.plot(measured, figures.BY_REQUEST, asked.plot_rolls, columns=2)
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-ENGINE, KUBECTL, FLOOR = "nodemend", "kubectl", "floor"
-_COLOURS = {ENGINE: "#0072b2", KUBECTL: "#d55e00", FLOOR: "#999999"}
+ENGINE, KUBECTL, FLOOR, BY_REQUEST = "nodemend", "kubectl", "floor", "by request"
+_COLOURS = {ENGINE: "#0072b2", KUBECTL: "#d55e00", BY_REQUEST: "#d55e00", FLOOR: "#999999"}
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,16 @@ class Figure:
         return f"nodemend is {1 / ratio:.1f}x faster" if name == KUBECTL else f"nodemend takes {ratio:.2f}x as long"
 
 
-def plot(figures: list[Figure], path: Path) -> None:
-    """The cases that have baselines: a bar for each median, and a line for its range."""
+def plot(figures: list[Figure], baseline: str, path: Path, columns: int = 1) -> None:
+    """The cases that have this baseline, column by column: a bar for each median, and a line for its range."""
     from matplotlib.figure import Figure as Canvas
 
-    raced = [figure for figure in figures if KUBECTL in figure.samples and ENGINE in figure.samples]
-    canvas = Canvas(figsize=(8, 1.5 * len(raced)), layout="constrained")
-    for figure, axes in zip(raced, canvas.subplots(len(raced), squeeze=False)[:, 0], strict=True):
+    raced = [figure for figure in figures if baseline in figure.samples and ENGINE in figure.samples]
+    if not raced:
+        return
+    rows = len(raced) // columns
+    canvas = Canvas(figsize=(4 + 4 * columns, 1.5 * rows), layout="constrained")
+    for figure, axes in zip(raced, canvas.subplots(rows, columns, squeeze=False).T.flat, strict=True):
         for name in (name for name in _COLOURS if name in figure.samples):
             values = figure.samples[name]
             axes.barh(name, median(values), color=_COLOURS[name])
@@ -45,7 +48,7 @@ def plot(figures: list[Figure], path: Path) -> None:
             axes.annotate(text, (max(values), name), xytext=(6, 0), textcoords="offset points", va="center")
         axes.set_title(figure.case, loc="left", fontsize=10, fontweight="bold")
         axes.invert_yaxis()
-        axes.margins(x=0.12)
+        axes.margins(x=0.12 * columns)
         axes.spines[["top", "right"]].set_visible(False)
     canvas.savefig(path, dpi=110)
 
