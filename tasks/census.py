@@ -4,7 +4,8 @@ import threading
 import time
 
 from nodemend._decisions.admission import breaker
-from nodemend._decisions.admission.limits import FleetState, open_breaker
+from nodemend._decisions.admission.fleet_state import FleetState
+from nodemend._decisions.admission.limits import open_breaker
 from nodemend._decisions.leases import Heartbeat, heartbeat
 from nodemend._kube.cluster import NODE_LEASES, NODES, Cluster
 from nodemend._kube.watch import list_all
