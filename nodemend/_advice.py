@@ -27,8 +27,8 @@ _BY_CODE: dict[str, str] = {
     Code.AWAITING_CANARY: "Wait. `nodemend {action} {node}` takes this node out of the roll, and starts it.",
     Code.AWAITING_IDLE: "Wait, or start now with `nodemend {action} {node}`.",
     Code.CANARY_FAILED: (
-        "Mend what failed the canary, and `retry` or `verify` it. After a `release` or `park` there, the next node is "
-        "the canary."
+        "Mend what failed the canary, then submit the batch again. If the canary's run is still failed, `retry` or "
+        "`verify` that instead; after a `release` or `park`, the next node is the canary."
     ),
     Code.KERNEL_MISMATCH: (
         "Make that kernel the one that it boots, then `nodemend retry {node}`. If the pattern was wrong, "

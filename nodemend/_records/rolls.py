@@ -6,7 +6,8 @@ from pydantic import Field
 
 from nodemend._records.base import IF_SET, Stored, Time
 
-CanaryResult = Literal["open", "passed", "failed"]
+# One that has `ended` has failed too, and left no run that could be retried.
+CanaryResult = Literal["open", "passed", "failed", "ended"]
 
 
 class RollOptions(Stored):
@@ -39,6 +40,7 @@ class Progress(Stored):
     done: int = 0
     seconds: float = 0  # for which the nodes that are done had their places
     canaries: Annotated[dict[str, CanaryResult], IF_SET] = {}  # by node name
+    action: Annotated[str, IF_SET] = ""  # what they are to prove
     interrupted: Annotated[list[Interruption], IF_SET] = []  # the latest
     gangs: Annotated[int, IF_SET] = 0  # all that were interrupted
     gpus: Annotated[int, IF_SET] = 0  # theirs

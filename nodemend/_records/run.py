@@ -17,6 +17,7 @@ from nodemend._records.snapshots import Contract, GateCondition, Policy
 from nodemend._records.versions import Since
 from nodemend._values.actions import UNDER_WAY, Action, Effect
 
+NO_BATCH = ""  # the key of requests that are in no batch, and of batches past the limit
 _FAULTS_NOTED = 4
 _Policy = Annotated[Policy, BeforeValidator(Policy.shared)]
 
@@ -134,6 +135,10 @@ class BatchState(Stored):
     before: "Run | None" = None  # the run that the node had then
     handled: list[str] = []  # and the faults which that stood for
 
+    def asks_beside(self, batch: str) -> dict[str, Demand]:
+        earlier = self.before.demands.get("person") if self.before else None
+        return ({NO_BATCH: earlier} if earlier else {}) | {key: ask for key, ask in self.asks.items() if key != batch}
+
 
 class Parking(Stored):
     """What a parked run was before, for the history."""
@@ -177,6 +182,7 @@ class Run(Record, RunSpec):
     batched: BatchState | None = None  # while it is queued
     vacated: Vacated | None = None  # likewise
     requeued: Annotated[Time, IF_SET] = 0  # when its drain was last undone
+    other_asks: Annotated[dict[str, Demand], IF_SET] = {}  # once it has started: those of `batched` but its batch's
     was_cordoned: Annotated[bool, IF_SET] = False  # by an earlier run or a quarantine, when this one started
     parking: Parking | None = None
     notes: Annotated[dict[str, str], IF_SET] = {}  # by request id: what of its policy the run did not take

@@ -3,9 +3,11 @@
 import msgspec
 import pytest
 
+from nodemend._decisions.rolls import room as room_module
 from nodemend._decisions.rolls.gangs import GangId
 from nodemend._decisions.rolls.pods import load_of, sized, summary_of
 from nodemend._decisions.rolls.room import Room
+from nodemend._decisions.rolls.room import fits as fits_on
 from nodemend._records.objects import Node
 from nodemend._records.sized_pods import SizedPod
 from nodemend._records.snapshots import Drain
@@ -197,3 +199,18 @@ def test_the_index_follows_a_gang_from_pending_to_gone_and_notes_only_a_drains_e
 
     assert [(one.node, one.size.gpus, one.nodes) for one in index.take_evictions()] == [("a", 16, {"a", "b"})]
     assert (index.snapshot(), index.size(gang).gpus) == ({}, 0)
+
+
+def test_jobs_that_each_have_a_shape_of_their_own_are_placed_without_a_look_at_every_node(monkeypatch):
+    looks, names = [], [f"n{number}" for number in range(200)]
+    monkeypatch.setattr(room_module, "fits", lambda *given: looks.append(given) or fits_on(*given))
+    own = [{"containers": [{"resources": {"limits": {GPU: "8", "cpu": f"{number + 1}m"}}}]} for number in range(200)]
+    pods = {name: [pod(name, name, name, spec=spec)] for name, spec in zip(names, own, strict=True)}
+    room = Room({name: node(name) for name in ("spare", *names)}, pods)
+    room.open("spare")
+
+    for name in names:
+        assert room.move(pods[name])
+        room.open(name)
+
+    assert len(looks) == len(names)

@@ -126,6 +126,7 @@ def test_nodes_that_were_held_before_the_batch_keep_to_its_limit_and_a_retry_kee
         ({"x": "passed"}, "a", "AwaitingCanary"),
         ({"x": "passed", "y": "open"}, "", "AwaitingCanary"),
         ({"x": "failed"}, "", "CanaryFailed"),
+        ({"x": "ended"}, "", "CanaryFailed"),
         ({"x": "passed", "c": "failed"}, "c", "AwaitingCanary"),
         ({"x": "passed", "y": "passed"}, "abc", "BudgetFull"),
     ],
@@ -153,19 +154,25 @@ RUNNING = {"state": "running", "stage": "drain", "deadline": 1, "cordon": "ours"
         ("open", None, ended("succeeded", "RemediationSucceeded"), None, "passed"),
         ("open", None, ended("succeeded", "RemediationSucceeded", "other"), None, None),
         ("open", None, ended("cancelled", "Cancelled"), None, None),
-        ("open", RUNNING | {"batch": ""}, ended("failed", "FaultAfterReboot"), {}, "failed"),
+        ("open", RUNNING | {"batch": ""}, ended("failed", "FaultAfterReboot"), {}, "ended"),
+        ("open", RUNNING | {"action": "terminate"}, [], {}, None),
+        ("open", RUNNING | {"action": "terminate"}, ended("succeeded", "Rebooted"), {}, None),
+        ("ended", None, [], {"terminated": NOON}, "ended"),
+        ("failed", None, [], {"terminated": NOON}, "ended"),
+        ("failed", None, ended("succeeded", "Released"), None, None),
         ("open", {"state": "failed"}, [], {}, "failed"),
         ("open", {"state": "held", "code": "Drained"}, [], {}, "passed"),
         ("open", {"state": "held", "code": "PartlyDrained"}, [], {}, "failed"),
         ("open", {"state": "held", "code": "CancelledAfterSignal"}, [], {}, "failed"),
-        ("open", None, [], {"terminated": NOON}, "passed"),
-        ("open", None, [], {"lost": NOON}, "failed"),
+        ("open", None, [], {"terminated": NOON}, None),
+        ("open", None, [], {"lost": NOON}, "ended"),
         ("open", None, [], None, None),
+        ("open", None, [], {}, "open"),
         ("failed", RUNNING, ended("failed", "KernelMismatch"), {}, "open"),
         ("failed", None, ended("failed", "Verified"), None, "passed"),
         ("failed", None, ended("failed", "Released"), None, None),
         ("failed", {"state": "parked"}, [], None, None),
-        ("failed", None, [], None, "failed"),
+        ("failed", None, [], None, "ended"),
         ("passed", {"state": "failed"}, [], {}, "passed"),
     ],
 )
@@ -173,7 +180,9 @@ def test_what_became_of_a_canary(before, live, outcomes, its_place, expected):
     its_run = None if live is None else run("a", **live)
 
     assert (
-        canaries.result("b", before, its_run, outcomes, its_place if its_place is None else place("a", **its_place))
+        canaries.result(
+            "b", "reboot", before, its_run, outcomes, its_place if its_place is None else place("a", **its_place)
+        )
         == expected
     )
 
@@ -203,6 +212,14 @@ def test_a_fault_undoes_as_many_waiting_drains_as_let_it_start_and_no_other(runs
     result = admission(runs, IN_ZONES, blocked=blocked, **options)
 
     assert (result.requeue, result.places.keys() >= set("xyz")) == (expected, True)
+
+
+def test_a_place_that_is_promised_to_a_fault_still_counts_in_every_limit():
+    runs = [fault("f"), run("y", max_concurrent=1)]
+
+    result = admission(runs, IN_ZONES[:1], blocked="x", **ZONES)
+
+    assert (result.requeue, codes(result)) == ({"x": "f"}, {"f": "GroupFull", "y": "BatchFull"})
 
 
 @pytest.mark.parametrize(

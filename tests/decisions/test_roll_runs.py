@@ -9,7 +9,7 @@ from nodemend import InvalidInputError
 from nodemend import _arguments as arguments
 from nodemend._decisions import uninstall
 from nodemend._decisions.rolls import requeueing, taints
-from nodemend._decisions.rolls.membership import RULES, options_of, roll_of
+from nodemend._decisions.rolls.membership import RULES, less_is_asked_too, options_of, roll_of
 from nodemend._decisions.runs import progress, transitions
 from nodemend._decisions.stages import verify
 from nodemend._records.intake import Request
@@ -164,7 +164,7 @@ def test_a_run_that_is_undone_is_as_it_was_in_the_queue(cordoned_before):
     node.roll(canary=1)
     queued = node.run
     node.starts()
-    assert requeueing.possible(node.run)
+    assert requeueing.possible(node.run, node.faults)
 
     node.worker(lambda patch: requeueing.requeue(patch, "a fault needs its place"))
 
@@ -182,6 +182,9 @@ def test_a_run_that_is_undone_is_as_it_was_in_the_queue(cordoned_before):
         (None, lambda node: node.ask("cordon")),
         (None, lambda node: node.ask("reboot")),
         (None, lambda node: node.publish()),
+        (None, lambda node: node.publish(drainOverrides={"skip": True})),
+        (lambda node: node.ask("drain"), None),
+        (lambda node: (node.ask("drain"), node.starts()), None),
         (None, lambda node: node.signals()),
     ],
 )
@@ -190,7 +193,62 @@ def test_no_run_is_undone_whose_node_someone_wants_out_of_service(before, after)
     for act in filter(None, (before, Queued.roll, Queued.starts, after)):
         act(node)
 
-    assert not requeueing.possible(node.run)
+    assert not requeueing.possible(node.run, node.faults)
+
+
+@pytest.mark.parametrize("other", ["drain", "reboot"])
+@pytest.mark.parametrize("joins_before_the_start", [True, False])
+def test_a_run_that_is_undone_still_knows_each_batch_that_asked_for_it(other, joins_before_the_start):
+    node, acts = Queued(), [lambda: node.roll("c", other), lambda: node.starts()]
+    node.roll()
+    for act in acts if joins_before_the_start else reversed(acts):
+        act()
+    assert requeueing.possible(node.run, node.faults)
+    node.worker(lambda patch: requeueing.requeue(patch, "a fault needs its place"))
+
+    assert (node.command("cancel", batch="b"), node.run.action, node.run.batch) == ("", other, "c")
+    assert (node.command("cancel", batch="c"), node.run) == ("", None)
+
+
+@pytest.mark.parametrize("action", ["drain", "reboot", "terminate"])
+def test_a_weaker_request_wants_a_waiting_node_cordoned_until_it_is_taken_back(action):
+    alone, batch = Queued(), Queued()
+    for node in alone, batch:
+        node.roll(action=action, when_idle=DAY)
+        assert not less_is_asked_too(node.run)
+    alone.ask("cordon")
+    batch.roll("c", "cordon")
+    assert less_is_asked_too(alone.run)
+    assert less_is_asked_too(batch.run)
+
+    batch.command("cancel", batch="c")
+
+    assert not less_is_asked_too(batch.run)
+
+
+@pytest.mark.parametrize("state", ["running", "held for a fault"])
+def test_a_node_that_is_out_already_does_not_pass_the_options_of_a_stronger_batch(state):
+    node = Queued(rules=[{"name": "xid", "event": {"errorCode": "79"}, "action": "drain"}])
+    node.roll("a", "drain") if state == "running" else node.publish()
+    node.starts()
+    if state != "running":
+        node.worker(lambda patch: transitions.hold(patch, "Drained", "drained"))
+
+    node.roll(canary=1)
+
+    assert (node.run.state, node.standing, node.run.has_place, node.node.cordoned) == ("queued", ("b", 1), True, True)
+
+
+@pytest.mark.parametrize("batch", ["", "b"])
+def test_a_rules_idle_wait_holds_on_a_node_that_was_cordoned_to_let_its_jobs_end(batch):
+    node = Queued(rules=[PLANNED | {"when_idle": "1d"}])
+    node.roll(batch, "cordon")
+    node.starts()
+
+    node.condition("RebootRequired", "True")
+    node.reconcile()
+
+    assert (node.run.action, options_of(node.run).idle_until) == ("reboot", node.now + DAY)
 
 
 def with_kernel(version, **settings):

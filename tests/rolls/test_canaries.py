@@ -88,6 +88,22 @@ def test_each_way_on_from_a_failed_canary(engine, cluster, way_on):
     engine.reaches(third, state="succeeded")
 
 
+def test_cancelling_the_batch_that_took_over_leaves_the_first_one_stopped(engine, cluster):
+    canary, second, third = nodes = pool(cluster, 3)
+    second.behave(platform_acts_in=None)
+    engine.client.submit_batch(names(nodes), "reboot", canary=1, policy=KERNEL)
+    engine.reaches(third, code="CanaryFailed")
+    again = engine.client.submit_batch(names(nodes), "reboot", canary=1, policy=KERNEL)
+    engine.reaches(third, code="AwaitingCanary")
+    engine.client.release(canary.name)
+    assert engine.submit(cluster.node()).wait(45).state == "succeeded"  # its writes prune the ledger
+
+    again.cancel()
+
+    engine.reaches(third, code="CanaryFailed")
+    assert third.signals() == []
+
+
 def test_a_fault_after_the_canarys_boot_stops_the_roll_although_the_node_is_repaired(engine, cluster):
     canary, other = nodes = pool(cluster, 2, devices_return_in=None)
     engine.client.submit_batch(names(nodes), "reboot", canary=1)
@@ -98,7 +114,7 @@ def test_a_fault_after_the_canarys_boot_stops_the_roll_although_the_node_is_repa
     canary.patch_status(capacity={"nvidia.com/gpu": "8"}, allocatable={"nvidia.com/gpu": "8"})
 
     engine.reaches(canary, state="succeeded")
-    engine.reaches(other, code="CanaryFailed")
+    assert "it goes on if you submit it again" in engine.reaches(other, code="CanaryFailed").message
     assert other.signals() == []
 
 

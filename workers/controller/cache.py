@@ -71,7 +71,7 @@ class Cache:
         self._unhealthy_by_pool: Counter[str] = Counter()
         self.revision = 0  # grows with each change that can matter to the limits
         self.attachments, self.pods = Attachments(), PodIndex()
-        self.batches: Counter[str] = Counter()  # the runs of each
+        self.batches: Counter[str] = Counter()  # the runs that each asks for
         self.unreadable: dict[str, UnreadableError] = {}  # by node
         self._changes: list[_Change] = []
         self._gone: dict[str, None] = {}  # an ordered set of UIDs
@@ -205,7 +205,8 @@ class Cache:
         if entry and entry.managed:
             self.managed += change
             self._managed_by_pool[entry.pool] += change
-        if entry and entry.run and (batch := entry.run.underlying.batch):
+        run = entry.run.underlying if entry and entry.run else None
+        for batch in filter(None, {run.batch, *(run.batched.asks if run.batched else ())}) if run else ():
             self.batches[batch] += change
             if not self.batches[batch]:
                 del self.batches[batch]

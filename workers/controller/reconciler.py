@@ -98,7 +98,7 @@ class Reconciler:
         """The seconds until there is more to do."""
         now, rechecks = shared_clock.now(), self.decider.recheck_at
         self.workqueue.mark([name for name, at in rechecks.items() if at <= now])
-        if self._has_room() and self.workqueue.batch():
+        if self._has_room() and self.workqueue.batch(self._writes.recent()):
             return 0
         return min((at - now for at in rechecks.values() if at > now), default=math.inf)  # the others are backing off
 
@@ -110,7 +110,7 @@ class Reconciler:
             self._park(batch)
         self.rolls.follow_pods()
         for patch in self._patches(list(self.rolls.busy_again()), batch):
-            if patch.run and requeueing.possible(patch.run):
+            if patch.run and requeueing.possible(patch.run, patch.faults.values()):
                 requeueing.requeue(patch, "a job came to the node before its cordon, and it waits to be idle")
         items, admission = self._reconcile(batch)
         return late + items, admission
@@ -181,7 +181,7 @@ class Reconciler:
         patches = partial(self._patches, batch=batch)
         self.workqueue.mark(admission.requeue, Priority.URGENT)
         for patch in patches(admission.requeue):
-            if patch.run and requeueing.possible(patch.run):
+            if patch.run and requeueing.possible(patch.run, patch.faults.values()):
                 requeueing.requeue(patch, f"a fault on {admission.requeue[patch.node.name]} needs its place")
         for patch in patches(self.budget.take_barriers() - set(admission.admitted)):
             patch.memory.write_barrier = patch.node.version
@@ -229,7 +229,7 @@ class Reconciler:
     def _decide_batch(self) -> dict[str, WorkItem]:
         self._router.route()
         self._take_reads(self._reads.late())
-        names = self.workqueue.batch() if self._has_room() else {}
+        names = self.workqueue.batch(self._writes.recent()) if self._has_room() else {}
         doubted = {name: partial(self.cluster.node, name) for name in names if self._in_doubt(name)}
         self.workqueue.busy.update(doubted)
         self._take_reads(self._reads.send(doubted).items())

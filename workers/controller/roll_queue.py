@@ -140,8 +140,11 @@ class RollQueue:
         now = shared_clock.now()
         for name in self.draining if self._cache.pods.in_step else ():
             node, run = self._cache.node(name), self._cache.run(name)
-            if node and run and run.roll and self._candidate(node, run, now).awaits_idle and requeueing.possible(run):
+            if node and run and run.roll and self._candidate(node, run, now).awaits_idle and self._can_undo(name, run):
                 yield name
+
+    def _can_undo(self, name: str, run: Run) -> bool:
+        return requeueing.possible(run, self._cache.entries[name].faults)
 
     def _candidate(self, node: Node, run: Run, now: float) -> Candidate:
         return as_candidate(node, run, self.load(node.name, run, now), now)
@@ -158,7 +161,7 @@ class RollQueue:
         found = []
         for name, run_id in self._blocked.items():
             node, run = self._cache.node(name), self._cache.run(name)
-            if node and run and run.id == run_id and name not in unwritable and requeueing.possible(run):
+            if node and run and run.id == run_id and name not in unwritable and self._can_undo(name, run):
                 found.append((not self.load(name, run, now).waited_for, -run.since, node.uid))
         return [uid for *_, uid in sorted(found)]
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nodemend._decisions.admission.fleet_state import QueueReason
 from nodemend._decisions.rolls import progress as progress_rules
+from nodemend._decisions.rolls.canaries import FAILED
 from nodemend._decisions.rolls.gangs import GangId
 from nodemend._decisions.rolls.membership import RULES, options_of
 from nodemend._decisions.rolls.needs import Needs
@@ -83,7 +84,7 @@ class RollStatus:
         report = replace(
             self._posted.get(roll) or Roll(batch=None if roll == RULES else roll),
             **numbers,
-            canaries=dict(progress.canaries),
+            canaries={name: "failed" if result in FAILED else result for name, result in progress.canaries.items()},
             interrupted=tuple(Gang(**dict(gang)) for gang in progress.interrupted),
             gangs_interrupted=progress.gangs,
             gpus_interrupted=progress.gpus,

@@ -13,6 +13,7 @@ from nodemend.workers.controller.throttle import Throttle
 log = structlog.get_logger()
 
 BATCH = 64  # nodes a turn, so that a storm does not keep the first of its runs waiting for the last
+_LARGE = 4 * BATCH
 _WRITES_AT_ONCE, _SECONDS_A_WRITE = 10, 2  # to one Node, unless an input asks for them
 
 
@@ -37,18 +38,25 @@ class Workqueue:
         if priority is not Priority.BULK:
             self.may_wait.update(names)
 
-    def batch(self) -> dict[str, Priority]:
-        """Each priority has a share, so that none is starved."""
+    def batch(self, unanswered: int = 0) -> dict[str, Priority]:
+        """Each priority has a share, so that none is starved. `unanswered` is how many writes are under way.
+
+        A large batch has few at once. More would not end it sooner, and a fault's writes would queue behind them.
+        """
         found: dict[str, Priority] = {}
+        large = len(self._marked[Priority.BATCH]) > _LARGE
 
         def fill(priority: Priority, up_to: int) -> None:
             names = (name for name in self._marked[priority] if name not in found and self.ready(name))
             found.update(dict.fromkeys(islice(names, max(up_to - len(found), 0)), priority))
 
         fill(Priority.URGENT, BATCH // 2)
-        fill(Priority.BATCH, max(BATCH // 2, len(found) + BATCH // 8))
-        for priority in (Priority.NORMAL, Priority.URGENT, Priority.BATCH):
-            fill(priority, BATCH)
+        fill(
+            Priority.BATCH, len(found) + BATCH // 8 - unanswered if large else max(BATCH // 2, len(found) + BATCH // 8)
+        )
+        fill(Priority.NORMAL, BATCH)
+        fill(Priority.URGENT, BATCH)
+        fill(Priority.BATCH, 0 if large else BATCH)
         fill(Priority.BULK, 2 * BATCH)
         return found
 

@@ -9,7 +9,7 @@ from nodemend._decisions.admission.fleet_state import FleetState, QueueReason, T
 from nodemend._decisions.admission.occupancy import Group, Occupancy
 from nodemend._decisions.admission.places import place_for
 from nodemend._decisions.rolls import canaries
-from nodemend._decisions.rolls.membership import options_of, roll_of
+from nodemend._decisions.rolls.membership import less_is_asked_too, options_of, roll_of
 from nodemend._records.ledger import Ledger, Place
 from nodemend._records.objects import Node
 from nodemend._records.rolls import Progress
@@ -72,7 +72,7 @@ def _obstacle(
         return full or None
     if not roll_of(run):
         if full and (run.fencing or not run.planned):
-            _make_way(node, run, full, result, occupancy, fleet_state)
+            _make_way(node, full, result, occupancy, fleet_state)
         return full or None
     if _is_canary(run, result):
         progress = result.batches.get(run.batch, _NOT_BEGUN)
@@ -87,13 +87,11 @@ def _obstacle(
     return full
 
 
-def _make_way(
-    node: Node, run: Run, full: list[Group], result: Admission, occupancy: Occupancy, fleet_state: FleetState
-) -> None:
-    """A fault never waits behind planned work that only waits for pods. Its place is free once that is undone."""
-    if uids := occupancy.in_the_way(full, fleet_state.blocked):
-        result.requeue |= {result.places[uid].node: node.name for uid in uids}
-        occupancy.hand_over(uids, node.uid, place_for(node, run, fleet_state.settings.budget.per_label, "", 0))
+def _make_way(node: Node, full: list[Group], result: Admission, occupancy: Occupancy, fleet_state: FleetState) -> None:
+    """A fault never waits behind planned work that only waits for pods. That keeps its place until it is undone."""
+    places = result.places
+    unpromised = (uid for uid in fleet_state.blocked if uid in places and places[uid].node not in result.requeue)
+    result.requeue |= {places[uid].node: node.name for uid in occupancy.in_the_way(full, unpromised)}
 
 
 def _is_canary(run: Run, result: Admission) -> bool:
@@ -108,9 +106,8 @@ def _reserve(node: Node, run: Run, result: Admission, place: Place) -> None:
     if run.batch:
         progress = result.batches.setdefault(run.batch, _NOT_BEGUN)
         if _is_canary(run, result):
-            result.batches[run.batch] = progress.model_copy(
-                update={"canaries": progress.canaries | {node.name: "open"}}
-            )
+            named = {"canaries": progress.canaries | {node.name: "open"}, "action": run.action}
+            result.batches[run.batch] = progress.model_copy(update=named)
 
 
 def _wants_a_cordon(node: Node, run: Run) -> bool:
@@ -118,7 +115,7 @@ def _wants_a_cordon(node: Node, run: Run) -> bool:
     if run.state != "queued" or node.cordoned or (run.has_place and run.cordon):
         return False
     options = options_of(run)
-    return not run.planned or (run.cordons_anyway and bool(options.canary or options.idle_until))
+    return not run.planned or (bool(options.canary or options.idle_until) and less_is_asked_too(run))
 
 
 def _place(node: Node, run: Run, ledger: Ledger, fleet_state: FleetState) -> Place:

@@ -71,12 +71,6 @@ class Occupancy:
                 excess |= {group: excess[group] - 1 for group in freed}
         return [] if any(excess.values()) else chosen
 
-    def hand_over(self, uids: Iterable[str], heir: str, place: Place) -> None:
-        for uid in uids:
-            for holders in self._taken.values():
-                holders.pop(uid, None)
-        self.take(heir, place)
-
     def reason(self, group: Group) -> QueueReason:
         if group not in self._reasons:
             self._reasons[group] = self._explain(group)

@@ -15,13 +15,15 @@ from nodemend._records.run import Run
 from nodemend._text import some
 from nodemend._values.codes import CALLED_OFF, Code
 
+FAILED = ("failed", "ended")
+
 
 def have_passed(progress: Progress, wanted: int) -> bool:
     return Counter(progress.canaries.values())["passed"] >= wanted
 
 
 def have_failed(progress: Progress) -> bool:
-    return "failed" in progress.canaries.values()
+    return any(result in FAILED for result in progress.canaries.values())
 
 
 def hold(name: str, batch: str, progress: Progress, wanted: int) -> QueueReason | None:
@@ -37,34 +39,35 @@ def hold(name: str, batch: str, progress: Progress, wanted: int) -> QueueReason 
 
 
 def failure(batch: str, progress: Progress) -> QueueReason:
-    failed = [node for node, result in progress.canaries.items() if result == "failed"]
-    why = (
-        f"the canary {some(failed)} has failed, so the batch has stopped; it goes on after a `nodemend retry "
-        f"{min(failed)}` that succeeds, or if you submit it again; `nodemend cancel --batch {batch}` ends it"
-    )
+    failed = [node for node, result in progress.canaries.items() if result in FAILED]
+    way_on = "if you submit it again"
+    if "ended" not in progress.canaries.values():
+        way_on = f"after a `nodemend retry {min(failed)}` that succeeds, or {way_on}"
+    why = f"the canary {some(failed)} has failed, so the batch has stopped; it goes on {way_on}"
+    why += f"; `nodemend cancel --batch {batch}` ends it"
     return QueueReason(Code.CANARY_FAILED, f"canary {batch}", why, needs_a_person=True)
 
 
-def succeeded(outcome: Outcome) -> bool:
-    return outcome.state == "succeeded" or outcome.code == Code.VERIFIED
-
-
 def result(
-    batch: str, before: CanaryResult, run: Run | None, outcomes: Sequence[Outcome], place: Place | None
+    batch: str, action: str, before: CanaryResult, run: Run | None, outcomes: Sequence[Outcome], place: Place | None
 ) -> CanaryResult | None:
     """None if it no longer counts, and the next node takes its turn. A Node that has gone has no run or outcome."""
-    if before == "passed" or (place and place.terminated is not None):
+    if before in ("passed", "ended"):
+        return before
+    if place and place.terminated is not None and action == "terminate":
         return "passed"
     if place and place.lost is not None:
-        return "failed"
-    if run and run.underlying.batch == batch:
+        return "ended"
+    if run and (run.underlying.batch, run.underlying.action) == (batch, action):
         return _of_a_run(run.underlying, before, has_place=place is not None)
-    last = next((outcome for outcome in reversed(outcomes) if outcome.batch == batch), None)
+    last = next((outcome for outcome in reversed(outcomes) if (outcome.batch, outcome.action) == (batch, action)), None)
+    if last is None and run is None and place and place.terminated is None:  # its Node's fate is not known yet
+        return before
     if last is None:
-        return "failed" if before == "failed" else None
-    if succeeded(last):
+        return "ended" if before == "failed" else None
+    if last.code in (Code.REMEDIATION_SUCCEEDED, Code.VERIFIED):
         return "passed"
-    return "failed" if last.code == Code.FAULT_AFTER_REBOOT else None
+    return "ended" if last.state == "failed" and last.code != Code.RELEASED else None
 
 
 def _of_a_run(run: Run, before: CanaryResult, *, has_place: bool) -> CanaryResult | None:

@@ -28,3 +28,13 @@ def evicts(run: Run) -> bool:
 def is_draining(run: Run) -> bool:
     """Or about to: no controller comes between a check and its drain."""
     return run.state == "running" and run.stage in ("check", "drain") and run.signal is None
+
+
+def less_is_asked_too(run: Run) -> bool:
+    """Of a queued run: whether a person also wants its node out of service, by a weaker request."""
+    asked = [run.demands.get("person")]
+    if run.batched:
+        asked += run.batched.asks.values()
+    if run.batched and run.batched.before:
+        asked.append(run.batched.before.demands.get("person"))
+    return any(demand and demand.wants != run.action for demand in asked)

@@ -64,11 +64,20 @@ def _parsed(resources: tuple[bytes, ...], node_selector: bytes, affinity: bytes,
         container = msgspec.json.decode(text, type=Resources)
         for name, quantity in (container.limits | container.requests).items():
             requests[name] += number(quantity)
+    required = msgspec.json.encode(msgspec.json.decode(affinity, type=Affinity).node_affinity.required)
+    return _shared(tuple(sorted(requests.items())), node_selector, required, tolerations)
+
+
+@lru_cache(4096)
+def _shared(
+    requests: tuple[tuple[str, float], ...], node_selector: bytes, affinity: bytes, tolerations: bytes
+) -> Needs:
+    """By what counts here. Each job may have a pod affinity of its own, which does not."""
     return Needs(
-        requests={name: needed for name, needed in requests.items() if needed},
-        gpus=int(sum(needed for name, needed in requests.items() if _GPU.fullmatch(name))),
+        requests={name: needed for name, needed in requests if needed},
+        gpus=int(sum(needed for name, needed in requests if _GPU.fullmatch(name))),
         node_selector=msgspec.json.decode(node_selector, type=dict[str, str]),
-        affinity=msgspec.json.decode(affinity, type=Affinity).node_affinity.required,
+        affinity=msgspec.json.decode(affinity, type=NodeSelector | None),
         tolerations=msgspec.json.decode(tolerations, type=Tolerations),
     )
 

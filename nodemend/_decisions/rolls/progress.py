@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 from nodemend._decisions.rolls import canaries
 from nodemend._records.ledger import Place
@@ -9,6 +10,7 @@ from nodemend._records.memory import Outcome
 from nodemend._records.reports import Gang
 from nodemend._records.rolls import Interruption, Progress
 from nodemend._records.run import Run
+from nodemend._values.codes import Code
 
 _NAMED = 100
 
@@ -28,7 +30,8 @@ def follow(
     for batch, old in batches.items():
         if any(result != "passed" for result in old.canaries.values()):
             own = {place.node: place for place in places.values() if place.batch == batch}
-            results = {n: canaries.result(batch, was, *records(n), own.get(n)) for n, was in old.canaries.items()}
+            judge = partial(canaries.result, batch, old.action)
+            results = {name: judge(was, *records(name), own.get(name)) for name, was in old.canaries.items()}
             batches[batch] = old.model_copy(update={"canaries": {n: result for n, result in results.items() if result}})
     return batches
 
@@ -46,7 +49,11 @@ def success(place: Place, records: Records) -> Outcome | None:
     """Of the run for which the place was reserved."""
     _, outcomes = records(place.node)
     last = next((outcome for outcome in reversed(outcomes) if outcome.batch == place.batch), None)
-    return last if last and canaries.succeeded(last) and last.ended >= place.since else None
+    return (
+        last
+        if last and (last.state == "succeeded" or last.code == Code.VERIFIED) and last.ended >= place.since
+        else None
+    )
 
 
 def has_noted(progress: Progress, gang: Gang) -> bool:

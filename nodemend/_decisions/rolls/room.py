@@ -31,8 +31,8 @@ def _take(free: dict[str, float], needs: Needs, times: int) -> None:
 class Room:
     """The nodes that have been opened, as gangs move onto them.
 
-    A node is offered to each shape of pod once, and again only after it has gained room. So the work grows with the
-    fleet, and not with its square.
+    A node is offered to each shape of pod once, and again only after it has gained room; a new shape passes over those
+    whose GPUs are taken. So the work grows with the fleet, and not with its square.
     """
 
     def __init__(self, nodes: Mapping[str, Node], pods: Mapping[str, Collection[PodSummary]]) -> None:
@@ -41,6 +41,7 @@ class Room:
         self._open: set[str] = set()
         self._offers: dict[str, list[str]] = defaultdict(list)  # by a resource of which they had some left
         self._offers_seen: dict[Needs, int] = defaultdict(int)
+        self._spent: dict[tuple[str, float], int] = defaultdict(int)  # the first offers have less than this amount
 
     def open(self, name: str) -> None:
         self._open.add(name)
@@ -61,7 +62,11 @@ class Room:
         return True
 
     def _find(self, needs: Needs) -> str | None:
-        offers = self._offers[max(needs.requests, key=lambda name: "/" in name)]  # a GPU runs out first
+        scarce = resource, needed = max(needs.requests.items(), key=lambda one: ("/" in one[0], one[0] == "pods"))
+        offers = self._offers[resource]
+        while (spent := self._spent[scarce]) < len(offers) and self._free_on(offers[spent])[resource] < needed:
+            self._spent[scarce] += 1
+        self._offers_seen[needs] = max(self._offers_seen[needs], spent)
         while (seen := self._offers_seen[needs]) < len(offers):
             if fits(needs, self._nodes[offers[seen]], self._free_on(offers[seen])):
                 return offers[seen]

@@ -3,28 +3,36 @@
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import transitions
 from nodemend._errors import RefusedError
-from nodemend._records.run import BatchState, Demand, Run, RunSpec
+from nodemend._records.run import NO_BATCH, BatchState, Demand, Run, RunSpec
 from nodemend._values.actions import strength
 from nodemend._values.codes import Code, EventReason
 
 _KEPT = 8
-_OTHERS = ""  # the key of requests that are in no batch, and of batches past the limit
 
 
 def note(patch: NodePatch, before: Run | None, spec: RunSpec) -> None:
     """`spec` has just made the node's run out of `before`."""
     run = patch.live
+    if run.state == "running" and run.batch and run.signal is None:
+        if before and (earlier := before.demands.get("person")) and before.batch != run.batch:
+            run.other_asks[before.batch] = earlier.model_copy(update={"policy": before.policy, "roll": before.roll})
+        if spec.batch != run.batch:
+            _add(run.other_asks, run, spec)
     if run.state != "queued" or not (spec.batch or run.batched):
         return
     batched = run.batched = run.batched or _begin(patch, before)
     if before and before.action != run.action:
         for earlier in batched.asks.values():
             earlier.policy = earlier.policy or before.policy
+    _add(batched.asks, run, spec)
+
+
+def _add(asks: dict[str, Demand], run: Run, spec: RunSpec) -> None:
     if asked := spec.demands.get("person"):
-        key = spec.batch if len(batched.asks) < _KEPT else _OTHERS
+        key = spec.batch if len(asks) < _KEPT else NO_BATCH
         own_policy = None if spec.action == run.action else spec.policy
         asked = asked.model_copy(update={"policy": own_policy, "roll": spec.roll})
-        batched.asks[key] = _strongest([batched.asks.get(key, asked), asked])
+        asks[key] = _strongest([asks.get(key, asked), asked])
 
 
 def withdraw(patch: NodePatch, batch: str, why: str) -> None:
@@ -33,7 +41,7 @@ def withdraw(patch: NodePatch, batch: str, why: str) -> None:
     if batched is None or batch not in batched.asks:
         raise RefusedError(f"{patch.node.name}: its run has started, or is not of that batch")
     del batched.asks[batch], run.demands["person"]
-    left = {key: asked for key, asked in reversed(batched.asks.items()) if key != _OTHERS}
+    left = {key: asked for key, asked in reversed(batched.asks.items()) if key != NO_BATCH}
     run.batch = max(left, key=lambda key: strength(left[key].wants), default="")
     run.roll = left[run.batch].roll if left else None
     if batched.asks:
@@ -53,7 +61,7 @@ def _begin(patch: NodePatch, before: Run | None) -> BatchState:
     if before.state == "running":  # it cannot be taken up again where it was
         if before.signal or "person" not in before.demands:
             return BatchState()
-        return BatchState(asks={_OTHERS: before.demands["person"].model_copy()})
+        return BatchState(asks={NO_BATCH: before.demands["person"].model_copy()})
     return BatchState(before=before, handled=[key for key, fault in patch.faults.items() if fault.handled])
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from nodemend._decisions import resources
 from nodemend._decisions.node_patch import NodePatch
+from nodemend._decisions.rolls.membership import roll_of
 from nodemend._decisions.runs import batches, policies, transitions
 from nodemend._decisions.runs.endings import final_state
 from nodemend._decisions.stages import table
 from nodemend._records.objects import Node
+from nodemend._records.rolls import RollOptions
 from nodemend._records.run import Demand, Run, RunRequest, RunSpec
 from nodemend._records.snapshots import Contract, GateCondition, Policy
 from nodemend._text import some
@@ -86,12 +88,16 @@ def _before_signal(patch: NodePatch, run: Run, spec: RunSpec, overrides: Mapping
     if stronger and run.state not in UNDER_WAY and run.planned and spec.planned and not run.signalled:
         run.resources = {}  # it may have been cordoned to be reconfigured
     _join(run, spec, overrides, at_rest=run.state not in UNDER_WAY)
+    has_options = bool(spec.batch and spec.roll)
+    if stronger and has_options and run.state in ("held", "parked"):  # its fault has had its drain
+        run.urgent = False
     if run.state not in UNDER_WAY:  # what was asked for before is done
         run.cordons_anyway = False
     if stronger:
         run.version = max(run.version, table.version_for(run.action))
     # What an earlier request's `on_timeout` excused is not excused for a stronger one.
-    if stronger and (run.state not in UNDER_WAY or run.left_behind or run.forced):
+    # Nor does a place that it had let it past the options of a batch.
+    if stronger and (run.state not in UNDER_WAY or run.left_behind or run.forced or (has_options and roll_of(run))):
         transitions.queue(patch, run)
     elif run.state == "running" and table.for_action(spec.action):
         # Otherwise a deadline that a person has extended stands.
@@ -157,6 +163,8 @@ def _take_options(run: RunSpec, spec: RunSpec) -> None:
         run.direct |= bool(run.batch) and (stronger or equal)
     elif spec.planned and not run.batch and (stronger or (equal and _idle_until(spec) < _idle_until(run))):
         run.roll = spec.roll
+    elif spec.planned and stronger and _idle_until(spec) > _idle_until(run):
+        run.roll = (run.roll or RollOptions()).model_copy(update={"idle_until": _idle_until(spec)})
 
 
 def _idle_until(run: RunSpec) -> float:

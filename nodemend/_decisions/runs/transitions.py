@@ -97,6 +97,7 @@ def start(patch: NodePatch) -> None:
     run = patch.live
     if run.planned and not run.signalled and run.code != Code.QUEUED and patch.node.ready == "True":  # it had to wait
         run.resources = resources.offered(patch.node)
+    run.other_asks = run.batched.asks_beside(run.batch) if run.batched else {}
     run.has_place, run.batched, run.vacated, run.was_cordoned = True, None, None, run.cordon == "ours"
     stages = table.of(run)
     if not stages or stages[0].cordons or run.cordon:
@@ -280,7 +281,7 @@ def _rest(patch: NodePatch) -> Run:
     run = patch.live
     patch.cordoned |= run.signal is not None
     run.finalizers, run.deadline, run.since = [], 0, patch.now
-    run.batched, run.vacated, run.jobs = None, None, _called_off(run.jobs)
+    run.batched, run.other_asks, run.vacated, run.jobs = None, {}, None, _called_off(run.jobs)
     return run
 
 
