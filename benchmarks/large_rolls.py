@@ -25,7 +25,7 @@ from tests.harness.gangs import JOBSET
 _FLEETS = (500, 5000)
 _PODS, _GANG, _REPLICAS = 10, 8, 5
 _IDLE_EVERY = 200  # of the nodes, the first eight have no gang
-_ROLLED, _FAULTS, _PLANS = 200, 5, 3
+_ROLLED, _FAULTS, _PLANS = 200, 15, 3
 _REPORT_SECONDS = 300  # a kubelet posts its status this often if nothing changes
 _SELECTOR = "pool=h100"
 _FEATURES = {f"feature.node.kubernetes.io/cpu-cpuid.FEATURE{number:03}": "true" for number in range(110)}
@@ -49,7 +49,9 @@ def large_roll(stack: ExitStack) -> Iterator[Figure]:
         with rig.engine(budget=OPEN_BUDGET), ExitStack() as reporting:
             _keep_reporting(rig, names, reporting)
             until("the list of pods", partial(_can_plan, rig, names), seconds=120)
+            memory = {"at rest": rig.megabytes()[:1]}
             yield Figure(f"The plan for {where}", "s", {"reboot --dry-run": [_time_plan(rig) for _ in range(_PLANS)]})
+            yield Figure(f"The controller's memory with {where}", "MB", memory | {"after": rig.megabytes()[:1]})
             if size == _FLEETS[-1]:
                 yield from _roll(rig, names, spares, where)
 

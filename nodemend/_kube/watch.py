@@ -108,10 +108,12 @@ class Watch(Generic[T]):
             if event.type == "ERROR":
                 failure = msgspec.json.decode(event.object, type=Failure)
                 raise ApiError(f"the watch got {failure.code}", failure)
+            if event.type == "BOOKMARK":  # it has only a version, and null for any list that its kind requires
+                version = decode(event.object, Object).metadata.resource_version
+                continue
             changed = decode(event.object, self.kind)
             version = changed.metadata.resource_version
-            if event.type != "BOOKMARK":
-                self.on_event(changed, event.type == "DELETED")
+            self.on_event(changed, event.type == "DELETED")
         if time.monotonic() - began < _SHORTEST_SECONDS:  # as behind a proxy that cannot stream
             raise ApiError("the watch ended at once", Failure(message="something on the way closes it"))
         return version

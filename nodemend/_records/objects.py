@@ -5,6 +5,7 @@ object cannot fail a whole list. Times stay text for the same reason: the API se
 """
 
 from datetime import datetime
+from sys import intern
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -145,6 +146,10 @@ class NodeStatus(Fields):
 class Node(Object):
     spec: NodeSpec = field(default_factory=NodeSpec)
     status: NodeStatus = field(default_factory=NodeStatus)
+
+    def __post_init__(self) -> None:
+        """A real Node has over a hundred labels, nearly all the same as its neighbours'."""
+        self.metadata.labels = {intern(key): intern(value) for key, value in self.labels.items()}
 
     def condition(self, kind: str) -> Condition | None:
         return next((condition for condition in self.status.conditions if condition.type == kind), None)

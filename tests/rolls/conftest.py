@@ -9,3 +9,4 @@ from tests.harness.gangs import JobController
 def jobs(engine, cluster):
     with closing(JobController(cluster.objects, cluster.namespace)) as controller:
         yield controller
+    assert "watch broke" not in engine.log.read_text()

@@ -23,7 +23,7 @@ from nodemend.workers.controller.roll_queue import RollQueue
 from nodemend.workers.controller.workqueue import Priority, Workqueue
 
 _PATIENCE = 10  # seconds for which a drain awaits the taints
-_SECONDS, _SECONDS_A_RUN = 0.1, 0.0002  # between two looks at every queued run
+_SECONDS, _SECONDS_A_RUN = 0.1, 0.0005  # between two looks at every queued run
 _CLOSED = (Code.OUTSIDE_WINDOW, Code.BREAKER_OPEN)
 _ALIVE = (Code.AWAITING_IDLE, Code.AWAITING_CANARY, Code.ORDERING)
 

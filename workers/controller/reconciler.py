@@ -143,6 +143,8 @@ class Reconciler:
     def _reconcile(self, batch: dict[str, WorkItem]) -> tuple[list[WorkItem], Admission | None]:
         drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}
         claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.workqueue.retrying(name)]
+        if self._queue.front():  # in a long queue, the next look is soon enough for a Node's mere status report
+            claims = [name for name in claims if not self._is_as_held(batch[name])]
         if self.blind or not (claims or self.budget.needs_a_look(waited_for=bool(self._queue.held))):
             return self._write(list(batch.values())), None
         unwritten = {name: item.result.patch for name, item in self._writing.items() if item.result.patch}
@@ -162,6 +164,11 @@ class Reconciler:
             for name, error in self.workqueue.failing.items()
         }
         return items, admission
+
+    def _is_as_held(self, item: WorkItem) -> bool:
+        patch = item.result.patch
+        unchanged = patch is not None and patch.run == patch.before and not item.inputs
+        return unchanged and item.name in self.held and not self.workqueue.retrying(item.name)
 
     def _to_come(self, items: Iterable[WorkItem]) -> Counter[str]:
         """The requests of each batch that are pending, and in none of these items."""

@@ -25,7 +25,7 @@ from nodemend._values.codes import Code
 from nodemend.workers.controller.cache import Cache, CachedNode
 
 _SHORT = 200  # a longer queue is not put in order at each admission
-_SECONDS_A_RUN = 0.0002  # between two orderings, which thus take the same share of time at any length
+_SECONDS_A_RUN = 0.0004  # between two orderings, which thus take the same share of time at any length
 _STALE_SECONDS = 5  # time alone changes the order: marks run out, and limits pass
 _ARRIVAL_SECONDS = 5  # without a further request applied, after which a batch goes on without the rest
 _ORDERING = QueueReason(Code.ORDERING, "ordering", "the order of its roll is being worked out")
