@@ -27,12 +27,12 @@ _BY_CODE: dict[str, str] = {
     Code.AWAITING_CANARY: "Wait. `nodemend {action} {node}` takes this node out of the roll, and starts it.",
     Code.AWAITING_IDLE: "Wait, or start now with `nodemend {action} {node}`.",
     Code.CANARY_FAILED: (
-        "Mend what failed the canary, then submit the batch again. If the canary's run is still failed, `retry` or "
-        "`verify` that instead; after a `release` or `park`, the next node is the canary."
+        "Mend what failed the canary, then `retry` it or submit the batch again. After a `verify`, `release` or `park` "
+        "there, the next node is the canary."
     ),
     Code.KERNEL_MISMATCH: (
-        "Make that kernel the one that it boots, then `nodemend retry {node}`. If the pattern was wrong, "
-        "`nodemend {verify} {node} --policy verify.kernel=PATTERN`."
+        "Have it boot a kernel that matches, then `nodemend retry {node}`. If the pattern was wrong, first submit its "
+        "batch again with the right one; then `nodemend {verify} {node} --policy verify.kernel=PATTERN`."
     ),
     Code.PROVIDER_UNREACHABLE: "If this lasts, `nodemend doctor` asks every provider. The run goes on by itself.",
     Code.POWER_ON_OWED: "Mend that, and nodemend powers the machine on. `nodemend release --force {node}` gives up.",

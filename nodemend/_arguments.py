@@ -142,7 +142,7 @@ def _share(field: str, value: object, size: int) -> int:
     with suppress(ValueError):
         if number := quantities.nodes_allowed(quantities.limit(text), size):
             return number
-    raise InvalidInputError(f"{field}: give 1 or more nodes, or a share of the batch such as 10%; not {value!r}")
+    raise InvalidInputError(f"{field}: give 1 or more nodes, or a share of the batch up to 100%; not {value!r}")
 
 
 def policy(given: Mapping[str, Any] | None, params: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -68,6 +68,10 @@ class Lines:
         # By run: its entries, and the last details. Their times do not tell which are new, since a clock may step.
         self._printed: dict[str, tuple[set[tuple[datetime, str]], tuple[str, ...]]] = {}
 
+    def pass_over(self, run: Run) -> None:
+        """Of what has happened to it so far, only the latest is printed."""
+        self._printed[run.id] = {(entry.at, entry.code) for entry in run.timeline[:-1]}, ()
+
     def show(self, runs: Iterable[Run]) -> None:
         for run in runs:
             seen, details = self._printed.get(run.id, (set(), ()))

@@ -1,7 +1,7 @@
 """`--wait` and `--watch`: a live view on a terminal, plain lines in a pipe."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.live import Live
@@ -16,7 +16,8 @@ from nodemend._values.codes import Code
 _LOOK_SECONDS = 0.1
 
 
-def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> list[Run]:
+def wait(client: Client, runs: list[Run], output: Format, batch: str | None, joined: Iterable[Run] = ()) -> list[Run]:
+    """`joined` are those of the runs whose past is not this command's."""
     reported: Roll | None = None
 
     def look() -> list[Run]:
@@ -40,7 +41,7 @@ def wait(client: Client, runs: list[Run], output: Format, batch: str | None) -> 
             for _ in _looks(client, look, over):
                 pass
         else:
-            _show(_looks(client, look, over), lambda runs: screens.progress(runs, reported), lambda: reported)
+            _show(_looks(client, look, over), lambda runs: screens.progress(runs, reported), lambda: reported, joined)
     except KeyboardInterrupt:
         how = f"--batch {batch}" if batch else " ".join(run.node for run in runs if run.under_way)
         display.warn(f"no longer waiting; the work goes on. To end it:\n  nodemend cancel {how}")
@@ -108,9 +109,12 @@ def _show(
     looks: Iterator[list[Run]],
     render: Callable[[Sequence[Run]], RenderableType],
     roll: Callable[[], Roll | None] = lambda: None,
+    joined: Iterable[Run] = (),
 ) -> None:
     if not display.out.is_terminal:
         lines, roll_lines = display.Lines(), rolls.Lines()
+        for run in joined:
+            lines.pass_over(run)
         for runs in looks:
             lines.show(runs)
             if reported := roll():

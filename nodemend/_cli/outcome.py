@@ -8,7 +8,7 @@ from typer import Exit
 from nodemend import Client, Run
 from nodemend._cli import display, following, rolls, tables
 from nodemend._cli.options import Format
-from nodemend._text import count
+from nodemend._text import count, some
 from nodemend._values.codes import CALLED_OFF, Code
 
 _FIRST_WORD_SECONDS = 3
@@ -21,23 +21,31 @@ def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch:
         display.warn(problem)
     if batch:
         display.aside(f"batch {batch}: {count(len(runs), 'node')}; `nodemend cancel --batch {batch}` ends it")
+    asked = {run.id for run in runs}
     if engine.controller:
         runs = _first_word(client, runs)
     if wait and runs:
-        runs = following.wait(client, runs, output, batch)
+        runs = following.wait(client, runs, output, batch, [run for run in runs if batch and run.id not in asked])
     short = [run for run in runs if _fell_short(run)]
     if output is Format.json or not (wait or len(runs) > _LISTED):
         print_runs(runs, output)
     elif len(runs) > 1:
         display.say(tables.tally(runs))
         print_runs([run for run in short if run.code != Code.CANCELLED], output)
-    if wait and batch:
-        _conclude_roll(client, batch, runs, output)
+    if batch:
+        _conclude_roll(client, batch, runs, output, wait=wait)
     if short:
         raise Exit(1)
 
 
-def _conclude_roll(client: Client, batch: str, runs: Sequence[Run], output: Format) -> None:
+def _conclude_roll(client: Client, batch: str, runs: Sequence[Run], output: Format, *, wait: bool) -> None:
+    skipped = {run.node for run in runs if run.code == Code.HAS_KERNEL}
+    if skipped and (failed := [run.node for run in client.runs() if run.node in skipped and run.state == "failed"]):
+        display.warn(
+            f"skipped for their kernel, but still failed: {some(failed, 8)}; `nodemend status NODE` has the way on"
+        )
+    if not wait:
+        return
     if output is Format.text and (roll := client.roll(batch)) and roll.interrupted:
         display.say(rolls.interrupted(roll, None))
     if stopped := following.stopped_by_canary(runs):

@@ -23,7 +23,9 @@ def lines(found: Sequence[Preview]) -> Iterator[Text]:
     if gangs:
         gpus = count(sum(gang.gpus for gang in gangs), "GPU")
         cramped = sum(not gang.room for gang in gangs)
-        then = f"; {cramped} of them would wait for their own nodes" if cramped else ""
+        then = f"; there is no room elsewhere for {cramped}" if cramped else ""
+        if any(one.code == Code.AWAITING_IDLE for one in ordered):
+            then = f", unless they end within the limit{then}"
         yield Text(f"It would interrupt {count(len(gangs), 'job')}, with {gpus}{then}.")
     down = [
         f"{owner} has no pod but on {one.node}, so it goes down meanwhile" for one in ordered for owner in one.goes_down
@@ -58,10 +60,10 @@ def _groups(ordered: Sequence[Preview]) -> list[list[Preview]]:
 
 def _notes(preview: Preview) -> list[str]:
     notes = ["canary"] if preview.canary else []
+    if not preview.gangs:
+        notes.append("no gang")
     if preview.code == Code.AWAITING_IDLE:
         notes.append("only once idle, or at the limit")
     elif any(pod.fate == "wait" for pod in preview.pods):
         notes.append("the drain would wait for pods")
-    elif not preview.gangs:
-        notes.append("no gang")
     return notes

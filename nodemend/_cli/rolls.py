@@ -86,7 +86,7 @@ class Lines:
 
 def _options(roll: Roll | None) -> Iterator[str]:
     if roll and roll.max_concurrent:
-        yield f"{count(roll.max_concurrent, 'node')} at a time"
+        yield f"at most {count(roll.max_concurrent, 'node')} at a time"
     if roll and roll.idle_until:
         yield f"busy nodes wait until {clock(roll.idle_until.timestamp(), time.time())}"
 
@@ -94,15 +94,16 @@ def _options(roll: Roll | None) -> Iterator[str]:
 def _canaries(roll: Roll) -> Iterator[Fact]:
     if roll.canaries or roll.canary:
         results = [f"{node} {'under way' if result == 'open' else result}" for node, result in roll.canaries.items()]
-        yield "Canary", ", ".join(results) or f"the first {count(roll.canary or 0, 'node')}, not yet started", False
+        yield "Canary", ", ".join(results) or f"{count(roll.canary or 0, 'node')}, not yet started", False
 
 
 def _total(roll: Roll) -> int:
-    return roll.done + roll.running + roll.queued + roll.failed
+    return roll.done + roll.running + roll.queued + roll.failed + roll.left_out
 
 
 def _tally(roll: Roll) -> str:
     others = {"running": roll.running, "queued": roll.queued, "failed": roll.failed}
+    others["cancelled, released or taken over"] = roll.left_out
     parts = [f"{number} {state}" for state, number in others.items() if number]
     return ", ".join([f"{roll.done} of {_total(roll)} done", *parts] if roll.batch else parts)
 

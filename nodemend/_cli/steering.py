@@ -49,7 +49,8 @@ def cancel(
     if left := [run for run in after.runs if run.node in queued and run.state in ("queued", *_RESTING)]:
         display.say("These runs are not the batch's alone, and stay:")
         for run in left:
-            display.say(f"  {run.node}: {run.action}, {run.state}")
+            other = f", in batch {run.batch}" if run.batch not in (None, after.id) else ""
+            display.say(f"  {run.node}: {run.action}, {run.state}{other}")
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -1,5 +1,6 @@
 """`reboot`, `terminate`, `drain` and `cordon`."""
 
+import re
 from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
@@ -65,10 +66,13 @@ def _add_submit(action: str, summary: str) -> None:
         key = None if request_id is None else arguments.request_id(request_id)
         roll: dict[str, Any] = {"max_concurrent": max_concurrent, "canary": canary, "when_idle": when_idle}
         arguments.roll(None if selector else len(names), **roll)
+        kernel = (asked["policy"] or {}).get("verify", {}).get("kernel", "")
+        if version := re.fullmatch(r"(\d+(?:\.\d+)?)(?:\.x)?", kernel):
+            display.warn(f"warning: verify.kernel must match the whole version; did you mean {version[1]}.*?")
         client = options.client(redis_url, config, context)
         if selector is not None:
             names = _with_selected(client, names, selector)
-            if len(names) == 1 and (asked["policy"] or {}).get("verify", {}).get("kernel"):
+            if len(names) == 1 and kernel:
                 roll["max_concurrent"] = 1  # which makes it a batch, and so skips a node that has the kernel
         is_batch = bool(arguments.roll(len(names), **roll)) or len(names) > 1
         if dry_run:
@@ -93,7 +97,9 @@ def _with_selected(client: Client, names: list[str], selector: str) -> list[str]
     if parked := [name for name in matching if states.get(name) == "parked"]:
         display.aside(f"Left out, unless named: {count(len(parked), 'parked node')} ({some(parked, 4)})")
     if resting := [name for name in matching if states.get(name) in ("held", "failed")]:
-        display.aside(f"Held or failed now, and restarted by a stronger action: {some(resting, 8)}")
+        display.aside(
+            f"Held or failed now; they restart only for a rerun of their roll, or a stronger action: {some(resting, 8)}"
+        )
     if not (names := [*names, *(name for name in matching if states.get(name) != "parked")]):
         raise InvalidInputError(f"selector: every node that matches {selector} is parked")
     return names

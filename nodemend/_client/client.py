@@ -128,7 +128,9 @@ class Client:
         """The runs of an earlier batch that have not ended."""
         asked = (status for status in self._live() if batch_id in filter(None, (status.batch, *status.batches)))
         if not (runs := tuple(run_from(status, self._session) for status in asked)):
-            raise InvalidInputError(f"batch: nothing is left of {batch_id!r}; `status NODE` shows a run's batch")
+            raise InvalidInputError(
+                f"batch: nothing is left of {batch_id!r}, if it is a batch; `status` lists those under way"
+            )
         return Batch(id=batch_id, runs=runs, _session=self._session)
 
     def roll(self, batch_id: str) -> Roll | None:

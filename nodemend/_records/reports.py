@@ -92,6 +92,8 @@ class Roll(_Report, frozen=True, kw_only=True):
     done: int = 0
     failed: int = 0
     """The nodes that now wait for a person."""
+    left_out: int = 0
+    """Those that were cancelled, released or taken over by another batch."""
     max_concurrent: int | None = None
     canary: int | None = None
     canaries: dict[str, str] = {}

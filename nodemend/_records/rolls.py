@@ -37,6 +37,7 @@ class Interruption(Stored):
 class Progress(Stored):
     """Of a batch that has begun."""
 
+    size: int = 0  # the most nodes that it has had
     done: int = 0
     seconds: float = 0  # for which the nodes that are done had their places
     canaries: Annotated[dict[str, CanaryResult], IF_SET] = {}  # by node name

@@ -169,7 +169,7 @@ RUNNING = {"state": "running", "stage": "drain", "deadline": 1, "cordon": "ours"
         ("open", None, [], None, None),
         ("open", None, [], {}, "open"),
         ("failed", RUNNING, ended("failed", "KernelMismatch"), {}, "open"),
-        ("failed", None, ended("failed", "Verified"), None, "passed"),
+        ("failed", None, ended("failed", "Verified"), None, None),
         ("failed", None, ended("failed", "Released"), None, None),
         ("failed", {"state": "parked"}, [], None, None),
         ("failed", None, [], None, "ended"),

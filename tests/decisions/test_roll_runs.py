@@ -41,7 +41,7 @@ class Queued(OneNode):
 
     @property
     def standing(self):
-        return roll_of(self.run), options_of(self.run).canary
+        return roll_of(self.run), options_of(self.run).canary if self.run else 0
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,8 @@ class Queued(OneNode):
         (lambda node: node.roll("c", canary=1), ("c", 1)),
         (lambda node: node.roll("c"), ("c", 0)),
         (lambda node: node.roll("c", "drain"), ("b", 2)),
-        (lambda node: (node.roll("c", canary=1), node.command("cancel", batch="c")), ("b", 2)),
+        (lambda node: (node.roll("c", "terminate"), node.command("cancel", batch="c")), ("b", 2)),
+        (lambda node: (node.roll("c", canary=1), node.command("cancel", batch="c")), (None, 0)),
         (lambda node: (node.roll("c", canary=1), node.command("cancel", batch="b")), ("c", 1)),
         (lambda node: (node.starts(), node.roll("c", canary=1)), ("b", 2)),
         (lambda node: (node.condition("RebootRequired", "True"), node.reconcile()), ("b", 2)),
@@ -258,6 +259,33 @@ def with_kernel(version, **settings):
 
 
 KERNEL = {"verify": {"kernel": "6.8.*"}}
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "state"),
+    [
+        (Queued.roll, {"canary": 1}, "queued"),
+        (Queued.roll, {"policy": KERNEL}, "queued"),
+        (Queued.roll, {"max_concurrent": 1}, "failed"),
+        (Queued.roll, {"policy": KERNEL, "batch": ""}, "failed"),
+        (Queued.ask, {"canary": 1}, "failed"),
+        (lambda node: (node.roll(), node.publish()), {"canary": 1}, "failed"),
+    ],
+)
+def test_only_a_roll_that_is_submitted_again_restarts_what_failed_in_the_last_and_a_cancel_undoes_that(
+    first, again, state
+):
+    node = with_kernel("6.5.0")
+    first(node)
+    node.starts()
+    node.signals()
+    node.fails("KernelMismatch")
+
+    node.roll(**{"batch": "c"} | again)
+
+    assert (node.run.state, node.run.has_place, node.node.cordoned) == (state, True, True)
+    node.command("cancel", batch="c")
+    assert (node.run.state, node.run.code, node.node.cordoned) == ("failed", "KernelMismatch", True)
 
 
 @pytest.mark.parametrize(

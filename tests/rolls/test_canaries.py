@@ -63,8 +63,8 @@ def test_a_failed_canary_stops_the_roll_and_the_same_command_then_takes_what_lac
     )
 
 
-@pytest.mark.parametrize("way_on", ["release", "park", "again", "verify"])
-def test_each_way_on_from_a_failed_canary(engine, cluster, way_on):
+@pytest.mark.parametrize("way_on", ["release", "park", "verify"])
+def test_the_next_node_is_the_canary_once_a_person_has_seen_to_the_one_that_failed(engine, cluster, way_on):
     canary, second, third = nodes = pool(cluster, 3)
     second.behave(platform_acts_in=None)
     install_kernel(second, third)
@@ -72,36 +72,60 @@ def test_each_way_on_from_a_failed_canary(engine, cluster, way_on):
     engine.reaches(third, code="CanaryFailed")
     reaches_effects(nodes, [""] * 3)
 
-    if way_on == "again":
-        engine.client.submit_batch(names(nodes), "reboot", canary=1, policy=KERNEL)
-    elif way_on == "verify":
+    if way_on == "verify":
         assert engine.client.verify(canary.name).wait(45).code == "KernelMismatch"
         engine.client.verify(canary.name, policy={"verify": {"kernel": "6.5.*"}})
     else:
         getattr(engine.client, way_on)(canary.name)
 
     engine.reaches(second, code="AwaitingPlatform")
-    if way_on != "verify":
-        engine.reaches(third, code="AwaitingCanary")
-        reaches_effects([third], ["PreferNoSchedule"])
-        second.behave(platform_acts_in=0)
+    engine.reaches(third, code="AwaitingCanary")
+    reaches_effects([third], ["PreferNoSchedule"])
+    second.behave(platform_acts_in=0)
     engine.reaches(third, state="succeeded")
 
 
-def test_cancelling_the_batch_that_took_over_leaves_the_first_one_stopped(engine, cluster):
-    canary, second, third = nodes = pool(cluster, 3)
-    second.behave(platform_acts_in=None)
+@pytest.mark.settings(budget={"max_concurrent": 1})
+def test_the_same_command_retries_the_failed_canary_that_has_the_only_place(engine, cluster):
+    nodes = pool(cluster, 3)
+    command = ["reboot", *names(nodes), "--canary", "1", "--policy", "verify.kernel=6.8.*", "--wait"]
+    assert engine.cli(*command).returncode == 1
+    install_kernel(*nodes)
+
+    again = engine.cli(*command)
+
+    assert (again.returncode, [len(node.signals()) for node in nodes]) == (0, [2, 1, 1]), again.stdout
+    assert "has failed" not in again.stdout
+
+
+def test_cancelling_a_roll_that_was_submitted_again_ends_it_and_status_counts_what_was_left_out(engine, cluster):
+    canary, *rest = nodes = pool(cluster, 3)
     engine.client.submit_batch(names(nodes), "reboot", canary=1, policy=KERNEL)
-    engine.reaches(third, code="CanaryFailed")
+    engine.reaches(rest[1], code="CanaryFailed")
+    canary.behave(platform_acts_in=None)
     again = engine.client.submit_batch(names(nodes), "reboot", canary=1, policy=KERNEL)
-    engine.reaches(third, code="AwaitingCanary")
-    engine.client.release(canary.name)
+    engine.reaches(canary, code="AwaitingPlatform")
+
+    assert again.cancel().counts == {"running": 1, "cancelled": 2}
+
+    report(engine, again, lambda roll: roll.left_out == 2)
+    assert "0 of 3 done, 1 running, 2 cancelled" in flat(engine.cli("status", "--batch", again.id).stdout)
+
+
+def test_cancelling_a_stronger_batch_leaves_the_first_one_stopped(engine, cluster):
+    canary, *rest = nodes = pool(cluster, 3)
+    engine.client.submit_batch(names(nodes), "reboot", canary=1, policy=KERNEL)
+    engine.reaches(rest[1], code="CanaryFailed")
+    for node in nodes:
+        node.behave(platform_acts_in=None)
+    stronger = engine.client.submit_batch(names(nodes), "terminate", canary=1)
+    engine.reaches(canary, code="AwaitingPlatform")
     assert engine.submit(cluster.node()).wait(45).state == "succeeded"  # its writes prune the ledger
 
-    again.cancel()
+    stronger.cancel()
 
-    engine.reaches(third, code="CanaryFailed")
-    assert third.signals() == []
+    for node in rest:
+        assert (engine.reaches(node, code="CanaryFailed").action, node.signals()) == ("reboot", [])
 
 
 def test_a_fault_after_the_canarys_boot_stops_the_roll_although_the_node_is_repaired(engine, cluster):

@@ -191,6 +191,7 @@ class BudgetLedger:
         present = {node.uid for name in lost if not (node := self._cache.entries[name].node).deleting}
         timeout = self._settings.budget.replacement_timeout
         batches = progress.follow(self.ledger.places, places, self.batches(), self._cache.records)
+        batches = {id_: progress.grown(one, self._cache.batches[id_]) for id_, one in batches.items()}
         return replaced(
             self.ledger.model_copy(update={"places": places, "batches": batches}),
             ready,

@@ -78,9 +78,11 @@ class RollStatus:
     def _report(self, roll: str, progress: Progress, places: list[Place]) -> Roll:
         runs = self._rolls.runs.get(roll, {})
         numbers = {state: len(runs.get(state, ())) for state in ("queued", "running", "done", "failed")}
-        left = (place for place in places if place.vacant_since is None and self._cache.run(place.node) is None)
+        left = [place for place in places if place.vacant_since is None and self._cache.run(place.node) is None]
+        left_out = max(progress.size - progress.done - len(left) - sum(numbers.values()), 0)
         numbers["done"] += progress.done + sum(bool(progress_rules.success(one, self._cache.records)) for one in left)
-        numbers["failed"] += sum(place.lost is not None for place in places)
+        lost = sum(place.lost is not None for place in places)
+        numbers |= {"failed": numbers["failed"] + lost, "left_out": max(left_out - lost, 0)}
         report = replace(
             self._posted.get(roll) or Roll(batch=None if roll == RULES else roll),
             **numbers,

@@ -16,6 +16,7 @@ from nodemend._text import some
 from nodemend._values.codes import CALLED_OFF, Code
 
 FAILED = ("failed", "ended")
+_SEEN_TO = (Code.RELEASED, Code.VERIFIED)  # a verify may have had another policy than the rest of the batch
 
 
 def have_passed(progress: Progress, wanted: int) -> bool:
@@ -65,9 +66,9 @@ def result(
         return before
     if last is None:
         return "ended" if before == "failed" else None
-    if last.code in (Code.REMEDIATION_SUCCEEDED, Code.VERIFIED):
+    if last.code == Code.REMEDIATION_SUCCEEDED:
         return "passed"
-    return "ended" if last.state == "failed" and last.code != Code.RELEASED else None
+    return "ended" if last.state == "failed" and last.code not in _SEEN_TO else None
 
 
 def _of_a_run(run: Run, before: CanaryResult, *, has_place: bool) -> CanaryResult | None:

@@ -36,6 +36,13 @@ def follow(
     return batches
 
 
+def grown(progress: Progress, runs: int) -> Progress:
+    """`runs` is how many it asks for now."""
+    if progress.done + runs <= progress.size:
+        return progress
+    return progress.model_copy(update={"size": progress.done + runs})
+
+
 def _finished_at(before: Place, after: Place | None, records: Records) -> float | None:
     if before.terminated is not None:
         return None

@@ -24,6 +24,8 @@ def note(patch: NodePatch, before: Run | None, spec: RunSpec) -> None:
     if before and before.action != run.action:
         for earlier in batched.asks.values():
             earlier.policy = earlier.policy or before.policy
+    if before and before.roll and spec.batch and spec.action == before.action:  # it was submitted again
+        batched.asks.pop(before.batch, None)
     _add(batched.asks, run, spec)
 
 

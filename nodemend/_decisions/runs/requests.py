@@ -50,8 +50,8 @@ def submit(patch: NodePatch, spec: RunSpec, overrides: Mapping[str, Any]) -> str
     if run is None:
         transitions.queue(patch, spec)
         run_id = spec.id
-    elif run.state == "failed" and run.cordon is None and (spec.action != run.action or not spec.planned):
-        transitions.close(patch, "failed")  # before its cordon, which this one must not go without
+    elif run.state == "failed" and _starts_anew(run, spec, overrides):
+        transitions.close(patch, "failed")
         transitions.queue(patch, spec)
         run_id = spec.id
     elif run.signal:
@@ -63,6 +63,14 @@ def submit(patch: NodePatch, spec: RunSpec, overrides: Mapping[str, Any]) -> str
     if run_id != spec.id and "person" in spec.demands:
         _note_what_was_not_taken(patch, spec.id, run_id, overrides)
     return run_id
+
+
+def _starts_anew(failed: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> bool:
+    """Otherwise only a `retry` or a stronger request restarts it."""
+    if failed.cordon is None and (spec.action != failed.action or not spec.planned):
+        return True  # it failed before its cordon, which this one must not go without
+    is_a_rerun = bool(spec.batch and failed.batch and failed.planned) and spec.action == failed.action
+    return is_a_rerun and bool((spec.roll and spec.roll.canary) or "kernel" in (overrides.get("verify") or ()))
 
 
 def _note_what_was_not_taken(patch: NodePatch, request_id: str, run_id: str, overrides: Mapping[str, Any]) -> None:
