@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 SWEEP := tests/chaos/test_crash_points.py tests/chaos/test_power_points.py tests/chaos/test_job_points.py
-INTEGRATIONS := tests/rolls tests/providers tests/monitoring tests/sandbox tests/test_examples.py
+INTEGRATIONS := tests/rolls tests/kube tests/providers tests/monitoring tests/sandbox tests/test_examples.py
 
 .PHONY: help demo install test integrations fuzz packaging handover lab lab-chart lab-bench chaos sweep soak bench year lint alerts proto schema
 
@@ -12,7 +12,7 @@ help:
 	@echo "make demo          Set everything up, then watch nodes being remediated on a local control plane"
 	@echo "make install       Install the command as $(BIN)/nodemend"
 	@echo "make test          Set everything up, then run the tests"
-	@echo "make integrations  Test rolls, the providers, the dashboard, the sandbox and the examples"
+	@echo "make integrations  Test rolls, logins and TLS, the providers, the dashboard, the sandbox and the examples"
 	@echo "make fuzz          Drive the decisions, decoders and kubeconfigs with generated input"
 	@echo "make packaging     Test the Helm chart, Compose, and installing from a wheel and from git"
 	@echo "make handover      Test upgrades and rollbacks against the last release, installed from git"

@@ -13,7 +13,7 @@ from nodemend.workers.controller.throttle import Throttle
 log = structlog.get_logger()
 
 BATCH = 64  # nodes a turn, so that a storm does not keep the first of its runs waiting for the last
-_LARGE = 4 * BATCH
+_LARGE, _FEW = 4 * BATCH, 12  # a batch with more nodes to write has only so many writes under way
 _WRITES_AT_ONCE, _SECONDS_A_WRITE = 10, 2  # to one Node, unless an input asks for them
 
 
@@ -51,12 +51,14 @@ class Workqueue:
             found.update(dict.fromkeys(islice(names, max(up_to - len(found), 0)), priority))
 
         fill(Priority.URGENT, BATCH // 2)
-        fill(
-            Priority.BATCH, len(found) + BATCH // 8 - unanswered if large else max(BATCH // 2, len(found) + BATCH // 8)
-        )
+        if large:
+            fill(Priority.BATCH, len(found) + _FEW - unanswered)
+        else:
+            fill(Priority.BATCH, max(BATCH // 2, len(found) + _FEW))
         fill(Priority.NORMAL, BATCH)
         fill(Priority.URGENT, BATCH)
-        fill(Priority.BATCH, 0 if large else BATCH)
+        if not large:
+            fill(Priority.BATCH, BATCH)
         fill(Priority.BULK, 2 * BATCH)
         return found
 
