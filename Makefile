@@ -20,7 +20,7 @@ help:
 	@echo "make lab-chart     Build the image, install the chart on the lab, and kill its own nodes; needs buildah"
 	@echo "make lab-bench     Measure how soon a dead node's database runs elsewhere; needs buildah"
 	@echo "make chaos         Test against stale state, noisy neighbours and failovers, and test the checker"
-	@echo "make sweep         Fail the engine at every write and every power call"
+	@echo "make sweep         Fail the engine at every write and every power call; SHORT=1 tries fewer faults"
 	@echo "make soak          1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
 	@echo "make bench         Measure the engine beside kubectl and the floor; CASES=... names some"
 	@echo "make year          Replay a year of real faults under several budgets; TRACE=... is the path of the trace"
@@ -66,7 +66,7 @@ chaos: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal tests/chaos $(addprefix --ignore ,$(SWEEP) tests/chaos/test_soak.py)
 
 sweep: $(VENV)/installed-dev
-	$(BIN)/pytest -n 4 --dist worksteal $(SWEEP)
+	SWEEP_SHORT=$(SHORT) $(BIN)/pytest -n 4 --dist worksteal $(SWEEP)
 
 soak: $(VENV)/installed-dev
 	SOAK_RUNS=$(or $(RUNS),1000) SOAK_SEED=$(SEED) $(BIN)/pytest tests/chaos/test_soak.py

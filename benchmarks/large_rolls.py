@@ -14,7 +14,6 @@ from typing import Any
 from benchmarks.figures import Figure
 from benchmarks.rig import OPEN_BUDGET, Rig
 from benchmarks.rolls import time_fault
-from nodemend import RefusedError
 from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import NODES
 from nodemend._records.keys import PENDING
@@ -48,7 +47,7 @@ def large_roll(stack: ExitStack) -> Iterator[Figure]:
         spares = rig.add_nodes(_FAULTS, 0)
         with rig.engine(budget=OPEN_BUDGET), ExitStack() as reporting:
             _keep_reporting(rig, names, reporting)
-            until("the list of pods", partial(_can_plan, rig, names), seconds=120)
+            rig.client.preview(names[:2], "reboot")  # it waits until the controller has listed the pods
             memory = {"at rest": rig.megabytes()[:1]}
             yield Figure(f"The plan for {where}", "s", {"reboot --dry-run": [_time_plan(rig) for _ in range(_PLANS)]})
             yield Figure(f"The controller's memory with {where}", "MB", memory | {"after": rig.megabytes()[:1]})
@@ -102,12 +101,6 @@ def _keep_reporting(rig: Rig, names: list[str], stack: ExitStack) -> None:
 
     threading.Thread(target=report, daemon=True).start()
     stack.callback(stop.set)
-
-
-def _can_plan(rig: Rig, names: list[str]) -> bool:
-    with suppress(RefusedError):  # while the controller lists the pods
-        return bool(rig.client.preview(names[:2], "reboot"))
-    return False
 
 
 def _time_plan(rig: Rig) -> float:

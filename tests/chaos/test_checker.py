@@ -102,7 +102,7 @@ def test_promise_2_a_label_that_is_put_back(engine, cluster):
 
 def test_promise_3_one_node_more_than_the_budget(sabotage, cluster):
     engine = sabotage(
-        "_decisions/admission/limits", ">= self._size(group)", "> self._size(group)", budget={"max_concurrent": 1}
+        "_decisions/admission/occupancy", ">= self._size(group)", "> self._size(group)", budget={"max_concurrent": 1}
     )
 
     for _ in range(2):

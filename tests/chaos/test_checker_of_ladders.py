@@ -61,7 +61,7 @@ def test_promise_2_two_steps_with_one_signal_id(sabotage, cluster):
 
 def test_promise_3_one_node_more_than_a_pools_budget(sabotage, cluster):
     pools = [{"name": "h100", "nodes": "gpu in (h100, h200),!spare", "budget": {"max_concurrent": "50%"}}]
-    engine = sabotage("_decisions/admission/limits", "if pool in self._per_pool:", "if False:", pools=pools)
+    engine = sabotage("_decisions/admission/occupancy", "if pool in self._per_pool:", "if False:", pools=pools)
     nodes = [cluster.node(labels) for labels in ({"gpu": "h100"}, {"gpu": "h200"}, {"gpu": "h100", "spare": ""}, {})]
 
     for node in nodes:
@@ -73,7 +73,7 @@ def test_promise_3_one_node_more_than_a_pools_budget(sabotage, cluster):
 def test_promise_3_one_node_more_than_max_parked(sabotage, cluster):
     right = "self.allowed(self.settings.budget.max_parked)"
     settings = {"on_failure": "park", "budget": {"max_parked": 1}, "remediate": BRIEF}
-    engine = sabotage("_decisions/admission/limits", right, f"{right} + 1", **settings)
+    engine = sabotage("_decisions/admission/fleet_state", right, f"{right} + 1", **settings)
 
     for _ in range(2):
         engine.submit(cluster.node(platform_acts_in=None))

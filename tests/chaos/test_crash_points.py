@@ -4,8 +4,10 @@ The points come from the run itself, so a new write is covered without a new tes
 to a Node to chance: one that the healthy run made by luck would never come again.
 """
 
+import os
 import time
 from contextlib import suppress
+from itertools import cycle, product
 
 import pytest
 
@@ -220,10 +222,17 @@ def trial(stopped):
     trial.close()
 
 
+def pairs():
+    """A short sweep gives each scenario one of the faults, in turn."""
+    scenarios, faults = [*EXPECTED, gate], [AFTER, BEFORE, LOST]
+    if os.environ.get("SWEEP_SHORT"):
+        return list(zip(scenarios, cycle(faults)))
+    return list(product(scenarios, faults))
+
+
 @pytest.mark.timeout(1800)
 @pytest.mark.breaks_promises  # each trial asks the checker itself
-@pytest.mark.parametrize("fault", [BEFORE, AFTER, LOST])
-@pytest.mark.parametrize("scenario", [*EXPECTED, gate], ids=lambda scenario: scenario.__name__)
+@pytest.mark.parametrize(("scenario", "fault"), pairs(), ids=lambda given: getattr(given, "__name__", given))
 def test_a_fault_at_any_write_changes_nothing_in_the_end(trial, scenario, fault, record_property):
     trial.run(reboot)
     shared = {point for point in trial.points if point[2] in SHARED_STAGES and "PATCH node" not in point[1]}

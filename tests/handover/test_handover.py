@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.handover.manual import KARPENTER, OPT_OUTS, remove_newer_marks
+from tests.harness.checker.taints import PENDING
 from tests.harness.cluster import FINALIZERS
 from tests.harness.waiting import until
 
@@ -139,7 +140,7 @@ def shown(engine, nodes, redis_kept):
     client, moving = engine.client, {nodes.in_celery.name, nodes.in_intake.name}
     left_out = moving if redis_kept else moving | {nodes.terminated.name}
     seen = {"fleet": client.fleet().to_dict()}
-    del seen["fleet"]["max_parked"]  # a setting that the release lacks, and so cannot report
+    del seen["fleet"]["max_parked"], seen["fleet"]["rolls"]  # the release lacks these, and so cannot report them
     seen["fleet"]["places"].pop(nodes.in_celery.name, None)
     for kind, runs in (("live", client.runs()), ("history", client.history())):
         seen |= {(kind, run.id): timeless(run) for run in runs if run.node not in left_out}
@@ -151,7 +152,9 @@ def shown(engine, nodes, redis_kept):
             if redis_kept:
                 seen["events", role] = client.events(node.name), [fault.last_seen for fault in faults]
             if found := node.get():
-                seen["node", role] = found["spec"], node.labels, node.finalizers, sorted(set(node.marks) - {OPT_OUTS})
+                taints = [taint for taint in found["spec"].get("taints", []) if taint["key"] != PENDING]
+                spec = found["spec"] | {"taints": taints}  # a rollback removes that one
+                seen["node", role] = spec, node.labels, node.finalizers, sorted(set(node.marks) - {OPT_OUTS})
     return seen
 
 
@@ -268,6 +271,6 @@ def test_runs_in_every_state_are_handed_over(
         if node not in gone:
             marks = ["nodemend.io/gate-gpu"] if node is nodes.gated else []
             assert (node.marks, node.cordoned, client.faults(node.name)) == (marks, False, []), role
-            assert KARPENTER not in node.annotations, role
+            assert (KARPENTER in node.annotations, node.taints) == (False, []), role
     assert client.fleet().paused is None
     assert_nothing_misread()

@@ -13,7 +13,6 @@ from nodemend._decisions.result import ReconcileResult
 from nodemend._decisions.rolls.membership import options_of, roll_of
 from nodemend._decisions.rolls.order import awaiting_idle
 from nodemend._decisions.rolls.plan import Plan
-from nodemend._errors import RefusedError
 from nodemend._kube.cluster import Cluster
 from nodemend._records.intake import Request
 from nodemend._records.objects import Node, Pod
@@ -31,8 +30,6 @@ class BatchPreview:
 
     def __init__(self, cluster: Cluster, reconciler: Reconciler, request: Request, names: Sequence[str]) -> None:
         cache = reconciler.cache
-        if cache.pods.being_listed and request.batch:
-            raise RefusedError("the controller has just started, and is still listing the pods; try again")
         self._cluster, self._request, self._now = cluster, request, shared_clock.now()
         self._contexts = {name: reconciler.decider.context(name) for name in names}
         self._volumes = {name: cache.attachments.volumes(name) for name in names}

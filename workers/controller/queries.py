@@ -69,7 +69,7 @@ class Queries:
             self._inputs.done(FLEET, [entry_id])
 
     def _serve(self, given: Input) -> bool:
-        """False if it has to wait: a pause is acknowledged only once the ledger has it."""
+        """False if it has to wait: a pause is acknowledged only once the ledger has it, and a plan needs the pods."""
         match given:
             case Command(verb="pause" | "resume"):
                 text = _pause_text(given)
@@ -83,6 +83,8 @@ class Queries:
                 ]
                 intake.answer(self._redis, given.id, Reply(names=sorted(names)))
             case Query(about="preview", request=Request() as request):
+                if request.batch and self._cache.pods.being_listed:
+                    return False
                 self._require_room()
                 preview = BatchPreview(self._cluster, self._reconciler, request, given.names)
                 self._answer_later(given.id, lambda: Reply(previews=preview.make()))
