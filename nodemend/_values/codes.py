@@ -177,4 +177,5 @@ class EventReason(StrEnum):
     JOB_PASSED = "JobPassed"
 
 
+ROLL_WAITS = (Code.AWAITING_IDLE, Code.AWAITING_CANARY, Code.ORDERING)  # queued by its roll, and by no limit
 CALLED_OFF = (Code.CANCELLED_DELETION, Code.CANCELLED_AFTER_SIGNAL)  # held, with their work undone

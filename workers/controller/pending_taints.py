@@ -17,7 +17,7 @@ from nodemend._decisions.rolls.membership import RULES, is_draining, roll_of
 from nodemend._records.rolls import Progress, Vacated
 from nodemend._records.run import Run
 from nodemend._store import shared_clock
-from nodemend._values.codes import Code
+from nodemend._values.codes import ROLL_WAITS, Code
 from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.roll_queue import RollQueue
 from nodemend.workers.controller.workqueue import Priority, Workqueue
@@ -25,7 +25,6 @@ from nodemend.workers.controller.workqueue import Priority, Workqueue
 _PATIENCE = 10  # seconds for which a drain awaits the taints
 _SECONDS, _SECONDS_A_RUN = 0.1, 0.0005  # between two looks at every queued run
 _CLOSED = (Code.OUTSIDE_WINDOW, Code.BREAKER_OPEN)
-_ALIVE = (Code.AWAITING_IDLE, Code.AWAITING_CANARY, Code.ORDERING)
 
 
 class PendingTaints:
@@ -81,14 +80,14 @@ class PendingTaints:
                 self._vacated[name], self._owed[name] = self._interruption(gang, nodes), taints.BAR
                 self._workqueue.mark([name], Priority.URGENT)
 
-    def review(self, held: Mapping[str, QueueReason], batches: Mapping[str, Progress]) -> None:
+    def review(self, held: Mapping[str, QueueReason], batches: Mapping[str, Progress], busy_again: set[str]) -> None:
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + _SECONDS + len(self._rolls.queued) * _SECONDS_A_RUN
             self._look_at_each(held, batches)
         if not self._rolls.queued:
             return
-        now, gangs, waiting = shared_clock.now(), set[GangId](), set(self._rolls.busy_again())
-        for name in self._rolls.draining - waiting:
+        now, gangs = shared_clock.now(), set[GangId]()
+        for name in self._rolls.draining - busy_again:
             if run := self._cache.run(name):
                 load = self._rolls.load(name, run, now)
                 gangs |= load.gangs if run.forced else load.evicted
@@ -136,7 +135,7 @@ class PendingTaints:
         """A roll that has stopped gets its taints back only when it moves again, and not at a pause, say."""
         if progress and canaries.have_failed(progress):
             self._lifted[roll], self.stopped[roll] = True, canaries.failure(roll, progress).why
-        elif self._rolls.runs[roll]["running"] or any(reason.code in _ALIVE for reason in reasons):
+        elif self._rolls.runs[roll]["running"] or any(reason.code in ROLL_WAITS for reason in reasons):
             self._lifted[roll] = False
         elif reasons and all(reason.needs_a_person for reason in reasons):
             self._lifted[roll], self.stopped[roll] = True, next(iter(reasons)).why

@@ -122,8 +122,9 @@ class Reconciler:
                 self.budget.note_interruption(batch, eviction.size)
             if eviction.node in self.rolls.draining:
                 self.taints.vacate(eviction.gang, eviction.nodes, self.held)
-        self.taints.review(self.held, self.budget.ledger.batches)
-        return {*self.unjudged, *self.taints.awaited(), *self.rolls.busy_again()}
+        busy_again = set(self.rolls.busy_again())
+        self.taints.review(self.held, self.budget.ledger.batches, busy_again)
+        return self.unjudged | self.taints.awaited() | busy_again
 
     def _park(self, batch: dict[str, WorkItem]) -> None:
         """As many as budget.max_parked has room for, the longest at rest first."""

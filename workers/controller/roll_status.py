@@ -20,7 +20,7 @@ from nodemend._records.rolls import Progress
 from nodemend._records.run import Run
 from nodemend._store import shared_clock, status_store
 from nodemend._store.connection import Redis
-from nodemend._values.codes import Code
+from nodemend._values.codes import ROLL_WAITS, Code
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.pending_taints import PendingTaints
@@ -79,10 +79,9 @@ class RollStatus:
         runs = self._rolls.runs.get(roll, {})
         numbers = {state: len(runs.get(state, ())) for state in ("queued", "running", "done", "failed")}
         left = [place for place in places if place.vacant_since is None and self._cache.run(place.node) is None]
-        left_out = max(progress.size - progress.done - len(left) - sum(numbers.values()), 0)
+        numbers["failed"] += sum(place.lost is not None for place in places)
+        numbers["left_out"] = max(progress.size - progress.done - len(left) - sum(numbers.values()), 0)
         numbers["done"] += progress.done + sum(bool(progress_rules.success(one, self._cache.records)) for one in left)
-        lost = sum(place.lost is not None for place in places)
-        numbers |= {"failed": numbers["failed"] + lost, "left_out": max(left_out - lost, 0)}
         report = replace(
             self._posted.get(roll) or Roll(batch=None if roll == RULES else roll),
             **numbers,
@@ -110,7 +109,7 @@ class RollStatus:
         now, running = shared_clock.now(), self._rolls.runs[report.batch or RULES]["running"]
         began = [place.since for place in places if place.node in running]
         width = min(self._cache.fleet_state({}).capacity, report.max_concurrent or report.queued + report.running)
-        if began and reasons.keys() - {Code.AWAITING_IDLE, Code.AWAITING_CANARY, Code.ORDERING}:
+        if began and reasons.keys() - ROLL_WAITS:
             width = len(began)  # some limit lets no more start
         busy = reasons[Code.AWAITING_IDLE]
         ends = progress_rules.ends_at(progress, report.queued - busy, began, width, now)

@@ -56,11 +56,9 @@ def success(place: Place, records: Records) -> Outcome | None:
     """Of the run for which the place was reserved."""
     _, outcomes = records(place.node)
     last = next((outcome for outcome in reversed(outcomes) if outcome.batch == place.batch), None)
-    return (
-        last
-        if last and (last.state == "succeeded" or last.code == Code.VERIFIED) and last.ended >= place.since
-        else None
-    )
+    if last is None or last.ended < place.since:
+        return None
+    return last if last.state == "succeeded" or last.code == Code.VERIFIED else None
 
 
 def has_noted(progress: Progress, gang: Gang) -> bool:
