@@ -19,6 +19,11 @@ def on_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _both_or_neither(cert: Path | None, key: Path | None) -> Iterator[str]:
+    if (cert is None) != (key is None):
+        yield "give both tls_cert and tls_key, or neither"
+
+
 class Http(Section):
     host: str = Field("127.0.0.1", description="The address on which the controller listens.")
     port: Port = Field(8470, description="Its port.")
@@ -35,11 +40,20 @@ class Http(Section):
         return SecretStr(text) if text else None
 
     def checks(self) -> list[Check]:
-        return [self._both_or_neither]
+        return [lambda: _both_or_neither(self.tls_cert, self.tls_key)]
 
-    def _both_or_neither(self) -> Iterator[str]:
-        if (self.tls_cert is None) != (self.tls_key is None):
-            yield "give both tls_cert and tls_key, or neither"
+
+class Api(Section):
+    enabled: bool = Field(True, description="Whether `up` starts the API, and `doctor` and the alerts expect one.")
+    host: str = Field("127.0.0.1", description="The address on which the API listens.")
+    port: Port = Field(8480, description="Its port.")
+    tls_cert: Path | None = Field(None, description="A PEM certificate chain.")
+    tls_key: Path | None = Field(None, description="Its private key.")
+    tls_proxy: bool = Field(False, description="A proxy in front of the API provides TLS.")
+    requests_per_second: int = Field(100, ge=1, description="The most that each caller may ask, over 10 seconds.")
+
+    def checks(self) -> list[Check]:
+        return [lambda: _both_or_neither(self.tls_cert, self.tls_key)]
 
 
 class Grpc(Section):
@@ -88,6 +102,14 @@ def require_token(http: Http, grpc: Grpc) -> None:
     for key, host in (("http.host", http.host), ("grpc.address", grpc.host)):
         if host is not None and not on_loopback(host) and not http.token:
             raise InvalidInputError(f"{key} is off loopback, and events can reboot machines; set http.token")
+
+
+def require_tls(api: Api) -> None:
+    if not (on_loopback(api.host) or api.tls_cert or api.tls_proxy):
+        raise InvalidInputError(
+            "api.host is off loopback, and callers send their Kubernetes tokens; set api.tls_cert and api.tls_key, "
+            "or api.tls_proxy if a proxy provides TLS"
+        )
 
 
 def require_password(flower: Flower) -> None:

@@ -24,8 +24,9 @@ from nodemend.config.fields import (
     duration,
 )
 from nodemend.config.gates import Gate
+from nodemend.config.history import History, Lemons
 from nodemend.config.jobs import Job
-from nodemend.config.listeners import Flower, Grpc, Http
+from nodemend.config.listeners import Api, Flower, Grpc, Http
 from nodemend.config.notify import Receiver
 from nodemend.config.policy import Policy
 from nodemend.config.pools import DEFAULT, Pool
@@ -100,6 +101,9 @@ class Settings(BaseSettings, Policy):
     grpc: Grpc = Grpc()
     alertmanager: Alertmanager = Alertmanager()
     flower: Flower = Flower()
+    api: Api = Api()
+    history: History = History()
+    lemons: Lemons = Lemons()
 
     @field_validator("redis_url")
     @classmethod

@@ -7,15 +7,16 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from nodemend._errors import InvalidInputError
+from nodemend._records.questions import END_OF_TIME
 from nodemend._text import count, printable, suggestion
 from nodemend._values import names, quantities, selectors
-from nodemend._values.actions import ACTIONS, OUTCOMES
-from nodemend._values.durations import format_duration, parse_duration
+from nodemend._values.actions import ACTIONS, ANSWERS, OUTCOMES, UNKNOWN
+from nodemend._values.durations import LONGEST_PAST, format_duration, parse_duration
 
 OUTAGE_SECONDS = 60  # how long a wait bears with a Redis that is away
 _REASON_LENGTH = 512
@@ -54,17 +55,52 @@ def selector(value: object) -> str:
 
 
 def outcomes(given: Iterable[str]) -> list[str]:
-    found = [str(state).lower() for state in ([given] if isinstance(given, str) else given)]
-    for state in found:
-        if state not in OUTCOMES:
-            raise InvalidInputError(f"outcome: {state!r} is not one; {suggestion(str(state), OUTCOMES)}")
-    return found
+    return _among("outcome", given, (*OUTCOMES, UNKNOWN))
 
 
-def moment(field: str, value: datetime | None, otherwise: float) -> float:
-    if value is not None and (not isinstance(value, datetime) or value.tzinfo is None):
+def answers(given: Iterable[str]) -> list[str]:
+    return _among("answer", given, ANSWERS)
+
+
+def _among(field: str, given: Iterable[str], known: tuple[str, ...]) -> list[str]:
+    found = [str(word).lower() for word in ([given] if isinstance(given, str) else given)]
+    for word in found:
+        if word not in known:
+            raise InvalidInputError(f"{field}: {word[:80]!r} is not one; {suggestion(word[:80], known)}")
+    return list(dict.fromkeys(found))
+
+
+def pools(given: Iterable[str]) -> tuple[str, ...] | None:
+    """None stands for all."""
+    named = [given] if isinstance(given, str) else given
+    return tuple(dict.fromkeys(checked("pool", name, names.rule_name) for name in named)) or None
+
+
+def moment(field: str, value: datetime | None) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, datetime) or value.tzinfo is None:
         raise InvalidInputError(f"{field}: expected a datetime with a time zone")
-    return value.timestamp() if value else otherwise
+    return min(max(value.timestamp(), 0), END_OF_TIME)
+
+
+def when(field: str, text: str | None) -> datetime | None:
+    """As a person types it: a duration ago, or a time, which is in UTC unless it says otherwise."""
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return datetime.now(UTC) - timedelta(seconds=parse_duration(text, longest=LONGEST_PAST))
+    with suppress(ValueError):
+        found = datetime.fromisoformat(text.strip())
+        return found if found.tzinfo else found.replace(tzinfo=UTC)
+    raise InvalidInputError(
+        f"{field}: {text[:80]!r} is neither a duration, such as 12h, nor a time, such as 2027-01-04T22:00"
+    )
+
+
+def period(since: float | None, until: float | None) -> None:
+    if since is not None and until is not None and since >= until:
+        raise InvalidInputError("since: it must come before `until`")
 
 
 def timeout(value: object) -> float:

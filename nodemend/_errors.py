@@ -29,5 +29,9 @@ class RefusedError(NodemendError):
     """The controller declined a command, such as `retry` on a run that is still going."""
 
 
+class ForbiddenError(RefusedError):
+    """The API does not take the token, or its user lacks a verb. Nothing was done."""
+
+
 class WaitTimeoutError(NodemendError, TimeoutError):
     """The caller's patience ran out. The run goes on."""

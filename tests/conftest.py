@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.harness.cluster import Cluster
 from tests.harness.engine import Engine
+from tests.harness.postgres import Postgres
 from tests.harness.proxy import Proxy
 from tests.harness.rack import Rack
 from tests.harness.receivers import Receivers
@@ -14,6 +15,10 @@ from tests.harness.waiting import until
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--over-http", action="store_true", help="The tests' client and commands go through the API.")
 
 
 @pytest.fixture(autouse=True)
@@ -32,10 +37,12 @@ def sandbox():
 
 
 @pytest.fixture(scope="session")
-def _engine(sandbox):
-    engine = Engine(sandbox)
+def _engine(sandbox, pytestconfig):
+    engine = Engine(sandbox, over_http=pytestconfig.getoption("over_http"))
     yield engine
     engine.stop()
+    if engine.api:
+        engine.api.stop()
     engine.far_end.close()
 
 
@@ -110,6 +117,12 @@ def engine(_engine, cluster, request, settings):
         # A terminated node's place outlasts its test, and the next one must not count it.
         _engine.tampered = cluster.awaits_replacement() or ("budget" in wanted and bool(cluster.places()))
     assert "Traceback" not in log or request.node.get_closest_marker("logs_traceback")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with ExitStack() as stack:
+        yield Postgres(stack)
 
 
 @pytest.fixture

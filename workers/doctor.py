@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from nodemend._client.session import Session, new_id
+from nodemend._client.asking import new_id
+from nodemend._client.session import Session
 from nodemend._decisions import node_records
 from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._errors import NodemendError, WrongClusterError
@@ -29,7 +30,7 @@ from nodemend.tasks.app import use_redis
 from nodemend.tasks.examine import examine
 from nodemend.tasks.probe import probe
 from nodemend.workers import startup
-from nodemend.workers.checks import pdbs, providers, spread, standby
+from nodemend.workers.checks import history, pdbs, providers, spread, standby
 from nodemend.workers.checks import settings as settings_checks
 from nodemend.workers.checks.finding import Finding
 
@@ -57,6 +58,7 @@ class Doctor:
             yield from _guarded("redis", lambda: _durability(session.redis), "Allow nodemend's Redis user INFO.")
             yield from _guarded("leader", lambda: self._leader(session), "The controller's log says more.")
             yield from _guarded("workers", lambda: self._workers(session), "The workers' logs say more.")
+            yield from _guarded("history", lambda: history.findings(session.redis, self._settings), "Check Redis.")
         if cluster := self._cluster:
             yield from _guarded("finalizers", lambda: self._finalizers(cluster), "Allow listing nodes.")
             yield from _guarded("jobs", lambda: self._jobs(cluster), "Check the API server.")

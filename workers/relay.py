@@ -1,6 +1,6 @@
 """Serves the socket that NVSentinel's monitors dial on their own node, and forwards to the controller.
 
-It holds the intake token and nothing else: no credentials for Kubernetes or Redis.
+It holds a token for the intake and nothing else: no credentials for Kubernetes or Redis.
 """
 
 import asyncio
@@ -30,15 +30,14 @@ _CONNECTIONS = 512
 
 
 class Relay:
-    def __init__(self, node: str, controller: str, token: str | None, ca_file: Path | None, *, any_node: bool) -> None:
+    def __init__(
+        self, node: str, controller: str, token: str | Path | None, ca_file: Path | None, *, any_node: bool
+    ) -> None:
+        """A token in a file is read at each use, since the kubelet replaces it before it expires."""
         self._node, self._any_node, self._url = node, any_node, f"{controller.rstrip('/')}/v1/health-events"
-        headers = {"Content-Type": "application/json", "Prefer": "handling=lenient"}
-        if token:
-            headers["Authorization"] = f"Bearer {token}"
+        self._token = token
         trusted, at_once = str(ca_file) if ca_file else None, _SMALL_AT_ONCE + 1
-        self._pool = urllib3.PoolManager(
-            headers=headers, retries=False, timeout=_TIMEOUT, maxsize=at_once, ca_certs=trusted
-        )
+        self._pool = urllib3.PoolManager(retries=False, timeout=_TIMEOUT, maxsize=at_once, ca_certs=trusted)
         self._threads, self._log = ThreadPoolExecutor(at_once), ThrottledLog()
         self._small = Slots(_SMALL_AT_ONCE, capacity=BODY_BYTES, patience=2)
         self._large = Slots(1, capacity=BODY_BYTES, patience=2)
@@ -84,7 +83,7 @@ class Relay:
     def _forward(self, message: bytes) -> tuple[int, str] | None:
         """Returns a refusal. Raised across threads it would form a cycle, which keeps the batch until a collection."""
         try:
-            reply = self._pool.request("POST", self._url, body=self._body(message))
+            reply = self._pool.request("POST", self._url, body=self._body(message), headers=self._headers())
         except RefusalError as refusal:
             return refusal.status, str(refusal)
         except InvalidInputError as error:
@@ -96,6 +95,19 @@ class Relay:
         # A wrong token or address is the relay's fault. The monitor should keep its events until that is mended.
         status = reply.status if reply.status in (400, 413) else 503
         return status, f"the controller says: {printable(_error(reply))[:600]}"
+
+    def _headers(self) -> dict[str, str]:
+        headers, token = {"Content-Type": "application/json", "Prefer": "handling=lenient"}, self._token
+        if isinstance(token, Path):
+            try:
+                token = token.read_text(encoding="utf-8-sig", errors="replace").strip()
+            except OSError as error:
+                raise RefusalError(503, f"the relay cannot read {self._token}: {error.strerror}") from None
+            if not (token and token.isascii() and token.isprintable()):
+                raise RefusalError(503, f"{self._token} holds no token")
+        if token:
+            headers["Authorization"] = f"Bearer {token}"
+        return headers
 
     def _body(self, message: bytes) -> bytes:
         encoded, size = [], 0

@@ -1,8 +1,9 @@
-"""Controller, worker and Flower as children of one command, with a Redis of their own if none is named."""
+"""Controller, worker, API and Flower as children of one command, with a Redis of their own if none is named."""
 
 import os
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,18 +18,19 @@ from nodemend._kube.api import ApiError
 from nodemend._kube.cluster import NODES, Cluster
 from nodemend._kube.watch import list_page
 from nodemend._programs import installer
-from nodemend._programs.child import Child
+from nodemend._programs.child import Child, free_port
 from nodemend._records.base import UnreadableError
 from nodemend._records.keys import STATE_LABEL
 from nodemend._records.objects import Node
 from nodemend._store import connection, discovery, heartbeats
-from nodemend.config.listeners import require_password, require_token
+from nodemend.config.listeners import require_password, require_tls, require_token
 from nodemend.config.settings import Settings
 from nodemend.workers import signals
 
 log = structlog.get_logger()
 
 _SOCKET_PATH_BYTES = 103
+_API = "api"
 
 
 def run(settings: Settings, context: str | None, flags: Sequence[str], stop: threading.Event) -> None:
@@ -36,6 +38,8 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
     require_token(settings.http, settings.grpc)
     if settings.flower.enabled:
         require_password(settings.flower)
+    if settings.api.enabled:
+        require_tls(settings.api)
     cluster = Cluster.connect(context)
     identity = cluster.identity()
     with ExitStack() as stack:
@@ -52,17 +56,34 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
         parts = ["worker", "controller"]
         if settings.flower.enabled:
             parts.append("flower")
+        if settings.api.enabled:
+            parts.append(_API)
+        env = os.environ | {"NODEMEND_REDIS_URL": url}
+        if "port" not in settings.api.model_fields_set:
+            env["NODEMEND_API__PORT"] = str(free_port(settings.api.port))
         for part in parts:
             command = [sys.executable, "-m", "nodemend", part, *flags]
-            children.append(stack.enter_context(Child(part, command, env=os.environ | {"NODEMEND_REDIS_URL": url})))
+            children.append(stack.enter_context(Child(part, command, env=env)))
         _supervise(children, stop)
 
 
 def _supervise(children: Sequence[Child], stop: threading.Event) -> None:
-    """A part that was killed, or asks for it, starts again. One that gave up has said why, and would again."""
+    """A part that was killed, or asks for it, starts again. One that gave up has said why, and would again.
+
+    That ends the others too, unless it is the API, which the engine can do without.
+    """
+    api_due = None
     while not stop.wait(0.2):
         for child in children:
             if (code := child.exit_code) is None:
+                continue
+            if code > 0 and child.name == _API:
+                if api_due is None:
+                    log.error(f"the API exited with status {code}; runs go on, and it is tried again in a minute")
+                    api_due = time.monotonic() + 60
+                elif time.monotonic() >= api_due:
+                    api_due = None
+                    child.start()
                 continue
             if code > 0 and code != signals.RESTART:
                 raise NodemendError(f"{child.name} exited with status {code}, so the other parts are stopped too")

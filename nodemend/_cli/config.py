@@ -1,6 +1,6 @@
 """`nodemend config`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, cast
@@ -31,7 +31,7 @@ def check(
 
     from nodemend.config import lint
 
-    settings = options.checked_settings(file or config, None, assignments, _token_set, _password_set, _urls_usable)
+    settings = options.checked_settings(file or config, None, assignments, _listeners_guarded, _urls_usable)
     effective, warnings = settings.model_dump(mode="json", by_alias=True), lint.warnings(settings)
     unchecked = [*_check_files(settings), *_receivers_problems(settings, of_urls=False)]
     if output is Format.json:
@@ -97,20 +97,18 @@ def _receivers_problems(settings: "Settings", *, of_urls: bool) -> Iterator[str]
             continue
 
 
-def _token_set(settings: "Settings") -> Iterator[str]:
-    from nodemend.config.listeners import require_token
+def _listeners_guarded(settings: "Settings") -> Iterator[str]:
+    from nodemend.config.listeners import require_password, require_tls, require_token
+    from nodemend.config.sections import unless_bad
 
-    try:
-        require_token(settings.http, settings.grpc)
-    except InvalidInputError as error:
-        yield str(error)
-
-
-def _password_set(settings: "Settings") -> Iterator[str]:
-    from nodemend.config.listeners import require_password
-
-    try:
-        if settings.flower.enabled:
-            require_password(settings.flower)
-    except InvalidInputError as error:
-        yield str(error)
+    requirements: list[Callable[[], None]] = [
+        lambda: require_token(settings.http, settings.grpc),
+        lambda: require_password(settings.flower) if settings.flower.enabled else None,
+        lambda: require_tls(settings.api) if settings.api.enabled else None,
+    ]
+    for require in requirements:
+        try:
+            with unless_bad():
+                require()
+        except InvalidInputError as error:
+            yield str(error)

@@ -1,12 +1,13 @@
 """`nodemend fence`."""
 
+import os
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from nodemend import _arguments as arguments
 from nodemend._cli import display, options, outcome, overrides
-from nodemend._cli.options import Config, Context, Format, Output, Reason, RedisUrl, Wait, Yes
+from nodemend._cli.options import Config, Context, Format, Output, Reason, RedisUrl, Server, Wait, Yes
 from nodemend._cli.overrides import Param, Policy
 
 app = Typer()
@@ -14,7 +15,7 @@ app = Typer()
 _AT_STAKE = (
     "nodemend will not check the power of {node}. It will start that node's pods elsewhere, and take their volumes.\n"
     "If the machine is only cut off and still runs, each volume gets two writers, which can destroy its data.\n"
-    "Your word will be recorded under the name {by}."
+    "Your word will be recorded under {name}."
 )
 
 
@@ -32,15 +33,18 @@ def fence(
     policy: Policy = None,
     param: Param = None,
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Power a dead node off, free its pods and volumes at once, and reboot it."""
     name, reason, amendments = options.node_name(node), arguments.reason(reason), overrides.parse(policy, param)
-    client = options.client(redis_url, config, context)
+    client = options.client(redis_url, config, context, server)
     if confirm_off:
-        display.aside(_AT_STAKE.format(node=name, by=arguments.caller()))
+        through_the_api = server or (not redis_url and os.environ.get("NODEMEND_SERVER"))
+        whose = "your token's name" if through_the_api else f"the name {arguments.caller()}"
+        display.aside(_AT_STAKE.format(node=name, name=whose))
         options.confirm(f"Is the machine of {name} powered off?", yes)
     run = client.fence(name, confirm_off=confirm_off, reason=reason, policy=amendments, force=force)
     outcome.conclude(client, [run], wait, output)

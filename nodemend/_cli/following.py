@@ -13,7 +13,7 @@ from nodemend._cli.options import Format
 from nodemend._errors import InvalidInputError, UnavailableError
 from nodemend._values.codes import Code
 
-_LOOK_SECONDS = 0.1
+_RETRY_SECONDS, _PAUSE_SECONDS_AT_MOST = 0.2, 5
 
 
 def wait(client: Client, runs: list[Run], output: Format, batch: str | None, joined: Iterable[Run] = ()) -> list[Run]:
@@ -36,12 +36,13 @@ def wait(client: Client, runs: list[Run], output: Format, batch: str | None, joi
     def over() -> bool:
         return not any(run.under_way for run in runs) or stopped_by_canary(runs) is not None
 
+    looks = _looks(client, look, over, runs[0].node if len(runs) == 1 and not batch else None)
     try:
         if output is Format.json:
-            for _ in _looks(client, look, over):
+            for _ in looks:
                 pass
         else:
-            _show(_looks(client, look, over), lambda runs: screens.progress(runs, reported), lambda: reported, joined)
+            _show(looks, lambda runs: screens.progress(runs, reported), lambda: reported, joined)
     except KeyboardInterrupt:
         how = f"--batch {batch}" if batch else " ".join(run.node for run in runs if run.under_way)
         display.warn(f"no longer waiting; the work goes on. To end it:\n  nodemend cancel {how}")
@@ -125,21 +126,26 @@ def _show(
             live.update(render(runs), refresh=True)
 
 
-def _looks(client: Client, look: Callable[[], list[Run]], over: Callable[[], bool]) -> Iterator[list[Run]]:
-    """Bears with a restart of Redis, and says when the engine goes away."""
-    reached, said = time.monotonic(), display.absent(client.engine())
+def _looks(
+    client: Client, look: Callable[[], list[Run]], over: Callable[[], bool], node: str | None = None
+) -> Iterator[list[Run]]:
+    """One after each change. Bears with a restart of Redis or the API, and says when the engine goes away."""
+    reached, said, changes = time.monotonic(), display.absent(client.engine()), client.changes(node)
     while True:
         began = time.monotonic()
         try:
+            next(changes)
+            began = time.monotonic()
             problem, runs, reached = display.absent(client.engine()), look(), time.monotonic()
             yield runs
         except UnavailableError as error:
             if time.monotonic() - reached > OUTAGE_SECONDS:
                 raise
-            problem = f"{error}; trying again"
+            problem, changes = f"{error}; trying again", client.changes(node)
+            time.sleep(_RETRY_SECONDS)
         if over():
             return
         if problem and problem != said:
             display.warn(problem)
         said = problem
-        time.sleep(max(_LOOK_SECONDS, 2 * (time.monotonic() - began)))  # a long queue takes a while to read
+        time.sleep(min(2 * (time.monotonic() - began), _PAUSE_SECONDS_AT_MOST))  # a long queue takes a while to read

@@ -13,6 +13,7 @@ from nodemend._cli import (
     notify,
     processes,
     publishing,
+    reporting,
     sandbox,
     showing,
     steering,
@@ -25,7 +26,7 @@ from nodemend._errors import InvalidInputError, NodemendError
 app = Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _group in (submitting, fencing, showing, steering, processes, publishing, uninstall, sandbox):
+for _group in (submitting, fencing, showing, reporting, steering, processes, publishing, uninstall, sandbox):
     app.add_typer(_group.app)
 app.add_typer(config.app, name="config", rich_help_panel="Run the engine")
 app.add_typer(notify.app, name="notify", rich_help_panel="Run the engine")

@@ -26,7 +26,7 @@ class Format(StrEnum):
 _WHERE = "Connection"
 _Check = Callable[["Settings"], Iterable[str]]
 
-Where = tuple[str | None, Path | None, str | None]  # --redis-url, --config and --context
+Where = tuple[str | None, Path | None, str | None, str | None]  # --redis-url, --config, --context and --server
 Nodes = Annotated[list[str] | None, Argument(metavar="NODE...", help="Node names.")]
 Selector = Annotated[str | None, Option("--selector", "-l", help="Also the nodes whose labels match, as in kubectl.")]
 Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="How to print.")]
@@ -35,10 +35,24 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Reason = Annotated[str, Option(help="Why; it is shown in the status and in Events.")]
 Wait = Annotated[bool, Option("--wait", help="Follow the runs until they are no longer queued or running.")]
 RedisUrl = Annotated[str | None, Option(metavar="URL", help="Overrides NODEMEND_REDIS_URL.", rich_help_panel=_WHERE)]
+Server = Annotated[
+    str | None,
+    Option(metavar="URL", help="The API, in place of Redis; overrides NODEMEND_SERVER.", rich_help_panel=_WHERE),
+]
 Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context.", rich_help_panel=_WHERE)]
 Config = Annotated[
     Path | None, Option(metavar="FILE", help="YAML settings; overrides NODEMEND_CONFIG.", rich_help_panel=_WHERE)
 ]
+Since = Annotated[
+    str | None,
+    Option(
+        metavar="WHEN",
+        help="A duration ago (12h), or a time (2027-01-04, 2027-01-04T22:00); UTC unless it says otherwise.",
+    ),
+]
+Until = Annotated[str | None, Option(metavar="WHEN", help="Likewise.")]
+Limit = Annotated[int, Option(min=1, help="How many to show at most.")]
+Pools = Annotated[list[str] | None, Option(metavar="NAME", help="Only this pool. Repeatable.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, such as drain.timeout=1h.")]
 
 
@@ -102,6 +116,11 @@ def node_names(nodes: list[str] | None, selector: str | None) -> list[str]:
     return list(dict.fromkeys(map(node_name, nodes or ())))
 
 
+def words(given: list[str] | None) -> list[str]:
+    """Of an option that may be repeated, or given a list with commas."""
+    return [word.strip() for text in given or () for word in text.split(",")]
+
+
 def confirm(question: str, yes: bool) -> None:
     if yes:
         return
@@ -111,7 +130,7 @@ def confirm(question: str, yes: bool) -> None:
         raise RefusedError("nothing was changed")
 
 
-def client(redis_url: str | None, config: Path | None, context: str | None) -> Client:
+def client(redis_url: str | None, config: Path | None, context: str | None, server: str | None = None) -> Client:
     if config and not redis_url:
         os.environ["NODEMEND_CONFIG"] = str(config)
-    return Client(redis_url, context=context)
+    return Client(redis_url, context=context, server=server)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from typer import Exit
 
-from nodemend import Client, Run
+from nodemend import Client, ForbiddenError, Run
 from nodemend._cli import display, following, rolls, tables
 from nodemend._cli.options import Format
 from nodemend._text import count, some
@@ -16,7 +16,12 @@ _LISTED = 10
 
 
 def conclude(client: Client, runs: list[Run], wait: bool, output: Format, batch: str | None = None) -> None:
-    engine = client.engine()
+    try:
+        engine = client.engine()
+    except ForbiddenError as error:
+        print_runs(runs, output)
+        display.warn(f"that was accepted, but cannot be followed: {error}")
+        raise Exit(int(wait)) from None
     if problem := display.absent(engine):
         display.warn(problem)
     if batch:

@@ -1,5 +1,6 @@
 """The commands that start the engine's processes."""
 
+import os
 from pathlib import Path
 from socket import gethostname
 from typing import Annotated
@@ -27,7 +28,7 @@ def up(
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Controller, worker and Flower together. Without a Redis URL, also a Redis."""
+    """Controller, worker, API and Flower together. Without a Redis URL, also a Redis."""
     settings = options.checked_settings(config, redis_url, assignments)
     from nodemend.workers import logs, signals, up
 
@@ -74,6 +75,7 @@ def worker(
     if check:
         if assignments and (url := options.settings(config, redis_url, assignments).redis_url):
             redis_url = url.get_secret_value()
+        os.environ.pop("NODEMEND_SERVER", None)  # a worker's health must not depend on the API's
         consuming = name in options.client(redis_url, config, context).engine().workers
         if output is Format.json:
             display.print_json({"worker": name, "consuming": consuming})
@@ -85,6 +87,23 @@ def worker(
 
     logs.configure(json=output is Format.json)
     worker.run(settings, context, name, threads, heartbeat_file)
+
+
+@app.command(rich_help_panel=_PANEL)
+def api(
+    assignments: Set = None,
+    output: Logs = Format.text,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
+) -> None:
+    """Serve the HTTP API under Kubernetes RBAC, and keep the history."""
+    settings = options.settings(config, redis_url, assignments)
+    from nodemend.workers import logs
+    from nodemend.workers.api import process
+
+    logs.configure(json=output is Format.json)
+    process.run(settings, context)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -120,6 +139,10 @@ def relay(
     socket: Annotated[Path, Option(is_eager=True, help="The socket that the monitors dial.")] = _MONITORS_SOCKET,
     socket_mode: Annotated[str, Option(help="Its permissions. Whoever can write to it can reboot this node.")] = "660",
     ca_file: Annotated[Path | None, Option(exists=True, help="The CA of the controller's certificate.")] = None,
+    token_file: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Its pod's token for the audience nodemend, in place of http.token."),
+    ] = None,
     any_node: Annotated[
         bool, Option("--any-node", help="Forward events for other nodes too. The socket can then reboot any node.")
     ] = False,
@@ -129,18 +152,22 @@ def relay(
     output: Logs = Format.text,
     config: Config = None,
 ) -> None:
-    """Forward one node's gRPC health events to the controller, with the token in http.token."""
+    """Forward one node's gRPC health events to the controller."""
     node, token = arguments.node(node), options.settings(config).http.token
     url = arguments.checked("--controller", controller, _http_url)
     if ca_file and urlsplit(url).scheme != "https":
         raise InvalidInputError("--ca-file needs an https:// URL in --controller; with http:// nothing is encrypted")
+    if token_file and any_node:
+        raise InvalidInputError(
+            "--any-node needs http.token, since the token in --token-file is good for one node only"
+        )
     if len(socket_mode) > 4 or not socket_mode or socket_mode.strip("01234567"):
         raise InvalidInputError(f"--socket-mode: {socket_mode!r} is not an octal mode, such as 660")
     from nodemend.workers import logs, signals
     from nodemend.workers.relay import Relay
 
     logs.configure(json=output is Format.json)
-    relay = Relay(node, url, token.get_secret_value() if token else None, ca_file, any_node=any_node)
+    relay = Relay(node, url, token_file or (token.get_secret_value() if token else None), ca_file, any_node=any_node)
     relay.run(socket, int(socket_mode, 8), signals.stop_event())
 
 

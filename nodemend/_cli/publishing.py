@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Typer
 
 from nodemend._cli import display, options
-from nodemend._cli.options import Config, Context, Format, Output, RedisUrl
+from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Server
 from nodemend._errors import InvalidInputError
 from nodemend._intake import documents
 from nodemend._intake.events import parse_batch
@@ -20,6 +20,7 @@ app = Typer()
 def publish(
     file: Annotated[str, Argument(help="JSON, JSON Lines or YAML; - for standard input.")],
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
@@ -32,7 +33,7 @@ def publish(
     except (InvalidInputError, OSError) as error:
         name = "standard input" if file == "-" else file
         raise InvalidInputError(f"{name}: {getattr(error, 'strerror', error)}") from None
-    client = options.client(redis_url, config, context)
+    client = options.client(redis_url, config, context, server)
     accepted = client.publish(events)
     if problem := display.absent(client.engine()):
         display.warn(problem)

@@ -14,6 +14,7 @@ from nodemend._cli import display
 from nodemend._cli.options import Format, Output
 
 if TYPE_CHECKING:
+    from nodemend._sandbox.demo_cluster import Engine
     from nodemend._sandbox.rack import Rack
     from nodemend._sandbox.sandbox import Sandbox
 
@@ -51,11 +52,12 @@ def demo(
 
     tell("Starting etcd, kube-apiserver, the controller manager, the scheduler, Redis and nodemend on loopback.")
     tickets: list[dict[str, Any]] = []
-    with _open_sandbox(tickets.append, engine=True) as (box, rack, flower, _):
-        tell(f"Flower is at {flower}", "")
+    with _open_sandbox(tickets.append, engine=True) as (box, rack, up):
+        assert up is not None
+        tell(f"Flower is at {up.flower}", "")
         Demo(box, rack, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show, tickets).play()
         if keep:
-            tell(f"\nFlower stays at {flower} until Ctrl-C.", "")
+            tell(f"\nFlower stays at {up.flower} until Ctrl-C.", "")
             signal.pause()
     tell("\nEverything is stopped. `nodemend sandbox` leaves such a cluster up to play with.", "")
 
@@ -72,33 +74,34 @@ def sandbox(
     def print_ticket(ticket: dict[str, Any]) -> None:
         display.aside(f"\n{as_printed(ticket)}")
 
-    with _open_sandbox(print_ticket, engine=engine) as (box, rack, flower, intake):
+    with _open_sandbox(print_ticket, engine=engine) as (box, rack, up):
         bmc_settings = write_bmc_settings(box, rack)
         variables = {"KUBECONFIG": str(box.control_plane.kubeconfig("admin")), "NODEMEND_REDIS_URL": box.redis_url}
         if output is Format.json:
-            where = {"env": variables, "bin": str(box.programs), "flower": flower, "intake": intake}
+            where: dict[str, Any] = {"env": variables, "bin": str(box.programs)}
+            where |= {name: up and getattr(up, name) for name in ("flower", "intake", "api")}
             display.print_json(where | {"bmc_settings": str(bmc_settings)}, indent=None)
         else:
             exports = "".join(f"  export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             display.say(f"The sandbox is up, until Ctrl-C. In another terminal:\n\n{exports}", "")
             kubectl = shlex.quote(str(box.programs / "kubectl"))
             display.say(f"  {kubectl} get nodes")
-            if engine:
+            if up:
                 display.say("  nodemend reboot gpu-2 --wait")
+                display.say(f"  nodemend report --server {up.api}   # through the API, as the kubeconfig's user")
                 display.say("  nodemend reboot gpu-3 --wait --policy remediate.provider=bmc   # by its simulated BMC\n")
                 display.say(_BURN_IN.format(kubectl=kubectl))
             else:
                 display.say(f"  nodemend up   # or, to reboot by the simulated BMCs: --config {bmc_settings}\n")
-            addresses = f"Health events go to {intake}\nFlower is at {flower}"
-            display.say(addresses if engine else "The engine is yours to start.")
+            addresses = up and f"Health events go to {up.intake}\nThe API is at {up.api}\nFlower is at {up.flower}"
+            display.say(addresses or "The engine is yours to start.")
         signal.pause()
 
 
 @contextmanager
 def _open_sandbox(
     on_ticket: Callable[[dict[str, Any]], None], *, engine: bool
-) -> Iterator[tuple["Sandbox", "Rack", str | None, str | None]]:
-    """Yields the addresses of Flower and of the intake too."""
+) -> Iterator[tuple["Sandbox", "Rack", "Engine | None"]]:
     from nodemend._sandbox import demo_cluster, sandbox, tickets
     from nodemend._sandbox.rack import Rack
 
@@ -114,4 +117,4 @@ def _open_sandbox(
         demo_cluster.populate(box, rack)
         if up:
             demo_cluster.await_engine(up, Client(box.redis_url))
-        yield (box, rack, up.flower, up.intake) if up else (box, rack, None, None)
+        yield box, rack, up

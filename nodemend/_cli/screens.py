@@ -9,7 +9,7 @@ from rich.text import Text
 
 from nodemend import Engine, Fault, Fence, Fleet, HeardEvent, Job, Pool, Roll, Run
 from nodemend._advice import next_step_for_node
-from nodemend._cli import display, rolls
+from nodemend._cli import display, reports, rolls
 from nodemend._cli.display import age, safe, state
 from nodemend._cli.tables import add_facts, fact_table, fitted, height, rows_of, runs_table, sentence, table, tally
 from nodemend._text import clock, colon, count, some
@@ -68,6 +68,10 @@ def node(name: str, run: Run | None, faults: Sequence[Fault], limits: Fleet | No
     if len(lines) > _FAULTS_SHOWN:
         lines[_FAULTS_SHOWN:] = [f"and {len(lines) - _FAULTS_SHOWN} more; -o json has them all"]
     facts.add_row("Faults", safe("\n".join(lines)) or "none open")
+    if limits and (lemon := limits.lemon(name)):
+        facts.add_row(
+            "Lemon", Text(f"{reports.lemon_line(lemon)}. A `verify` after its repair starts the count afresh", "yellow")
+        )
     if step := next_step_for_node(run, faults, limits):
         facts.add_row("Next", Text(step, "bold"))
     if not (run and run.timeline):
@@ -163,6 +167,8 @@ def _parked_and_pools(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
         full = limits.parked >= limits.max_parked
         then = "; further failed nodes keep their places" if full else ""
         yield "Parked", f"{limits.parked} by the engine, {limits.max_parked} allowed{then}", full
+    if limits.lemons:
+        yield "Lemons", f"{some((lemon.node for lemon in limits.lemons), 5)}; `nodemend report` has their faults", True
     for pool in limits.pools:
         yield "Pool", _pool(pool), pool.breaker_open
 

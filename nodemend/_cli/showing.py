@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import msgspec
@@ -11,15 +10,13 @@ from typer import Argument, Exit, Option, Typer
 from nodemend import Client
 from nodemend import _arguments as arguments
 from nodemend._advice import next_step_for_node
-from nodemend._cli import display, following, options, rolls, screens
-from nodemend._cli.options import Config, Context, Format, Output, RedisUrl, Set
-from nodemend._errors import InvalidInputError
-from nodemend._values.durations import parse_duration
+from nodemend._cli import display, following, options, reports, rolls, screens
+from nodemend._cli.options import Config, Context, Format, Limit, Output, Pools, RedisUrl, Server, Set, Since, Until
+from nodemend._errors import InvalidInputError, UnavailableError
 
 app = Typer()
 
 _PANEL = "Show"
-_WHEN = "A duration ago (12h), or a time (2027-01-04, 2027-01-04T22:00); UTC unless it says otherwise."
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -29,6 +26,7 @@ def status(
     watch: Annotated[bool, Option("--watch", "-w", help="Keep showing changes.")] = False,
     everything: Annotated[bool, Option("--all", help="List every run, even if that takes more than a screen.")] = False,
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
@@ -37,7 +35,7 @@ def status(
     node = None if node is None else options.node_name(node)
     if node and batch is not None:
         raise InvalidInputError("give either a node or --batch")
-    client = options.client(redis_url, config, context)
+    client = options.client(redis_url, config, context, server)
     engine = client.engine()
     if problem := display.absent(engine):
         display.warn(problem)
@@ -50,9 +48,10 @@ def status(
     elif output is Format.text:
         display.out.print(screens.fleet(engine, client.fleet(), client.runs(), everything=everything))
     elif node:
-        run, faults = client.status(node), client.faults(node)
+        run, faults, fleet = client.status(node), client.faults(node), client.fleet()
         shown = {"node": node, "run": run and run.to_dict(), "faults": msgspec.to_builtins(faults)}
-        display.print_json(shown | {"next_step": next_step_for_node(run, faults, client.fleet())})
+        lemon = bool(fleet and fleet.lemon(node))
+        display.print_json(shown | {"next_step": next_step_for_node(run, faults, fleet), "lemon": lemon})
     else:
         fleet, runs = client.fleet(), [run.to_dict() for run in client.runs()]
         display.print_json({"engine": asdict(engine), "fleet": fleet and fleet.to_dict(), "runs": runs})
@@ -72,23 +71,25 @@ def _show_batch(client: Client, batch: str, output: Format, *, watch: bool, ever
 @app.command(rich_help_panel=_PANEL)
 def history(
     node: Annotated[str | None, Argument(help="Only this node's.")] = None,
-    since: Annotated[str | None, Option(metavar="WHEN", help=_WHEN)] = None,
-    until: Annotated[str | None, Option(metavar="WHEN", help="Likewise.")] = None,
+    since: Since = None,
+    until: Until = None,
     outcome: Annotated[list[str] | None, Option(metavar="STATE", help="Such as failed. Repeatable.")] = None,
-    limit: Annotated[int, Option(min=1, help="How many to show at most.")] = 50,
+    pool: Pools = None,
+    limit: Limit = 50,
     events: Annotated[bool, Option("--events", help="The node's health events, instead of its runs.")] = False,
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """What nodemend did, newest first, and who or what asked."""
     node = None if node is None else options.node_name(node)
-    outcomes = arguments.outcomes([state.strip() for given in outcome or () for state in given.split(",")])
-    start, end = _moment("--since", since), _moment("--until", until)
-    if events and (node is None or outcomes):
-        raise InvalidInputError("--events needs a node, and takes no --outcome")
-    client = options.client(redis_url, config, context)
+    outcomes = arguments.outcomes(options.words(outcome))
+    start, end = arguments.when("--since", since), arguments.when("--until", until)
+    if events and (node is None or outcomes or pool):
+        raise InvalidInputError("--events needs a node, and takes no --outcome or --pool")
+    client = options.client(redis_url, config, context, server)
     if events and node:
         found = [one for one in client.events(node) if (start or one.at) <= one.at <= (end or one.at)][:limit]
         if output is Format.json:
@@ -96,13 +97,15 @@ def history(
         else:
             display.out.print(screens.events(found))
         return
-    runs = client.history(node, since=start, until=end, outcomes=outcomes, limit=limit + 1)
+    runs = client.history(node, since=start, until=end, outcomes=outcomes, pools=options.words(pool), limit=limit + 1)
     if output is Format.json:
         display.print_json([run.to_dict() for run in runs[:limit]])
     else:
         display.out.print(screens.history(runs[:limit]))
     if len(runs) > limit:
         display.aside(f"Only the newest {limit} are shown; --limit shows more.")
+    with suppress(UnavailableError):  # with no API, Redis alone has answered
+        reports.warn_of(client.gaps(since=runs[-1].changed if len(runs) > limit else start, until=end))
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -113,7 +116,7 @@ def doctor(
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Check Redis, permissions, the controller, the workers, each provider's machines, finalizers and PDBs."""
+    """Check Redis, permissions, the engine, the history, each provider's machines, finalizers and PDBs."""
     settings = options.settings(config, redis_url, assignments)
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -132,16 +135,3 @@ def doctor(
     else:
         display.out.print(screens.findings((f.level, f.check, f.message, f.fix) for f in findings))
     raise Exit(int(any(finding.level == "error" for finding in findings)))
-
-
-def _moment(option: str, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    with suppress(ValueError):
-        return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
-    with suppress(ValueError):
-        moment = datetime.fromisoformat(text.strip())
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    raise InvalidInputError(
-        f"{option}: {text!r} is neither a duration, such as 12h, nor a time, such as 2027-01-04T22:00"
-    )

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option, Typer
 from nodemend import Client, Run
 from nodemend import _arguments as arguments
 from nodemend._cli import display, options, outcome, overrides
-from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait
+from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Server, Wait
 from nodemend._cli.overrides import Param, Policy
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._text import count
@@ -28,16 +28,17 @@ def cancel(
     batch: Annotated[str | None, Option(metavar="ID", help="Cancel what is still queued of this batch.")] = None,
     reason: Reason = "",
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Undo queued or running runs. After the signal, the node is held instead."""
     if batch is None:
-        _steer("cancel", nodes, selector, (redis_url, config, context), output, reason=reason)
+        _steer("cancel", nodes, selector, (redis_url, config, context, server), output, reason=reason)
     if nodes or selector:
         raise InvalidInputError("give either --batch, or nodes and --selector")
-    before = options.client(redis_url, config, context).batch(batch or "")
+    before = options.client(redis_url, config, context, server).batch(batch or "")
     after = before.cancel(reason=reason)
     if output is Format.json:
         display.print_json([run.to_dict() for run in after.runs])
@@ -61,13 +62,14 @@ def retry(
     policy: Policy = None,
     param: Param = None,
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Start held, failed or parked nodes again, from the drain. A selector picks the failed ones."""
     names, amendments = options.node_names(nodes, selector), overrides.parse(policy, param)
-    client = options.client(redis_url, config, context)
+    client = options.client(redis_url, config, context, server)
     runs, refused = _each(client, "retry", _chosen(client, "retry", names, selector), policy=amendments)
     outcome.conclude(client, runs, wait, output)
     raise Exit(int(refused))
@@ -82,6 +84,7 @@ def verify(
     reason: Reason = "",
     policy: Policy = None,
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
@@ -92,7 +95,7 @@ def verify(
         arguments.reason(reason),
         overrides.parse(policy, None),
     )
-    client = options.client(redis_url, config, context)
+    client = options.client(redis_url, config, context, server)
     chosen = _chosen(client, "verify", names, selector)
     runs, refused = _each(client, "verify", chosen, reason=reason, force=force, policy=amendments)
     outcome.conclude(client, runs, wait, output)
@@ -104,13 +107,14 @@ def extend(
     node: Annotated[str, Argument(help="Its name.")],
     duration: Annotated[str, Argument(help="How much later the stage may end, such as 90m or 6h.")],
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Move the deadline of a running run's current stage."""
     name, longer = options.node_name(node), arguments.duration(duration)
-    outcome.print_runs([options.client(redis_url, config, context).extend(name, longer)], output)
+    outcome.print_runs([options.client(redis_url, config, context, server).extend(name, longer)], output)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -119,12 +123,13 @@ def park(
     selector: Selector = None,
     reason: Reason = "",
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Leave nodes cordoned, outside the budget, while they await repair."""
-    _steer("park", nodes, selector, (redis_url, config, context), output, reason=reason)
+    _steer("park", nodes, selector, (redis_url, config, context, server), output, reason=reason)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -133,33 +138,39 @@ def release(
     selector: Selector = None,
     force: Annotated[bool, Option("--force", help="Even with an open fault, or a platform at work.")] = False,
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Undo nodemend's changes to held, failed or parked nodes."""
-    _steer("release", nodes, selector, (redis_url, config, context), output, force=force)
+    _steer("release", nodes, selector, (redis_url, config, context, server), output, force=force)
 
 
 @app.command(rich_help_panel=_PANEL)
 def pause(
     reason: Reason = "",
     output: Output = Format.text,
+    server: Server = None,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
     """Cordon and drain nothing new until `resume`. Runs that have started finish."""
-    options.client(redis_url, config, context).pause(reason=reason)
+    options.client(redis_url, config, context, server).pause(reason=reason)
     _say_paused(True, "paused: nothing new starts until `nodemend resume`; runs that have started finish", output)
 
 
 @app.command(rich_help_panel=_PANEL)
 def resume(
-    output: Output = Format.text, redis_url: RedisUrl = None, config: Config = None, context: Context = None
+    output: Output = Format.text,
+    server: Server = None,
+    redis_url: RedisUrl = None,
+    config: Config = None,
+    context: Context = None,
 ) -> None:
     """Let queued runs start again."""
-    options.client(redis_url, config, context).resume()
+    options.client(redis_url, config, context, server).resume()
     _say_paused(False, "resumed", output)
 
 

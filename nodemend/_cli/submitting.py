@@ -8,7 +8,7 @@ from typer import Exit, Option, Typer
 from nodemend import Client
 from nodemend import _arguments as arguments
 from nodemend._cli import display, options, outcome, overrides, previews
-from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Wait, Yes
+from nodemend._cli.options import Config, Context, Format, Nodes, Output, Reason, RedisUrl, Selector, Server, Wait, Yes
 from nodemend._cli.overrides import Param, Policy
 from nodemend._errors import InvalidInputError
 from nodemend._text import count, some
@@ -56,6 +56,7 @@ def _add_submit(action: str, summary: str) -> None:
         param: Param = None,
         request_id: RequestId = None,
         output: Output = Format.text,
+        server: Server = None,
         redis_url: RedisUrl = None,
         config: Config = None,
         context: Context = None,
@@ -69,7 +70,7 @@ def _add_submit(action: str, summary: str) -> None:
         kernel = (asked["policy"] or {}).get("verify", {}).get("kernel", "")
         if version := re.fullmatch(r"(\d+(?:\.\d+)?)(?:\.x)?", kernel):
             display.warn(f"warning: verify.kernel must match the whole version; did you mean {version[1]}.*?")
-        client = options.client(redis_url, config, context)
+        client = options.client(redis_url, config, context, server)
         if selector is not None:
             names = _with_selected(client, names, selector)
             if len(names) == 1 and kernel:

@@ -1,4 +1,4 @@
-"""The Python API. It talks to Redis alone, and loads neither Celery nor the Kubernetes client to do so."""
+"""The Python API. It talks to Redis or to the HTTP API, and loads neither Celery nor the Kubernetes client to do so."""
 
 from nodemend._client.batch import Batch
 from nodemend._client.client import Client

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from nodemend._client.asking import commands_for
+from nodemend._client.backend import Backend
 from nodemend._client.results import Run
-from nodemend._client.session import Session, commands_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,7 @@ class Batch:
 
     id: str
     runs: tuple[Run, ...]
-    _session: Session = field(repr=False, compare=False)
+    _backend: Backend = field(repr=False, compare=False)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -22,11 +23,11 @@ class Batch:
         return dict(Counter(run.state for run in self.runs))
 
     def refresh(self) -> "Batch":
-        return replace(self, runs=tuple(self._session.current(self.runs)))
+        return replace(self, runs=tuple(self._backend.current(self.runs)))
 
     def watch(self, timeout: float | None = None) -> Iterator["Batch"]:
         """The batch now and as it changes, until no run is under way."""
-        return (replace(self, runs=tuple(runs)) for runs in self._session.follow(self.runs, timeout))
+        return (replace(self, runs=tuple(runs)) for runs in self._backend.follow(self.runs, timeout))
 
     def wait(self, timeout: float | None = None) -> "Batch":
         """The batch once no run is under way. Raises WaitTimeoutError after `timeout` seconds; the batch goes on."""
@@ -37,5 +38,5 @@ class Batch:
     def cancel(self, *, reason: str = "") -> "Batch":
         """Take back what has not started. A node that had a run before the batch has that one again."""
         queued = [run.node for run in self.refresh().runs if run.state == "queued"]
-        self._session.order(commands_for("cancel", queued, reason, batch=self.id))
+        self._backend.order(commands_for("cancel", queued, reason, batch=self.id))
         return self.refresh()

@@ -1,9 +1,9 @@
 """Submitting, steering and following runs."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import islice
+import math
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
 from typing import Any, Self
 from uuid import UUID
 
@@ -11,42 +11,45 @@ import msgspec
 from msgspec.structs import replace
 
 from nodemend import _arguments as arguments
+from nodemend._client import asking
+from nodemend._client.asking import Values, commands_for
 from nodemend._client.batch import Batch
-from nodemend._client.results import Engine, Fault, HeardEvent, Run, fault_from, run_from
-from nodemend._client.session import Session, commands_for, new_id
+from nodemend._client.connecting import connect
+from nodemend._client.results import Engine, Fault, HeardEvent, Run
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._intake.documents import require_size
 from nodemend._intake.events import parse_batch
-from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import HealthEvent
-from nodemend._records.intake import FLEET, Query, Request
+from nodemend._records.history import AuditEntry, Gap, Report
+from nodemend._records.intake import FLEET
+from nodemend._records.questions import Question
 from nodemend._records.reports import Fleet, Preview, Roll
-from nodemend._records.status import Status
-from nodemend._store import capacity, discovery, faults, heartbeats, publishing, status_store
 from nodemend._text import printable
-from nodemend.config import urls
 
 _Event = HealthEvent | Mapping[str, Any]
-_Values = Mapping[str, Any] | None
 
 
 class Client:
-    """A connection to one cluster's engine. It may be shared between threads.
+    """A connection to one cluster's engine, through Redis or through the API. It may be shared between threads.
 
-    Redis is `redis_url`, else NODEMEND_REDIS_URL, else the one in the file that NODEMEND_CONFIG names, else the one
-    that `nodemend up` runs on this machine. `context` names a kubeconfig context: it chooses among several of those,
-    and refuses a Redis that serves another cluster. Without it no kubeconfig is read.
+    The API is `server`, else NODEMEND_SERVER unless `redis_url` is given. It is shown `token`, else NODEMEND_TOKEN,
+    else the token of the kubeconfig's `context`. `ca_file`, else NODEMEND_CA_FILE, replaces the system's authorities.
+
+    Otherwise Redis is `redis_url`, else NODEMEND_REDIS_URL, else the one in the file that NODEMEND_CONFIG names, else
+    the one that `nodemend up` runs on this machine. `context` then chooses among several of those, and refuses a Redis
+    that serves another cluster. Without it no kubeconfig is read.
     """
 
-    def __init__(self, redis_url: str | None = None, *, context: str | None = None) -> None:
-        url = _configured_url() if redis_url is None else redis_url
-        cluster = _cluster_of(context) if context else None
-        url = discovery.find(cluster) if url is None else arguments.checked("redis_url", url, urls.redis_url)
-        self._session = Session(url)
-        self._redis, self._reaching = self._session.redis, self._session.reaching
-        if cluster:
-            with self._reaching():
-                heartbeats.require_cluster(self._redis, cluster)
+    def __init__(
+        self,
+        redis_url: str | None = None,
+        *,
+        context: str | None = None,
+        server: str | None = None,
+        token: str | None = None,
+        ca_file: str | Path | None = None,
+    ) -> None:
+        self._backend = connect(redis_url, context, server, token, ca_file)
 
     def submit(
         self,
@@ -54,8 +57,8 @@ class Client:
         action: str,
         *,
         reason: str = "",
-        policy: _Values = None,
-        params: _Values = None,
+        policy: Values = None,
+        params: Values = None,
         force: bool = False,
         in_window: bool = False,
         request_id: str | UUID | None = None,
@@ -66,9 +69,9 @@ class Client:
         `params` reach the platform with the signal. `force` passes `ignore_labels`; `in_window` waits for one of the
         `windows`. A second call with the same `request_id` queues nothing, and returns the first one's run.
         """
-        node, request = arguments.node(node), _request(action, reason, policy, params, force, in_window)
-        key = _key(request_id)
-        return self._session.submit([replace(request, id=digest(key, node), node=node)], key)[0]
+        node, request = arguments.node(node), asking.request(action, reason, policy, params, force, in_window)
+        key = asking.key_for(request_id)
+        return self._backend.submit(asking.for_each(request, [node], key, batch=False), key).runs[0]
 
     def submit_batch(
         self,
@@ -76,8 +79,8 @@ class Client:
         action: str,
         *,
         reason: str = "",
-        policy: _Values = None,
-        params: _Values = None,
+        policy: Values = None,
+        params: Values = None,
         force: bool = False,
         in_window: bool = False,
         request_id: str | UUID | None = None,
@@ -91,11 +94,11 @@ class Client:
         have succeeded. Both take a share of the batch too, such as "10%". With `when_idle`, a node waits for up to
         that long until it has no gang or marked pod. If `policy` sets `verify.kernel`, nodes that have it are skipped.
         """
-        names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
+        names, request = arguments.nodes(nodes), asking.request(action, reason, policy, params, force, in_window)
         request = replace(request, **arguments.roll(len(names), max_concurrent, canary, when_idle))
-        key = _key(request_id)
-        requests = [replace(request, id=digest(key, name), node=name, batch=digest(key)) for name in names]
-        return Batch(id=digest(key), runs=tuple(self._session.submit(requests, key)), _session=self._session)
+        key = asking.key_for(request_id)
+        batch_id, runs = self._backend.submit(asking.for_each(request, names, key, batch=True), key)
+        return Batch(id=batch_id, runs=tuple(runs), _backend=self._backend)
 
     def preview(
         self,
@@ -103,8 +106,8 @@ class Client:
         action: str,
         *,
         reason: str = "",
-        policy: _Values = None,
-        params: _Values = None,
+        policy: Values = None,
+        params: Values = None,
         force: bool = False,
         in_window: bool = False,
         max_concurrent: int | str | None = None,
@@ -112,31 +115,28 @@ class Client:
         when_idle: str | float | timedelta | None = None,
     ) -> list[Preview]:
         """What `submit_batch` would do now; for one node and no option of a batch, `submit`. Changes nothing."""
-        names, request = arguments.nodes(nodes), _request(action, reason, policy, params, force, in_window)
-        if (options := arguments.roll(len(names), max_concurrent, canary, when_idle)) or len(names) > 1:
-            request = replace(request, **options, batch=new_id())
-        return self._session.ask(Query(id=new_id(), about="preview", names=names, request=request)).previews
+        names, request = arguments.nodes(nodes), asking.request(action, reason, policy, params, force, in_window)
+        options = arguments.roll(len(names), max_concurrent, canary, when_idle)
+        return self._backend.preview(names, asking.to_preview(request, len(names), options))
 
     def select(self, selector: str) -> list[str]:
         """The names of the nodes whose labels match. Raises InvalidInputError if there is none."""
         selector = arguments.selector(selector)
-        if not (names := self._session.ask(Query(id=new_id(), about="nodes", selector=selector)).names):
+        if not (names := self._backend.select(selector)):
             raise InvalidInputError(f"selector: no node matches {selector}")
         return names
 
     def batch(self, batch_id: str) -> Batch:
         """The runs of an earlier batch that have not ended."""
-        asked = (status for status in self._live() if batch_id in filter(None, (status.batch, *status.batches)))
-        if not (runs := tuple(run_from(status, self._session) for status in asked)):
+        if not (runs := tuple(self._backend.live(str(batch_id)))):
             raise InvalidInputError(
                 f"batch: nothing is left of {batch_id!r}, if it is a batch; `status` lists those under way"
             )
-        return Batch(id=batch_id, runs=runs, _session=self._session)
+        return Batch(id=batch_id, runs=runs, _backend=self._backend)
 
     def roll(self, batch_id: str) -> Roll | None:
         """How far a batch has come, for up to 7 days after its end. None if the controller has not reported it."""
-        with self._reaching():
-            return status_store.roll(self._redis, arguments.checked("batch", batch_id, printable))
+        return self._backend.roll(arguments.checked("batch", batch_id, printable))
 
     def publish(self, events: _Event | Sequence[_Event]) -> int:
         """Send a health event or a batch of them, and return their number once Redis has them all.
@@ -145,30 +145,28 @@ class Client:
         """
         batch = parse_batch(events)
         require_size(len(msgspec.json.encode(batch)))
-        with self._reaching():
-            publishing.publish(self._redis, batch)
+        self._backend.publish(batch)
         return len(batch)
 
     def faults(self, node: str) -> list[Fault]:
         """The node's open faults, oldest first."""
-        with self._reaching():
-            standing = faults.open_on(self._redis, [arguments.node(node)])[node]
-            last_seen = faults.last_seen(self._redis, node)
-        return [fault_from(fault, last_seen) for fault in sorted(standing, key=lambda fault: fault.since)]
+        return self._backend.faults(arguments.node(node))
 
     def status(self, node: str) -> Run | None:
         """The node's current run, else its last one, else None."""
-        with self._reaching():
-            status = status_store.latest(self._redis, arguments.node(node))
-        return run_from(status, self._session) if status else None
+        return self._backend.latest(arguments.node(node))
 
     def runs(self) -> list[Run]:
         """Every run that has not ended, oldest first."""
-        return [run_from(status, self._session) for status in self._live()]
+        return self._backend.live()
 
     def refresh(self, runs: Iterable[Run]) -> list[Run]:
         """`Run.refresh` for many runs, in one request."""
-        return self._session.current(list(runs))
+        return self._backend.current(list(runs))
+
+    def changes(self, node: str | None = None) -> Generator[None, None, None]:
+        """Yields at once, whenever the node's run or any run may have changed, and at least every second."""
+        return self._backend.changes(node and arguments.node(node), math.inf)
 
     def history(
         self,
@@ -178,41 +176,55 @@ class Client:
         until: datetime | None = None,
         outcomes: Iterable[str] = (),
         limit: int = 50,
+        pools: Iterable[str] = (),
     ) -> list[Run]:
-        """Runs that have ended or come to rest, newest first. `outcomes` are states."""
+        """Runs that have ended or come to rest, newest first. `outcomes` are states.
+
+        Through Redis, and with no API or database to ask, it has only the runs that Redis still holds.
+        """
         node, states, limit = node and arguments.node(node), arguments.outcomes(outcomes), arguments.limit(limit)
-        start, end = arguments.moment("since", since, 0), arguments.moment("until", until, float("inf"))
+        question = _question("history", since, until, pools, node=node or None, outcomes=tuple(states), limit=limit)
+        return self._backend.history(question)
 
-        def wanted(runs: Iterable[Run]) -> list[Run]:
-            fitting = (run for run in runs if node in (None, run.node) and run.state in (states or [run.state]))
-            return list(islice((run for run in fitting if start <= run.changed.timestamp() <= end), limit))
+    def audit(
+        self,
+        node: str | None = None,
+        *,
+        user: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        answers: Iterable[str] = (),
+        limit: int = 50,
+        pools: Iterable[str] = (),
+    ) -> list[AuditEntry]:
+        """Who asked for what, and with what answer, newest first."""
+        asked = {"node": node and arguments.node(node), "user": user and arguments.checked("user", user, printable)}
+        wanted, limit = tuple(arguments.answers(answers)), arguments.limit(limit)
+        return self._backend.audit(_question("audit", since, until, pools, **asked, outcomes=wanted, limit=limit))
 
-        resting = [run for run in self.runs() if not run.under_way]
-        found = wanted(sorted(resting, key=lambda run: run.changed, reverse=True))
-        with self._reaching():
-            for statuses in status_store.ended(self._redis, start, node):
-                found += wanted(run_from(status, self._session) for status in statuses)
-        return sorted(found, key=lambda run: run.changed, reverse=True)[:limit]
+    def report(
+        self, *, since: datetime | None = None, until: datetime | None = None, pools: Iterable[str] = ()
+    ) -> Report:
+        """What was lost in a period, and to what. By default that is the last 30 days, in every pool."""
+        question = _question("report", since, until, pools)
+        arguments.period(question.since, question.until)
+        return self._backend.report(question)
+
+    def gaps(self, *, since: datetime | None = None, until: datetime | None = None) -> list[Gap]:
+        """The times of which the history may lack something, the latest first."""
+        return self._backend.gaps(_question("gaps", since, until))
 
     def events(self, node: str) -> list[HeardEvent]:
         """The node's latest health events, newest first, each with what became of it."""
-        with self._reaching():
-            entries = reversed(faults.history(self._redis, arguments.node(node)))
-        return [
-            HeardEvent(at=datetime.fromtimestamp(at, UTC), agent=e.agent, what=e.what, effect=e.effect)
-            for e, at in entries
-        ]
+        return self._backend.events(arguments.node(node))
 
     def fleet(self) -> Fleet | None:
         """The budget, the breaker, the pause and the windows, as a leader last saw them; None if none has."""
-        with self._reaching():
-            fleet, full = status_store.fleet(self._redis), capacity.problem(capacity.used(self._redis))
-        return replace(fleet, problem=full) if fleet and full else fleet  # a full Redis takes no word of the leader's
+        return self._backend.fleet()
 
     def engine(self) -> Engine:
         """Which controller leads, and which workers consume."""
-        with self._reaching():
-            return Engine(controller=heartbeats.leader(self._redis), workers=tuple(heartbeats.workers(self._redis)))
+        return self._backend.engine()
 
     def fence(
         self,
@@ -220,8 +232,8 @@ class Client:
         *,
         confirm_off: bool = False,
         reason: str = "",
-        policy: _Values = None,
-        params: _Values = None,
+        policy: Values = None,
+        params: Values = None,
         force: bool = False,
     ) -> Run:
         """Power off a node whose Ready is Unknown, free its pods and volumes, and reboot it. It passes the breaker.
@@ -233,20 +245,20 @@ class Client:
             raise InvalidInputError("confirm_off: expected True or False")
         overrides = arguments.policy(policy, params)
         [command] = commands_for("fence", [arguments.node(node)], reason, force=bool(force), policy=overrides)
-        return _only(self._session.steer([replace(command, confirm_off=confirm_off)]))
+        return _only(self._backend.steer([replace(command, confirm_off=confirm_off)]))
 
     def cancel(self, node: str, *, reason: str = "") -> Run:
         """Undo a run before its signal. After the signal, withdraw it and hold the node."""
         return self._command("cancel", node, reason)
 
-    def retry(self, node: str, *, policy: _Values = None, params: _Values = None) -> Run:
+    def retry(self, node: str, *, policy: Values = None, params: Values = None) -> Run:
         """Start a held, failed or parked node's action again, as a new run. `policy` and `params` amend its own."""
         return _only(self.steer("retry", [node], policy=policy, params=params))
 
     def extend(self, node: str, duration: str | float | timedelta) -> Run:
         """Move the deadline of a running run's current stage by `duration`: "6h", a timedelta, or seconds."""
         commands = commands_for("extend", [arguments.node(node)], duration=arguments.duration(duration))
-        return _only(self._session.steer(commands))
+        return _only(self._backend.steer(commands))
 
     def park(self, node: str, *, reason: str = "") -> Run:
         """Leave a node cordoned, outside the budget, while it awaits repair."""
@@ -256,7 +268,7 @@ class Client:
         """Undo nodemend's changes to a held, failed or parked node."""
         return self._command("release", node, force=force)
 
-    def verify(self, node: str, *, reason: str = "", force: bool = False, policy: _Values = None) -> Run:
+    def verify(self, node: str, *, reason: str = "", force: bool = False, policy: Values = None) -> Run:
         """Test a held, failed or parked node, with no reboot, and return it to service if it passes.
 
         The run that comes back has the action `verify`. If it fails, the node stays as it was. Without `verify.jobs`,
@@ -271,37 +283,32 @@ class Client:
         *,
         reason: str = "",
         force: bool = False,
-        policy: _Values = None,
-        params: _Values = None,
+        policy: Values = None,
+        params: Values = None,
     ) -> list[Run | RefusedError]:
         """`cancel`, `retry`, `park`, `release` or `verify` for many nodes: each one's run, or its refusal, in order."""
         if isinstance(nodes, str):
             raise InvalidInputError("nodes: expected a list of names")
-        verb, overrides = arguments.command(command), arguments.policy(policy, params)
-        if overrides and verb not in ("retry", "verify"):
-            raise InvalidInputError("policy: only `retry` and `verify` take a policy")
+        verb = arguments.command(command)
+        overrides = asking.amendments(verb, policy, params)
         names = map(arguments.node, nodes)
-        return self._session.steer(commands_for(verb, names, reason, force=bool(force), policy=overrides))
+        return self._backend.steer(commands_for(verb, names, reason, force=bool(force), policy=overrides))
 
     def pause(self, *, reason: str = "") -> None:
         """Cordon and drain nothing new until `resume`. Returns once the cluster has that on record."""
-        self._session.order(commands_for("pause", [FLEET], reason))
+        self._backend.order(commands_for("pause", [FLEET], reason))
 
     def resume(self) -> None:
-        self._session.order(commands_for("resume", [FLEET]))
+        self._backend.order(commands_for("resume", [FLEET]))
 
     def close(self) -> None:
-        self._redis.close()
+        self._backend.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _live(self) -> list[Status]:
-        with self._reaching():
-            return sorted(status_store.live(self._redis), key=lambda status: status.created)
 
     def _command(self, verb: str, node: str, reason: str = "", *, force: bool = False) -> Run:
         return _only(self.steer(verb, [node], reason=reason, force=force))
@@ -314,37 +321,8 @@ def _only(results: list[Run | RefusedError]) -> Run:
     return result
 
 
-def _key(request_id: str | UUID | None) -> str:
-    """Every request has one, so that after an error it can be sent again safely."""
-    return new_id() if request_id is None else arguments.request_id(request_id)
-
-
-def _request(action: str, reason: str, policy: _Values, params: _Values, force: bool, in_window: bool) -> Request:
-    """For no node yet."""
-    return Request(
-        id=new_id(),
-        node="",
-        action=arguments.action(action),
-        reason=arguments.reason(reason),
-        policy=arguments.policy(policy, params),
-        by=arguments.caller(),
-        force=bool(force),
-        in_window=bool(in_window),
-    )
-
-
-def _configured_url() -> str | None:
-    if url := os.environ.get("NODEMEND_REDIS_URL"):
-        return url
-    if not os.environ.get("NODEMEND_CONFIG"):
-        return None
-    from nodemend.config.loading import load_settings
-
-    secret = load_settings().redis_url
-    return secret.get_secret_value() if secret else None
-
-
-def _cluster_of(context: str) -> str:
-    from nodemend._kube.cluster import Cluster
-
-    return Cluster.connect(context).identity()
+def _question(
+    about: str, since: datetime | None, until: datetime | None, pools: Iterable[str] = (), **more: Any
+) -> Question:
+    start, end = arguments.moment("since", since), arguments.moment("until", until)
+    return Question(about=about, since=start, until=end, pools=arguments.pools(pools), **more)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
+from functools import cache
 from itertools import takewhile
 from typing import Any, Protocol, cast
 
@@ -14,7 +15,7 @@ from nodemend._records.status import OpenFault, Status, TimelineItem
 from nodemend._values.actions import UNDER_WAY
 
 
-class _Source(Protocol):
+class Source(Protocol):
     def current(self, runs: Sequence["Run"]) -> list["Run"]: ...
 
     def follow(self, runs: Sequence["Run"], timeout: float | None) -> Iterator[list["Run"]]: ...
@@ -88,7 +89,7 @@ class Run:
     unfenced: bool = field(default=False, repr=False)  # its node is dead, and its pods do not fail over
     jobs: tuple[Job, ...] = field(default=(), repr=False)
     has_verify_jobs: bool = field(default=False, repr=False)
-    _source: _Source = field(repr=False, compare=False)
+    _source: Source = field(repr=False, compare=False)
 
     @property
     def under_way(self) -> bool:
@@ -117,18 +118,26 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, as `-o json` prints them."""
-        shown = _json_fields(self) | {"timeline": list(map(_json_fields, self.timeline))}
-        return dict(msgspec.json.decode(msgspec.json.encode(shown)))
+        return dict(msgspec.json.decode(run_json(self)))
 
 
-def _json_fields(value: Run | TimelineEntry) -> dict[str, Any]:
-    """JSON has the whole message, and not its parts."""
-    for_advice = ("budget_size", "notes", "release_needs_force", "unfenced", "has_verify_jobs")
-    left_out = ("summary", "details", "_source", *for_advice)
-    return {one.name: getattr(value, one.name) for one in fields(value) if one.name not in left_out}
+# JSON has the whole message and not its parts, and none of what only the advice needs.
+NOT_IN_JSON = ("summary", "details", "budget_size", "notes", "release_needs_force", "unfenced", "has_verify_jobs")
 
 
-def run_from(status: Status, source: _Source | None) -> Run:
+def run_json(run: Run, *, full: bool = False) -> bytes:
+    shown = {name: getattr(run, name) for name in _json_fields(Run, full)}
+    of_an_entry = _json_fields(TimelineEntry, full)
+    shown["timeline"] = [{name: getattr(entry, name) for name in of_an_entry} for entry in run.timeline]
+    return msgspec.json.encode(shown)
+
+
+@cache
+def _json_fields(kind: type, full: bool) -> list[str]:
+    return [one.name for one in fields(kind) if one.name != "_source" and (full or one.name not in NOT_IN_JSON)]
+
+
+def run_from(status: Status, source: Source | None) -> Run:
     """Without a source, the run can be read but not followed."""
     return Run(
         id=status.id,
@@ -150,7 +159,7 @@ def run_from(status: Status, source: _Source | None) -> Run:
         unfenced=status.unfenced,
         jobs=status.jobs,
         has_verify_jobs=status.has_verify_jobs,
-        _source=cast(_Source, source),
+        _source=cast(Source, source),
         **_standing(status.node, status),
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from pydantic import ValidationError
 
-from nodemend._decisions import gates, resources, scope
+from nodemend._decisions import gates, resources, rights, scope
 from nodemend._decisions.faults import condition_rules, detection, rule_changes, triggers
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context, ReconcileResult
@@ -19,6 +19,7 @@ from nodemend._decisions.runs import (
     fence_requests,
     ladder_plans,
     policies,
+    pool_changes,
     protection,
     requests,
     verification,
@@ -59,6 +60,7 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
     rules_changed = rule_changes.rejudge(patch, context)
     condition_rules.clear(patch)
     external_changes.react(patch, settings.label)
+    lapse = pool_changes.withdraw(patch, settings) or (downgrades.RULE_CHANGED if rules_changed else None)
     for given in inputs:
         if isinstance(given, HealthEvents):
             detection.take_events(result, node, given, excluded, context)
@@ -67,7 +69,7 @@ def reconcile(name: str, node: Node | None, inputs: Sequence[Input], context: Co
     detection.take_conditions(result, node, excluded, context)
     if not excluded:
         triggers.trigger(patch, context)
-    downgrades.downgrade(patch, settings, downgrades.RULE_CHANGED if rules_changed else None)
+    downgrades.downgrade(patch, settings, lapse)
     if due := protection.let_go(patch):
         result.recheck = min(due, result.recheck or due)
     if patch.run and settings.pools and patch.run.pool not in settings.pool_names():
@@ -88,6 +90,8 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
         result.decline(given, Exclusion(Code.REPLAYED, "it is older than requests that this node has already served"))
     elif given.at + context.skew < patch.node.created:  # rounded down, so it never rules out a later request
         result.decline(given, Exclusion(Code.NODE_REPLACED, "it was meant for an earlier Node of this name"))
+    elif forbidden := _forbidden(patch, given, context):
+        result.decline(given, forbidden)
     elif isinstance(given, Command):
         try:
             result.replies[given.id] = _obey(patch, given, context)
@@ -102,11 +106,21 @@ def _take(result: ReconcileResult, patch: NodePatch, given: Request | Command, c
         _note_applied(patch, given)
 
 
+def _forbidden(patch: NodePatch, given: Request | Command, context: Context) -> Exclusion | None:
+    if given.grant is None:
+        return None
+    needed = rights.needs(given, context.settings.pool_for(patch.node.labels), patch.run)
+    if not (lacking := rights.missing(given.grant, needed)):
+        return None
+    return Exclusion(Code.FORBIDDEN, f"its pool or run has changed, and {given.by} was not granted {lacking[0]}")
+
+
 def _obey(patch: NodePatch, command: Command, context: Context) -> Reply:
     if command.verb != "fence":
         return commands.apply(patch, command, context)
     if isinstance(spec := _spec_for(patch, fence_requests.request_for(command, patch.run), context), Exclusion):
         raise RefusedError(f"{patch.node.name}: {spec.why}")
+    spec.demands["person"].pool = rights.limited_to(command.grant, rights.FENCE, spec.pool)
     return fence_requests.apply(patch, command, spec, context)
 
 
@@ -132,6 +146,7 @@ def _spec_for(patch: NodePatch, request: Request, context: Context) -> RunSpec |
     if any(not (fault.dismissed or fault.planned) for fault in patch.faults.values()) or patch.node.ready != "True":
         spec.resources = resources.expected(patch.node, context.peak, patch.now)
     spec.in_window, spec.demands = request.in_window, {"person": requests.demand(asked)}
+    spec.demands["person"].pool = rights.limited_to(request.grant, asked.action, spec.pool)
     return spec
 
 

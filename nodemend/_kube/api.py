@@ -29,7 +29,8 @@ _WRITE_SECONDS = 40  # admission webhooks can hold a write until the API server 
 _TURN_SECONDS = 5
 _LONGEST_RETRY_AFTER = 60
 _RESOURCE = re.compile(r"/(?:api|apis/[^/]+)/[^/]+(?:/namespaces/[^/]+(?=/))?/([^/]+)(?:/[^/]+/([^/]+))?")
-_DRY_RUN_WRITES = ("leases", "selfsubjectaccessreviews")
+_QUICK_WRITES = ("leases", "tokenreviews", "subjectaccessreviews")  # a late answer is of no use
+_DRY_RUN_WRITES = (*_QUICK_WRITES, "selfsubjectaccessreviews")
 
 
 class _Cause(msgspec.Struct):
@@ -128,7 +129,7 @@ class Api:
     def request(
         self, method: str, path: str, body: object = None, query: Mapping[str, str | int] | None = None
     ) -> Response:
-        quick = method == "GET" or _resource(path) == "leases"  # a late renewal is of no use
+        quick = method == "GET" or _resource(path) in _QUICK_WRITES
         with self._exchange(method, path, body, query, _READ_SECONDS if quick else _WRITE_SECONDS) as response:
             date, warnings = response.headers.get("Date", "").strip(), tuple(response.headers.getlist("Warning"))
             return Response(response.status, date, read_body(response), warnings)

@@ -15,6 +15,8 @@ from nodemend._records.versions import Since
 
 FLEET = ""  # in place of a node's name, for an input about them all
 
+Grant = dict[str, list[str]]  # the verbs that the API's caller has, by pool. `_decisions/rights.py` has the rules
+
 
 class _Input(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     id: str
@@ -34,6 +36,7 @@ class Request(_Input, tag="request", kw_only=True):
     max_concurrent: Annotated[int, Since(2)] = 0
     canary: Annotated[int, Since(2)] = 0
     when_idle: Annotated[float, Since(2)] = 0  # seconds
+    grant: Annotated[Grant | None, Since(2)] = None
 
     def asked(self) -> dict[str, Any]:
         """The fields that its run, status and outcome all take from it."""
@@ -46,6 +49,7 @@ class Command(_Input, tag="command", kw_only=True):
     duration: str = ""  # of an `extend`
     policy: Annotated[dict[str, Any], Since(2)] = {}  # of a `retry`, a `verify` or a `fence`
     confirm_off: Annotated[bool, Since(2)] = False  # of a `fence`
+    grant: Annotated[Grant | None, Since(2)] = None
 
 
 class Query(_Input, tag="query", kw_only=True):

@@ -2,10 +2,14 @@
 
 from msgspec import Struct
 
+from nodemend._records.reports import Lemon
 from nodemend._records.status import Status
 from nodemend._values.actions import OUTCOMES, UNDER_WAY
 
-EVENTS = (*UNDER_WAY, *OUTCOMES, "fenced", "escalated", "paused", "resumed", "breaker_open", "breaker_closed")
+EVENTS = (
+    *(*UNDER_WAY, *OUTCOMES, "fenced", "escalated"),
+    *("paused", "resumed", "breaker_open", "breaker_closed", "lemon"),
+)
 
 
 class Notification(Struct, kw_only=True, omit_defaults=True):
@@ -13,5 +17,6 @@ class Notification(Struct, kw_only=True, omit_defaults=True):
     event: str
     at: float
     status: Status | None = None  # of its run, without the timeline
-    pool: str = ""  # these two are for one about the fleet
+    pool: str = ""  # these are for one that is about no run
     text: str = ""
+    lemon: Lemon | None = None

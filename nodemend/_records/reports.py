@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 
-class _Report(msgspec.Struct, frozen=True, kw_only=True):
+class Result(msgspec.Struct, frozen=True, kw_only=True):
     def to_dict(self) -> dict[str, Any]:
         """JSON values, as `-o json` prints them."""
         return dict(msgspec.json.decode(msgspec.json.encode(self)))
 
 
-class Step(_Report, frozen=True, kw_only=True):
+class Step(Result, frozen=True, kw_only=True):
     """One step of a run's ladder."""
 
     provider: str
@@ -24,7 +24,7 @@ class Step(_Report, frozen=True, kw_only=True):
     detail: str = ""
 
 
-class Job(_Report, frozen=True, kw_only=True):
+class Job(Result, frozen=True, kw_only=True):
     """A Job that a run has started, or has tried to."""
 
     name: str
@@ -42,7 +42,7 @@ class Job(_Report, frozen=True, kw_only=True):
     """The command that prints all of them, for as long as the Job is kept."""
 
 
-class Fence(_Report, frozen=True, kw_only=True):
+class Fence(Result, frozen=True, kw_only=True):
     """A machine that was proved off, and whose kubelet has not reported since."""
 
     off_since: datetime
@@ -55,7 +55,7 @@ class Fence(_Report, frozen=True, kw_only=True):
     waits_for: str
 
 
-class Pool(_Report, frozen=True, kw_only=True):
+class Pool(Result, frozen=True, kw_only=True):
     """A pool's own limits. The fleet's apply too."""
 
     name: str
@@ -68,7 +68,7 @@ class Pool(_Report, frozen=True, kw_only=True):
     window_opens: datetime | None
 
 
-class Gang(_Report, frozen=True, kw_only=True):
+class Gang(Result, frozen=True, kw_only=True):
     """The pods of one job, which restart together."""
 
     kind: str
@@ -82,7 +82,7 @@ class Gang(_Report, frozen=True, kw_only=True):
     """In a preview: whether it would fit on the nodes outside the batch and those that come before its own."""
 
 
-class Roll(_Report, frozen=True, kw_only=True):
+class Roll(Result, frozen=True, kw_only=True):
     """How far a batch has come."""
 
     batch: str | None
@@ -112,9 +112,23 @@ class Roll(_Report, frozen=True, kw_only=True):
     """Why it cannot go on without a person."""
     ends: datetime | None = None
     """An estimate. None until a node is done, and while the roll has stopped, is paused or waits for a window."""
+    pools: tuple[str, ...] = ()
+    """Those of its nodes."""
 
 
-class Fleet(_Report, frozen=True, kw_only=True):
+class Lemon(Result, frozen=True, kw_only=True):
+    """A machine that keeps failing."""
+
+    node: str
+    """The name of its latest Node."""
+    system_uuid: str | None
+    pool: str
+    episodes: int
+    """Its faults within `lemons.within`, since it last passed a `verify`. Those that overlap count as one."""
+    since: datetime
+
+
+class Fleet(Result, frozen=True, kw_only=True):
     """The limits on new runs, and how much of each is in use."""
 
     managed: int
@@ -142,9 +156,14 @@ class Fleet(_Report, frozen=True, kw_only=True):
     """Empty if the settings have none."""
     rolls: tuple[Roll, ...] = ()
     """The oldest 20 with a run under way."""
+    lemons: tuple[Lemon, ...] = ()
+    """As the API last found them in the history."""
+
+    def lemon(self, node: str) -> Lemon | None:
+        return next((lemon for lemon in self.lemons if lemon.node == node), None)
 
 
-class PodPreview(_Report, frozen=True, kw_only=True):
+class PodPreview(Result, frozen=True, kw_only=True):
     name: str
     fate: str
     """`evict`, `block`, `wait` or `stay`."""
@@ -155,7 +174,7 @@ class PodPreview(_Report, frozen=True, kw_only=True):
     """The emptyDir volumes whose data would be lost."""
 
 
-class Preview(_Report, frozen=True, kw_only=True):
+class Preview(Result, frozen=True, kw_only=True):
     """What a request would do to one node."""
 
     node: str

@@ -50,6 +50,7 @@ class Demand(Stored):
     policy: _Policy | None = None  # its own, once the run has another's
     rule_digest: str | None = None  # of the rule behind a binding one
     roll: Annotated[RollOptions | None, Since(2)] = None  # a batch's
+    pool: Annotated[str, IF_SET] = ""  # if the person may ask for this only while the node is in that pool
 
 
 class RunSpec(RunRequest):

@@ -59,6 +59,9 @@ class Status(Struct, kw_only=True, omit_defaults=True):
     parked_after: str = ""  # `failed` or `held`, if the engine has parked it
     parked_for: str = ""  # the code with which it had failed
 
+    def is_of(self, batch: str) -> bool:
+        return bool(batch) and (batch == self.batch or batch in self.batches)
+
 
 class OpenFault(Struct, frozen=True, omit_defaults=True):
     key: str

@@ -71,6 +71,7 @@ class Engine(NamedTuple):
     process: Child
     flower: str
     intake: str
+    api: str
 
 
 def write_bmc_settings(sandbox: Sandbox, rack: Rack) -> Path:
@@ -84,15 +85,18 @@ def write_bmc_settings(sandbox: Sandbox, rack: Rack) -> Path:
 @contextmanager
 def engine(sandbox: Sandbox, rack: Rack, tickets_url: str) -> Iterator[Engine]:
     """Runs `nodemend up` as a user would, but away from the port to which this machine's monitors publish."""
-    flower, http = free_port(5555), free_port()
+    flower, http, api = free_port(5555), free_port(), free_port(8480)
     file = sandbox.folder / "nodemend.yaml"
-    ours = {"flower": {"port": flower}, "http": {"port": http}, "providers": {"bmc": rack.provider}}
+    ours: dict[str, object] = {"flower": {"port": flower}, "http": {"port": http}, "providers": {"bmc": rack.provider}}
+    ours["api"] = {"port": api}
     tickets = {"name": "tickets", "url": tickets_url, "events": ["parked"]}
     file.write_text(json.dumps(_SETTINGS | ours | {"notify": [tickets]}))
     with sandbox.nodemend("up", "--config", str(file)) as up:
-        yield Engine(up, f"http://127.0.0.1:{flower}/tasks", f"http://127.0.0.1:{http}/v1/health-events")
+        here = "http://127.0.0.1"
+        yield Engine(up, f"{here}:{flower}/tasks", f"{here}:{http}/v1/health-events", f"{here}:{api}")
 
 
 def await_engine(up: Engine, client: Client) -> None:
     up.process.wait_until(lambda: urllib3.request("GET", up.flower, retries=False).status == 200)
+    up.process.wait_until(lambda: urllib3.request("GET", f"{up.api}/healthz", retries=False).status == 200)
     up.process.wait_until(lambda: (alive := client.engine()).controller and alive.workers)

@@ -40,6 +40,7 @@ class Sandbox:
         """For nodemend's processes: this cluster and this Redis, and none of the user's own settings."""
         inherited = {key: value for key, value in os.environ.items() if not key.upper().startswith("NODEMEND_")}
         ours = {"KUBECONFIG": str(self.control_plane.kubeconfig("nodemend")), "NODEMEND_REDIS_URL": self.redis_url}
+        ours["XDG_STATE_HOME"] = str(self.folder / "state")  # where the history goes
         return inherited | ours | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 
     def nodemend(self, *arguments: str) -> Child:

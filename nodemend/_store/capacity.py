@@ -10,15 +10,20 @@ from nodemend._store.connection import Redis
 FOR_EVENTS = 0.75  # of `maxmemory`; the rest is for the runs, so that a backlog of events stops none of them
 
 
+def limit(redis: Redis) -> int:
+    """`maxmemory`; 0 if there is none. Raises ResponseError if our user may not ask."""
+    return int(redis.info("memory").get("maxmemory", 0))
+
+
 def used(redis: Redis) -> float:
     """The share of `maxmemory`; 0 if there is none, or if our user may not ask."""
     try:
         memory = redis.info("memory")
     except ResponseError:
         return 0
-    if not (limit := memory.get("maxmemory")):
+    if not (most := memory.get("maxmemory")):
         return 0
-    return float((memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)) / limit)
+    return float((memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0)) / most)
 
 
 def problem(share: float) -> str | None:

@@ -8,6 +8,7 @@ from nodemend._records.explanations import explanation
 from nodemend._records.reports import Fleet, Roll
 from nodemend._records.status import Status
 from nodemend._store.connection import PREFIX, Redis
+from nodemend._store.journal import LUA_NOTE_RUN
 
 CHANNEL = PREFIX + "changed"
 _RUNS = PREFIX + "runs"  # run id -> Status
@@ -28,9 +29,10 @@ _JOINS_KEPT = 128  # for each run; a request that is older can no longer be look
 
 _NAMES = f"""
 local runs, latest, joined, live, ended, skipped = unpack(KEYS)
+{LUA_NOTE_RUN}
 local function joins(run) return '{PREFIX}joins:' .. run end
 local function join(request, run)
-  redis.call('HDEL', runs, request)
+  if redis.call('HDEL', runs, request) == 1 then note(request) end
   redis.call('SREM', live, request)
   if redis.call('HSET', joined, request, run) == 1 and redis.call('RPUSH', joins(run), request) > {_JOINS_KEPT} then
     redis.call('HDEL', joined, redis.call('LPOP', joins(run)))
@@ -45,6 +47,7 @@ local text, current, kept = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3])
 local status = cjson.decode(text)
 local shown = redis.call('HGET', latest, status.node)
 redis.call('HSET', runs, status.id, text)
+note(status.id)
 for _, request in ipairs(status.requests or {}) do join(request, status.id) end
 if current or not shown or (redis.call('SISMEMBER', live, shown) == 0
     and tonumber(redis.call('ZSCORE', ended, shown) or redis.call('ZSCORE', skipped, shown) or 0)
@@ -127,6 +130,11 @@ def fleet(redis: Redis) -> Fleet | None:
     return msgspec.json.decode(text, type=Fleet) if text else None
 
 
+def fleet_texts(redis: Redis) -> tuple[object, ...]:
+    """They differ whenever the fleet's status or a limit's sentence does."""
+    return redis.get(_FLEET), limits(redis)
+
+
 def post_roll(redis: Redis, report: Roll) -> None:
     redis.set(f"{_ROLL}{report.batch}", msgspec.json.encode(report), ex=_ROLL_SECONDS)
 
@@ -172,10 +180,28 @@ def ended_ids(redis: Redis) -> set[str]:
     return set(redis.zrange(_ENDED, 0, -1))
 
 
+def live_ids(redis: Redis) -> set[str]:
+    return set(redis.smembers(_LIVE))
+
+
+def skipped_ids(redis: Redis) -> set[str]:
+    return set(redis.zrange(_SKIPPED, 0, -1))
+
+
+def limits(redis: Redis) -> dict[str, str]:
+    """Why each holds runs back."""
+    return dict(redis.hgetall(_LIMITS))
+
+
+def explain(statuses: Sequence[Status], reasons: Mapping[str, str]) -> None:
+    """Give each run that a limit holds that limit's current sentence."""
+    for status in statuses:
+        if status.limit in reasons:
+            explanation(status.node, reasons[status.limit], queued=True).apply_to(status)
+
+
 def _decode(redis: Redis, texts: list[str | None]) -> list[Status]:
     statuses = [msgspec.json.decode(text, type=Status) for text in texts if text]
-    limits = redis.hgetall(_LIMITS) if any(status.limit for status in statuses) else {}
-    for status in statuses:
-        if status.limit in limits:
-            explanation(status.node, limits[status.limit], queued=True).apply_to(status)
+    if any(status.limit for status in statuses):
+        explain(statuses, limits(redis))
     return statuses

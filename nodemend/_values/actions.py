@@ -12,6 +12,10 @@ Power = Literal["on", "off", "changing", "gone", "unknown"]
 
 UNDER_WAY = ("queued", "running")
 OUTCOMES = ("succeeded", "failed", "cancelled", "skipped", "held", "parked")  # every other state
+UNKNOWN = "unknown"  # only in the history, which has missed how the run ended
+
+# In the audit. The first four are the controller's.
+ANSWERS = ("accepted", "done", "skipped", "refused", "forbidden", "unauthenticated", "invalid", "unavailable")
 
 
 def strength(action: Action) -> int:

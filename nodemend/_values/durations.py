@@ -7,9 +7,10 @@ from functools import lru_cache
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
 _PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(ms|[dhms]) *")
 _LONGEST = 365 * 86_400
+LONGEST_PAST = 10 * _LONGEST  # of the history
 
 
-def parse_duration(value: object) -> float:
+def parse_duration(value: object, *, longest: float = _LONGEST) -> float:
     """Seconds. A bare number is refused: 30 could as well mean minutes."""
     if isinstance(value, timedelta):
         seconds = value.total_seconds()
@@ -19,8 +20,8 @@ def parse_duration(value: object) -> float:
         seconds = sum(float(number) * _UNITS[unit] for number, unit in _PART.findall(text)) / 1000
     else:
         raise ValueError(f"{value!r} is not a duration; write a number with a unit, such as 90s, 5m, 1h30m or 2d")
-    if not 0 <= seconds <= _LONGEST:
-        raise ValueError(f"{value!r} is out of range; a duration is between 0s and 365d")
+    if not 0 <= seconds <= longest:
+        raise ValueError(f"{value!r} is out of range; a duration is between 0s and {format_duration(longest)}")
     return round(seconds, 3)
 
 

@@ -1,5 +1,8 @@
 """Validation errors as sentences that name the field."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 from pydantic import ValidationError
 
 from nodemend._text import printable
@@ -9,8 +12,12 @@ MISTAKES_SHOWN = 100  # of what a person wrote, who wants to mend them all in on
 
 def explain(error: ValidationError, within: str = "", *, most: int = 10) -> str:
     """One line a problem. Pydantic's own text would quote the input, which may be a secret."""
+    return explain_each(error.errors()[:most], within)
+
+
+def explain_each(problems: Iterable[Mapping[str, Any]], within: str = "") -> str:
     lines = []
-    for problem in error.errors()[:most]:
+    for problem in problems:
         path = within + "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in problem["loc"] if p != "[key]")
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
         lines.append(printable(f"{path.lstrip('.')}: {message}" if path else message))

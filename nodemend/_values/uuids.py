@@ -18,6 +18,12 @@ def same_uuid(one: str, other: str) -> bool:
 
 
 @lru_cache(16_384)
+def canonical(text: str) -> str:
+    """The same for both byte orders. Empty if it identifies nothing."""
+    return str(min(_spellings(text), default=""))
+
+
+@lru_cache(16_384)
 def _spellings(text: str) -> frozenset[UUID]:
     try:
         uuid = UUID(text.strip())

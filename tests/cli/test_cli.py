@@ -138,7 +138,7 @@ def test_bad_input_exits_2_with_one_sentence_and_queues_nothing(stopped, argumen
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1), result.stderr
     assert said in result.stderr
     assert "secret" not in result.stderr
-    assert stopped.redis.keys() == []
+    assert stopped.keys() == []
 
 
 def test_redis_out_of_reach_is_one_sentence_without_the_password():

@@ -30,7 +30,7 @@ def test_a_malformed_request_is_refused_before_anything_is_queued(stopped, argum
     with pytest.raises(InvalidInputError, match=said):
         stopped.client.submit(**{"node": "gpu-7", "action": "reboot"} | arguments)
 
-    assert stopped.redis.keys() == []
+    assert stopped.keys() == []
 
 
 @pytest.mark.parametrize("timeout", ["5", timedelta(seconds=5), float("nan"), True], ids=repr)
@@ -101,7 +101,7 @@ def test_a_malformed_command_is_refused_before_anything_is_queued(stopped, comma
     with pytest.raises(InvalidInputError, match=said):
         stopped.client.steer(command, nodes)
 
-    assert stopped.redis.keys() == []
+    assert stopped.keys() == []
 
 
 def test_a_run_has_the_parts_of_its_message_and_its_json_has_the_whole(engine, cluster):

@@ -13,6 +13,7 @@ from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
 from nodemend._store import connection, intake, status_store
 from tests.harness import checker, forks
+from tests.harness.api import Api
 from tests.harness.cluster import LEDGER
 from tests.harness.far_end import FarEnd
 from tests.harness.rack import Rack
@@ -21,6 +22,7 @@ from tests.harness.waiting import until
 NODEMEND = [sys.executable, "-m", "nodemend"]
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/nodemend"
 DEFAULTS = {"lease": "3s", "drain": {"settle": "0s"}, "budget": {"max_concurrent": 1000, "max_unhealthy": "100%"}}
+_ANY_RATE = "api.requests_per_second=100000"  # tests poll
 
 
 def merged(base, changes):
@@ -51,8 +53,8 @@ def cli(*arguments, env, stdin=None):
 class RecordingClient(Client):
     """Keeps the record of accepted requests. A test adds to `lost` those that it made Redis lose on their way."""
 
-    def __init__(self, url):
-        super().__init__(url)
+    def __init__(self, url=None, **connection):
+        super().__init__(url, **connection)
         self.accepted, self.lost, self.released = [], set(), []
 
     def release(self, node, **keywords):
@@ -71,13 +73,18 @@ class RecordingClient(Client):
 class Engine:
     """Tests with the same settings share it unless one has tampered with it."""
 
-    def __init__(self, sandbox):
-        self.sandbox, self.env = sandbox, sandbox.environment()
+    def __init__(self, sandbox, *, over_http=False):
+        """With `over_http`, its client and its commands go through an API, which runs even while it is stopped."""
+        self.sandbox, self.env, self.api = sandbox, sandbox.environment(), None
         self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
         self.configured, self.gate_taints, self.not_promised = [], set(), ()
         self.far_end = FarEnd()
         self.children, self.settings, self.tampered = [], None, False
+        if over_http:
+            self.api = Api(self, sandbox.folder)
+            self.client = RecordingClient(server=self.api.url, token=self.api.admin.token)
+            self.env |= {"NODEMEND_SERVER": self.api.url, "NODEMEND_TOKEN": self.api.admin.token}
 
     def start(self, settings=None, env=None):
         """Start from a Redis and a ledger that are empty."""
@@ -100,6 +107,8 @@ class Engine:
         self.config.write_text(json.dumps(whole))
         self.configured.append((time.time(), whole))
         self.gate_taints |= {gate["taint"]["key"] for gate in whole.get("gates", [])}
+        if self.api:
+            self.api.start(_ANY_RATE)
 
     def broken_promises(self, cluster):
         """What the independent checker makes of this test so far."""
@@ -151,11 +160,20 @@ class Engine:
     def clear(self):
         self.stop()
         self.settings = None
+        if self.api:
+            self.api.stop()
         self.redis.flushall()
+        if self.api:
+            self.api = Api(self, self.sandbox.folder, port=self.api.port).start(_ANY_RATE)
         self.client.accepted.clear()
         self.log.write_text("")
         with suppress(NotFoundError):
             self.sandbox.control_plane.api.request("DELETE", LEDGER)
+
+    def keys(self):
+        """Those in Redis, but for the API's own."""
+        own = ("api", "lemons", "history-began") if self.api else ()
+        return [key for key in self.redis.keys() if key.removeprefix("nodemend:v1:") not in own]  # noqa: SIM118
 
     def lose_redis(self):
         """Redis is killed and comes back empty."""

@@ -22,6 +22,7 @@ _CONTEXT.set_forkserver_preload(
     [
         *("nodemend.workers.worker", "nodemend.workers.controller.process", "nodemend.workers.doctor"),
         *("nodemend.config.loading", "celery.apps.worker", "celery.concurrency.thread", "kombu.transport.redis"),
+        *("nodemend.workers.api.process", "nodemend._client.remote", "sqlalchemy.dialects.sqlite"),
         *("typer", "rich.live", "rich.table", "pytest", __name__),
     ]
 )

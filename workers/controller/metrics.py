@@ -1,6 +1,6 @@
 """`/metrics`. Only the leader shows the values in Redis, so that a sum over controllers is right."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, product
 
@@ -10,10 +10,12 @@ from prometheus_client.registry import Collector
 
 from nodemend._decisions.stages.table import BY_NAME
 from nodemend._records.reports import Pool
-from nodemend._store import heartbeats, intake, metrics, outbox, shared_clock, status_store
+from nodemend._store import heartbeats, history_service, intake, metrics, outbox, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._values.actions import ACTIONS, OUTCOMES
 from nodemend._values.codes import Code
+from nodemend.config.pools import DEFAULT
+from nodemend.config.settings import Settings
 from nodemend.workers.controller.probes import Probes
 
 _QUEUE_CODES = (
@@ -37,8 +39,8 @@ Series = dict[tuple[str, ...], dict[str, float]]  # labels -> bucket or "sum" or
 
 
 class Metrics(Collector):
-    def __init__(self, probes: Probes, receivers: Sequence[str]) -> None:
-        self._probes, self._receivers = probes, receivers
+    def __init__(self, probes: Probes, settings: Settings) -> None:
+        self._probes, self._settings = probes, settings
 
     def text(self) -> bytes:
         return generate_latest(self)
@@ -57,7 +59,8 @@ class Metrics(Collector):
             else:
                 yield _counter(metric, stored[metric.name])
         yield from _gauges(connections.redis)
-        yield from _backlogs(connections.redis, self._receivers)
+        yield from _backlogs(connections.redis, [receiver.name for receiver in self._settings.notify])
+        yield from _history(connections.redis, self._settings)
 
 
 def _gauges(redis: Redis) -> Iterator[Metric]:
@@ -120,6 +123,20 @@ def _backlogs(redis: Redis, receivers: Sequence[str]) -> Iterator[Metric]:
         sizes.add_metric([receiver], size)
         ages.add_metric([receiver], max(shared_clock.now() - since, 0) if since else 0)
     yield from (sizes, ages)
+
+
+def _history(redis: Redis, settings: Settings) -> Iterator[Metric]:
+    numbers = Counter(lemon.pool for lemon in history_service.lemons(redis))
+    lemons = GaugeMetricFamily("nodemend_lemons", "Machines that keep failing.", labels=["pool"])
+    for pool in dict.fromkeys((*(settings.pool_names() or [DEFAULT]), *numbers)):
+        lemons.add_metric([pool], numbers[pool])
+    yield lemons
+    if (api := history_service.status(redis)) or settings.api.enabled:
+        recording = api is not None and not api.problem
+        yield GaugeMetricFamily("nodemend_history_recording", "Whether an API records the history.", recording)
+    if api:
+        meaning = "When the history's latest gap of over a minute ended, or 0."
+        yield GaugeMetricFamily("nodemend_history_gap_timestamp_seconds", meaning, api.last_gap)
 
 
 def _pool_gauges(pools: Sequence[Pool]) -> Iterator[Metric]:

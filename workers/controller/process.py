@@ -5,7 +5,7 @@ import socket
 import sys
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import structlog
 from redis import RedisError
@@ -19,6 +19,7 @@ from nodemend.workers.controller import servers
 from nodemend.workers.controller.leader import Leader
 from nodemend.workers.controller.probes import Probes
 from nodemend.workers.intake.intake import Intake
+from nodemend.workers.intake.node_tokens import NodeTokens
 
 log = structlog.get_logger()
 
@@ -30,6 +31,8 @@ def run(settings: Settings, context: str | None) -> None:
     with signals.stop_if_a_thread_crashes(stop), ExitStack() as stack:
         servers.serve(settings, probes, intake, stack)
         if connections := startup.connect(settings, context, stop, probes.note):
+            if settings.http.token:
+                intake.node_tokens = stack.enter_context(closing(NodeTokens(context)))
             probes.connections, intake.redis = connections, connections.redis
             _run_for_leader(settings, connections, probes, stop)
 

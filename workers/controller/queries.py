@@ -6,13 +6,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
 import structlog
+from msgspec.structs import replace
 from redis import RedisError
 
 from nodemend._errors import RefusedError
 from nodemend._kube import permissions
 from nodemend._kube.api import ApiError
 from nodemend._records.intake import FLEET, Command, Input, Query, Reply, Request
-from nodemend._store import intake
+from nodemend._records.journal import audit_record
+from nodemend._store import intake, journal
 from nodemend._text import clock
 from nodemend._values.selectors import matches
 from nodemend.workers.controller.batch_preview import BatchPreview
@@ -76,6 +78,7 @@ class Queries:
                 if not self._budget.set_pause(text, given.id, given.at):
                     return False
                 log.info(text or f"resumed by {given.by}")
+                journal.add_audit(self._redis, [replace(audit_record(given, given.at, "", "done"), final=True)])
                 intake.answer(self._redis, given.id, Reply())
             case Query(about="nodes"):
                 names = [

@@ -15,11 +15,12 @@ from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.rolls import requeueing
 from nodemend._decisions.runs import parking, transitions
 from nodemend._kube.api import ApiError
-from nodemend._records.intake import Command, Reply, Request
+from nodemend._records.intake import Command, Input, Reply, Request
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._store import shared_clock
 from nodemend._values.codes import Code
+from nodemend.config.pools import DEFAULT
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.admission_queue import AdmissionQueue
 from nodemend.workers.controller.background import AT_ONCE, Background
@@ -260,8 +261,8 @@ class Reconciler:
                 self.cache.update(found, listed=self.blind)
 
     def _in_doubt(self, name: str) -> bool:
-        """The watch may lag. So a node is read after a failed write, before it is called unknown or unmanaged, and
-        before an event is taken for one from before its boot."""
+        """The watch may lag. So a node is read after a failed write, before it is called unknown, unmanaged or of
+        another pool, and before an event is taken for one from before its boot."""
         if name in self._read:
             return False
         if self.workqueue.retrying(name):
@@ -272,6 +273,8 @@ class Reconciler:
             return name in self._router.to_read or self.inputs.has_requests(name)
         signal = entry.run.signal if entry.run and entry.running else None
         if self.blind or (signal and not signal.outlived_by(entry.node)):
+            return True
+        if any(_granted_elsewhere(given, entry.pool) for _, given in self.inputs.decoded(name)):
             return True
         return not entry.managed and self.inputs.has_requests(name)
 
@@ -342,6 +345,10 @@ class Reconciler:
         if len(item.inputs) < len(self.inputs.pending.get(item.name, ())):
             self._router.mark(item.name)
         return item
+
+
+def _granted_elsewhere(given: Input, pool: str) -> bool:
+    return isinstance(given, Request | Command) and given.grant is not None and (pool or DEFAULT) not in given.grant
 
 
 def _releases(item: WorkItem) -> list[Command]:

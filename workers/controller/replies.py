@@ -1,7 +1,7 @@
 """Tells clients what became of their inputs, and only then takes those off the stream."""
 
 from collections import Counter, OrderedDict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -13,11 +13,14 @@ from nodemend._kube.api import ApiError
 from nodemend._records.explanations import explanation
 from nodemend._records.fault_keys import part, summary
 from nodemend._records.intake import Command, Input, Reply, Request
+from nodemend._records.journal import AuditRecord, audit_record
 from nodemend._records.status import HealthEventEntry, Status
-from nodemend._store import faults, intake, metrics, set_aside, shared_clock, status_store
+from nodemend._store import faults, intake, journal, metrics, set_aside, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._store.intake import EntryId
 from nodemend._values.codes import Code
+from nodemend.config.pools import DEFAULT
+from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.events import EventRecorder
 from nodemend.workers.controller.inputs import Inputs
@@ -32,8 +35,9 @@ _SECONDS_A_NAME = 3
 
 
 class Replies:
-    def __init__(self, redis: Redis, inputs: Inputs, runs: RunStatus, recorder: EventRecorder) -> None:
+    def __init__(self, redis: Redis, cache: Cache, inputs: Inputs, runs: RunStatus, recorder: EventRecorder) -> None:
         self._redis, self._inputs, self._runs, self._recorder = redis, inputs, runs, recorder
+        self._cache = cache
         self._owed: deque[WorkItem] = deque(maxlen=_OWED_KEPT)  # answers that a full Redis could not take
         self._unknown_names = Throttle(set_aside.KEPT, _SECONDS_A_NAME)
         self._told: OrderedDict[str, str] = OrderedDict()  # standing skips: id -> what was said
@@ -78,9 +82,29 @@ class Replies:
                 for entry_id, given in item.inputs.items():
                     _reply(transaction, item, given)
                     intake.remove(transaction, entry_id)
+            if audited := [record for item in items for record in self._audit(item)]:
+                journal.add_audit(transaction, audited)
             transaction.execute()
         for item in items:
             self._inputs.done(item.name, item.inputs)
+
+    def _audit(self, item: WorkItem) -> Iterator[AuditRecord]:
+        for given in item.inputs.values():
+            if not isinstance(given, Request | Command):
+                continue
+            reply, skip = item.result.replies.get(given.id, Reply()), item.result.skips.get(given.id)
+            if skip and skip.outcome.code == Code.REPLAYED and given.id in item.result.replies:
+                yield self._record(given, "accepted")
+            elif skip or reply.refusal:
+                yield self._record(given, "skipped" if skip else "refused", skip.why if skip else reply.refusal)
+            else:
+                yield self._record(given, "accepted" if isinstance(given, Request) else "done", reply.done, reply.run)
+
+    def _record(self, given: Request | Command, answer: str, detail: str = "", run: str = "") -> AuditRecord:
+        entry = self._cache.entries.get(given.node)
+        record = audit_record(given, given.at, (entry.pool or DEFAULT) if entry else "", answer, detail)
+        record.run, record.final = run, True
+        return record
 
     def report_failure(self, name: str, error: ApiError, *, has_run: bool) -> None:
         """Say why a node's inputs are not getting onto it. Requests wait; a `cancel` drops those that never did."""
@@ -95,10 +119,14 @@ class Replies:
                 continue
             elif given.verb == "cancel" and requests and not has_run:
                 self._cancel(requests.values(), given)
+                dropped = [one for id_, one in self._inputs.decoded(name) if id_ in requests]
+                records = [self._record(one, "accepted", run=one.id) for one in dropped if isinstance(one, Request)]
+                journal.add_audit(self._redis, [*records, self._record(given, "done")])
                 self._drop(name, [*requests, entry_id])
                 requests = {}
             else:
                 intake.answer(self._redis, given.id, Reply(refusal=why.message))
+                journal.add_audit(self._redis, [self._record(given, "refused", why.message)])
                 self._drop(name, [entry_id])
         for status in requests.values():
             posted = status_store.find(self._redis, status.id)

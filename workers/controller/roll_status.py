@@ -21,6 +21,7 @@ from nodemend._records.run import Run
 from nodemend._store import shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._values.codes import ROLL_WAITS, Code
+from nodemend.config.pools import DEFAULT
 from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.pending_taints import PendingTaints
@@ -91,6 +92,8 @@ class RollStatus:
             gpus_interrupted=progress.gpus,
             stopped=self._taints.stopped.get(roll),
         )
+        entries = (self._cache.entries.get(name) for names in runs.values() for name in names)
+        report = replace(report, pools=tuple(sorted({*report.pools, *(one.pool or DEFAULT for one in entries if one)})))
         if roll == RULES or not (run := self._one_of(roll)):
             return report
         options = options_of(run)

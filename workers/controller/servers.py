@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import ssl
 import threading
 from collections.abc import Awaitable, Callable
@@ -16,7 +15,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from redis import RedisError
 
-from nodemend._errors import InvalidInputError, UnavailableError
+from nodemend._errors import InvalidInputError
 from nodemend.config.listeners import Http, require_token
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.metrics import Metrics
@@ -71,9 +70,7 @@ async def _serve_http(settings: Settings, probes: Probes, intake: Intake) -> lis
     connections = listener.Listener(_tls(settings.http))
     app = web.Application(middlewares=[connections.track])
     app.add_routes([web.get("/healthz", _probe(probes.not_alive)), web.get("/readyz", _probe(probes.not_ready))])
-    app.add_routes(
-        [web.get("/metrics", _scrape(Metrics(probes, [receiver.name for receiver in settings.notify]), intake))]
-    )
+    app.add_routes([web.get("/metrics", _scrape(Metrics(probes, settings), intake))])
     app.add_routes(routes(intake, settings.alertmanager.node_labels))
     runner = web.AppRunner(
         app,
@@ -85,12 +82,8 @@ async def _serve_http(settings: Settings, probes: Probes, intake: Intake) -> lis
     )
     await runner.setup()
     assert runner.server
-    host, port = settings.http.host, settings.http.port
-    try:
-        return [partial(connections.accept, socket, runner.server) for socket in listener.bind(host, port)]
-    except OSError as error:
-        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise UnavailableError(f"cannot listen on {host}:{port} ({why}); set http.host or http.port") from None
+    sockets = listener.bind_or_explain(settings.http.host, settings.http.port, "http")
+    return [partial(connections.accept, socket, runner.server) for socket in sockets]
 
 
 def _server_logger() -> logging.Logger:

@@ -17,7 +17,7 @@ from nodemend._records.keys import FAULTS, GATE_PREFIX
 from nodemend._records.reports import Fleet, Pool, Roll
 from nodemend._records.status import OpenFault
 from nodemend._records.steps import StepReport
-from nodemend._store import faults, metrics, shared_clock, status_store
+from nodemend._store import faults, journal, metrics, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._store.set_aside import recent
 from nodemend.config.settings import Settings
@@ -26,6 +26,7 @@ from nodemend.workers.controller.cache import Cache, CachedNode
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.events import EventRecorder
 from nodemend.workers.controller.inputs import Inputs
+from nodemend.workers.controller.node_journal import NodeJournal
 from nodemend.workers.controller.notifier import Notifier
 from nodemend.workers.controller.replies import Replies
 from nodemend.workers.controller.roll_status import RollStatus
@@ -55,7 +56,8 @@ class StatusReporter:
         self._notifier = Notifier(settings.notify)
         self.runs, self._faults = RunStatus(self._notifier, cache.will_park), FaultStatus(cache)
         self.recorder = EventRecorder(connections, settings)
-        self._replies = Replies(self._redis, inputs, self.runs, self.recorder)
+        self._replies = Replies(self._redis, cache, inputs, self.runs, self.recorder)
+        self._journal = NodeJournal(cache)
         self._fleet = FleetStatus(self._redis, cache, budget, set_aside, self._notifier)
         self._to_show: dict[str, None] = {}  # an ordered set
 
@@ -68,6 +70,7 @@ class StatusReporter:
     def resync(self, *, in_doubt: bool) -> None:
         self.runs.resync(self._redis)
         self._faults.resync(self._redis)
+        self._journal.resync(self._redis, in_doubt=in_doubt)
         for entry in self._cache.entries.values():
             self.runs.show(entry)
         if in_doubt:
@@ -78,6 +81,7 @@ class StatusReporter:
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
         self._faults.node_changed(old, new)
+        self._journal.node_changed(old, new)
         if new:
             if new.run and new.run.cancelled and not (old and old.run and old.run.cancelled):
                 self.runs.forget_wait(new.node.name)  # which would hide the cancel
@@ -93,7 +97,7 @@ class StatusReporter:
         self._to_show |= dict.fromkeys([*self.runs.held(admission.held), *admission.admitted])
 
     def idle_seconds(self) -> float:
-        return 0 if self._to_show else math.inf
+        return 0 if self._to_show or self._journal.unsent else math.inf
 
     def turn(self, items: list[WorkItem], failing: Mapping[str, ApiError], held: Mapping[str, QueueReason]) -> None:
         """`failing` has the nodes that could not be written."""
@@ -104,12 +108,14 @@ class StatusReporter:
         self._rolls.post(self._redis, held)
         self._fleet.post(self._rolls.under_way)
         self._replies.answer(items)
+        self._journal.flush(self._redis)
         for name, error in failing.items():
             self._replies.report_failure(name, error, has_run=self._cache.run(name) is not None)
 
     def make_room(self, items: list[WorkItem]) -> None:
         """In place of `turn`, while Redis is full."""
         self._replies.make_room(items)
+        journal.trim(self._redis)
 
     def _show(self, name: str) -> None:
         entry = self._cache.entries.get(name)

@@ -23,10 +23,12 @@ from redis import RedisError
 from nodemend._errors import InvalidInputError, OverloadedError, TooLargeError
 from nodemend._intake.documents import BODY_BYTES
 from nodemend._intake.events import Skipped
+from nodemend._kube.reviews import bearer
 from nodemend._records.health_events import HealthEvent
 from nodemend._store import publishing
 from nodemend._store.connection import Redis
 from nodemend.config.listeners import Http
+from nodemend.workers.intake.node_tokens import NodeTokens
 from nodemend.workers.intake.refusals import RefusalError
 from nodemend.workers.intake.reports import Reports
 from nodemend.workers.intake.slots import Rank, Slots
@@ -38,6 +40,7 @@ _STORE_SECONDS = 2
 _SLICE_SECONDS, _REST_SECONDS = 0.003, 0.001
 _DECODING_REST_SECONDS = 0.02  # for a body of the largest size
 _SPLITS = 32  # enough to single out one node among 5,000
+_NOT_CONNECTED = "the controller is not connected yet; try again"
 _NOT_STORED = "the events could not be stored; try again"
 
 
@@ -49,6 +52,7 @@ class Batch:
     rank: Rank
     parse: Callable[[], Iterable[HealthEvent | Skipped]]
     lenient: bool
+    node: str | None = None  # the only one for which its sender may speak
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class _Lane:
 class Intake:
     def __init__(self, settings: Http) -> None:
         self.redis: Redis | None = None  # until it is known to be this cluster's
+        self.node_tokens: NodeTokens | None = None
         self.reports = Reports(lambda: self.redis)
         self._token = settings.token.get_secret_value().encode() if settings.token else None
         self._small = _Lane("small batches", 4, capacity=16 << 20, patience=2.5)
@@ -76,6 +81,18 @@ class Intake:
         given = token.strip().encode(errors="replace")
         if self._token and not (hmac.compare_digest(given, self._token) and scheme.lower() == "bearer"):
             raise RefusalError(401, "send the token as 'Authorization: Bearer <token>'")
+
+    async def check_relay(self, authorization: str) -> str | None:
+        """`check`, but a pod's token passes too. Returns that pod's node."""
+        try:
+            self.check(authorization)
+        except RefusalError:
+            if (token := bearer(authorization)) is None or token.count(".") != 2:  # not a JWT
+                raise
+            if self.node_tokens is None:
+                raise RefusalError(503, _NOT_CONNECTED) from None
+            return await self.node_tokens.node_of(token)
+        return None
 
     async def take(self, batch: Batch) -> Taken:
         """Returns only once Redis has the events."""
@@ -88,7 +105,7 @@ class Intake:
             await asyncio.sleep(0 if lane is self._small else _DECODING_REST_SECONDS * batch.size / BODY_BYTES)
             events, skipped = await _parse(batch, lane.slots)
             if self.redis is None:
-                raise RefusalError(503, "the controller is not connected yet; try again")
+                raise RefusalError(503, _NOT_CONNECTED)
             try:
                 refusal = await lane.threads.call(partial(_store, self.redis, events, batch.lenient))
             except TimeoutError:
@@ -104,6 +121,8 @@ async def _parse(batch: Batch, slots: Slots) -> tuple[list[HealthEvent], list[Sk
     try:
         for parsed in batch.parse():
             if isinstance(parsed, HealthEvent):
+                if batch.node not in (None, parsed.node_name):
+                    raise RefusalError(403, f"nodeName: this token is for {batch.node}, not {parsed.node_name}")
                 events.append(parsed)
             else:
                 skipped.append(parsed)

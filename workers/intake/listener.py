@@ -6,6 +6,7 @@ one that has been silent longest is closed in its place.
 
 import asyncio
 import errno
+import os
 import resource
 import socket
 import ssl
@@ -18,6 +19,7 @@ from contextlib import contextmanager, suppress
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from nodemend._errors import UnavailableError
 from nodemend.workers.intake.refusals import BusyError
 from nodemend.workers.intake.slots import Slots
 from nodemend.workers.intake.throttled_log import ThrottledLog
@@ -69,6 +71,17 @@ def bind(host: str, port: int) -> list[socket.socket]:
     if missing and not sockets:
         raise missing
     return sockets
+
+
+def bind_or_explain(host: str, port: int, section: str) -> list[socket.socket]:
+    """`section` is that of the settings which name the address."""
+    try:
+        return bind(host, port)
+    except OSError as error:
+        why = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise UnavailableError(
+            f"cannot listen on {host}:{port} ({why}); set {section}.host or {section}.port"
+        ) from None
 
 
 class Connection(asyncio.BufferedProtocol):

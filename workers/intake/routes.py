@@ -30,7 +30,8 @@ class _Handlers:
     async def events(self, request: web.Request) -> web.Response:
         lenient = "handling=lenient" in request.headers.get("Prefer", "")  # the relay asks for that
         try:
-            taken = await self._take(request, _parse_events, lenient=lenient)
+            node = await self._intake.check_relay(_authorization(request))
+            taken = await self._take(request, _parse_events, lenient=lenient, node=node)
         except RefusalError as refusal:
             self._intake.reports.refused(refusal, request.path)
             if lenient and refusal.status in (400, 413):
@@ -40,6 +41,7 @@ class _Handlers:
 
     async def alerts(self, request: web.Request) -> web.Response:
         try:
+            self._intake.check(_authorization(request))
             taken = await self._take(request, self._parse_alerts, lenient=True)
         except RefusalError as refusal:
             self._intake.reports.refused(refusal, request.path)
@@ -51,10 +53,9 @@ class _Handlers:
             self._intake.reports.refused_in_part()
         return web.json_response({"accepted": taken.accepted, "skipped": len(causes)}, status=202)
 
-    async def _take(self, request: web.Request, parse: Callable[[bytes], Parsed], *, lenient: bool) -> Taken:
-        if "Origin" in request.headers:  # any page that an operator opens could otherwise post to loopback
-            raise RefusalError(403, "requests from web pages are refused")
-        self._intake.check(request.headers.get("Authorization", ""))
+    async def _take(
+        self, request: web.Request, parse: Callable[[bytes], Parsed], *, lenient: bool, node: str | None = None
+    ) -> Taken:
         host, port, *_ = request.get_extra_info("peername") or ("", 0)
         rank = self._usage.rank(f"{host}:{port}")
         body = await self._bodies.read(request, rank)
@@ -62,13 +63,19 @@ class _Handlers:
             size = body.size()
         except InvalidInputError as error:
             raise RefusalError(400, str(error)) from None
-        return await self._intake.take(Batch(size, rank, lambda: parse(body.content()), lenient))
+        return await self._intake.take(Batch(size, rank, lambda: parse(body.content()), lenient, node))
 
     def _parse_alerts(self, body: bytes) -> Parsed:
         document, *more = _documents(body)
         if more:
             raise InvalidInputError("expected one JSON object")
         return alerts.parse_alerts(document, self._node_labels)
+
+
+def _authorization(request: web.Request) -> str:
+    if "Origin" in request.headers:  # any page that an operator opens could otherwise post to loopback
+        raise RefusalError(403, "requests from web pages are refused")
+    return request.headers.get("Authorization", "")
 
 
 def _parse_events(body: bytes) -> Parsed:

@@ -37,6 +37,10 @@ _FLEET = {
     "breaker_open": ("the breaker is open", "Check the detector and the network; `nodemend status` shows what waits."),
     "breaker_closed": ("the breaker has closed", None),
 }
+_FOR_A_LEMON = (
+    "`nodemend history {node}` shows its runs. `nodemend drain {node}` takes it out for repair, and "
+    "`nodemend verify {node}` returns it afterwards, with a fresh count."
+)
 _CHAT_BYTES = 1900  # Discord takes 2,000 characters
 _LINE_BYTES, _OUTPUT_BYTES = 300, 600
 _GROUPS_SHOWN, _NAMES_BYTES = 4, 800  # of a digest
@@ -57,9 +61,10 @@ class Composer:
 
     def cloud_event(self, notification: Notification) -> dict[str, Any]:
         status, run = notification.status, _run(notification)
+        about = run or notification.lemon
         data = {
             "cluster": self.cluster_name,
-            "node": run and run.node,
+            "node": about and about.node,
             "pool": run.pool if run else notification.pool or None,
             "title": self._title(notification),
             "text": "\n".join(_lines(notification)),
@@ -67,6 +72,8 @@ class Composer:
             "faults": msgspec.to_builtins(status.faults if status else ()),
             "run": run and run.to_dict(),
         }
+        if notification.lemon:
+            data["lemon"] = notification.lemon.to_dict()
         event = {
             "specversion": "1.0",
             "id": notification.id,
@@ -76,7 +83,7 @@ class Composer:
             "datacontenttype": "application/json",
             "data": data,
         }
-        return event | ({"subject": run.node} if run else {})
+        return event | ({"subject": about.node} if about else {})
 
     def chat(self, notifications: Sequence[Notification]) -> Message:
         """One in full, or a digest of many."""
@@ -92,6 +99,8 @@ class Composer:
         """It has only names, and words of our own."""
         if run := _run(notification):
             what = f"{run.node} {_HAPPENED.get(notification.event, notification.event).format(action=run.action)}"
+        elif notification.lemon:
+            what = f"{notification.lemon.node} is a lemon"
         else:
             what = _FLEET.get(notification.event, (notification.event,))[0]
             what += f" in the pool {notification.pool}" if notification.pool else ""
@@ -110,6 +119,8 @@ def _run(notification: Notification) -> Run | None:
 def _next(notification: Notification) -> str | None:
     if run := _run(notification):
         return next_step(run) or f"`nodemend status {run.node}` shows how the node stands now."
+    if notification.lemon:
+        return _FOR_A_LEMON.format(node=notification.lemon.node)
     return _FLEET.get(notification.event, ("", None))[1]
 
 
@@ -166,12 +177,15 @@ def _jobs(run: Run) -> Iterator[str]:
 def _digest(notifications: Sequence[Notification]) -> Iterator[str]:
     groups: dict[tuple[str, str], list[Notification]] = defaultdict(list)
     for one in notifications:
-        groups[one.event, _cause(one.status) if one.status else one.pool].append(one)
+        if not one.lemon:
+            groups[one.event, _cause(one.status) if one.status else one.pool].append(one)
     of_the_fleet = sorted((group for group in groups.values() if not group[0].status), key=lambda group: group[-1].at)
     of_runs = sorted((group for group in groups.values() if group[0].status), key=len, reverse=True)
     first, last = min(one.at for one in notifications), max(one.at for one in notifications)
     yield f"From {_dated(first)} to {clock(last, first)}. 'nodemend status --all' shows how they stand now."
     yield from (_line(colon(group[-1].event, group[-1].pool), group[-1].text) for group in of_the_fleet)
+    if lemons := {one.lemon.node for one in notifications if one.lemon}:
+        yield _line("Lemons", some(lemons, 10))
     for group in (shown := of_runs[:_GROUPS_SHOWN]):
         yield from _group(group, _NAMES_BYTES // len(shown))
     if rest := [one.status.node for group in of_runs[_GROUPS_SHOWN:] for one in group if one.status]:

@@ -15,7 +15,7 @@ from nodemend._records.objects import Expression, Node
 from nodemend._records.sized_pods import Affinity, NodeSelector, Resources, SizedPod, Tolerations
 from nodemend._values.selectors import Requirement
 
-_GPU = re.compile(r".+/gpu(\.shared)?|nvidia\.com/mig-.+|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi")
+GPU = re.compile(r".+/gpu(\.shared)?|nvidia\.com/mig-.+|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -75,7 +75,7 @@ def _shared(
     """By what counts here. Each job may have a pod affinity of its own, which does not."""
     return Needs(
         requests={name: needed for name, needed in requests if needed},
-        gpus=int(sum(needed for name, needed in requests if _GPU.fullmatch(name))),
+        gpus=int(sum(needed for name, needed in requests if GPU.fullmatch(name))),
         node_selector=msgspec.json.decode(node_selector, type=dict[str, str]),
         affinity=msgspec.json.decode(affinity, type=NodeSelector | None),
         tolerations=msgspec.json.decode(tolerations, type=Tolerations),

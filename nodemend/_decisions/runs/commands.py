@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from nodemend._decisions import rights
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.result import Context
 from nodemend._decisions.runs import batches, downgrades, fencing, policies, protection, transitions, verification
@@ -107,6 +108,8 @@ def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> No
     anew = {"id": command.id, "by": command.by, "created": command.at, "requests": [], "policy": Policy.of(policy)}
     spec = RunSpec(**RunSpec.fields_of(run) | anew | {"action": action})
     spec.in_window, spec.demands = False, spec.demands | {"person": demand(spec)}
+    pool = context.settings.pool_for(patch.node.labels)
+    spec.demands["person"].pool = rights.limited_to(command.grant, action, pool)
     spec.roll = spec.roll and spec.roll.model_copy(update={"idle_until": 0})
     transitions.take_over(patch, spec, Code.RETRIED, f"retried by {command.by} as run {spec.id}")
 

@@ -143,6 +143,8 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
     for kind, new in spec.demands.items():
         if kind not in run.demands or strength(new.wants) > strength(run.demands[kind].wants):
             run.demands[kind] = new.model_copy(update={"policy": spec.policy if weaker else None})
+        elif new.wants == run.demands[kind].wants and not new.pool:
+            run.demands[kind].pool = ""
     run.planned &= spec.planned
     run.resources = resources.most(run.resources, spec.resources)
     run.deletion |= spec.deletion

@@ -1,0 +1,126 @@
+"""Requests to the API, and its refusals as exceptions."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, MaxRetryError, SSLError
+
+from nodemend._errors import (
+    ForbiddenError,
+    InvalidInputError,
+    NodemendError,
+    OverloadedError,
+    RefusedError,
+    UnavailableError,
+)
+from nodemend._text import printable
+
+T = TypeVar("T")
+
+_CONNECT_SECONDS = 5
+# A caller past its rate is refused before anything is done, so that alone is tried again. Nor is a redirect followed.
+_RETRY = urllib3.Retry(
+    total=3, connect=0, read=0, other=0, status_forcelist=[429], allowed_methods=None, raise_on_status=False
+)
+_ERRORS: dict[str, type[NodemendError]] = {
+    "invalid": InvalidInputError,
+    "unauthenticated": ForbiddenError,
+    "forbidden": ForbiddenError,
+    "refused": RefusedError,
+    "overloaded": OverloadedError,
+    "rate_limited": OverloadedError,
+}
+
+
+class _Problem(msgspec.Struct):
+    error: str
+    code: str
+
+
+class Transport:
+    def __init__(self, server: str, token: Callable[[], str], ca_file: Path | None) -> None:
+        self._server, self._token = server.rstrip("/").removesuffix("/api/v1"), token
+        self._pool = urllib3.PoolManager(maxsize=32, retries=_RETRY, ca_certs=str(ca_file) if ca_file else None)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def get(self, path: str, kind: type[T], **query: Any) -> T:
+        with self.exchange("GET", path, query) as response:
+            return self._decode(response.data, kind)
+
+    def post(
+        self,
+        path: str,
+        body: object,
+        kind: type[T],
+        *,
+        key: str = "",
+        doubt: str = "",
+        seconds: float = 90,
+        **query: Any,
+    ) -> T:
+        """`doubt` ends the message if the request may have arrived and its answer has not."""
+        headers = {"Content-Type": "application/json"} | ({"Idempotency-Key": key} if key else {})
+        with self.exchange("POST", path, query, msgspec.json.encode(body), headers, doubt, seconds) as response:
+            return self._decode(response.data, kind)
+
+    @contextmanager
+    def exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, Any],
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        doubt: str = "",
+        seconds: float = 90,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        """Yields only a success."""
+        given = urlencode({name: value for name, value in query.items() if value is not None}, doseq=True)
+        sent = {"Authorization": f"Bearer {self._token()}", **(headers or {})}
+        try:
+            response = self._pool.request(
+                method,
+                f"{self._server}/api/v1{path}?{given}",
+                body=body,
+                headers=sent,
+                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=seconds),
+                redirect=False,
+                preload_content=False,
+            )
+            try:
+                if response.status >= 300:
+                    raise self._refusal(response, doubt)
+                yield response
+            finally:
+                response.close()
+                response.release_conn()
+        except HTTPError as error:
+            raise self._unreachable(error, doubt) from None
+
+    def _refusal(self, response: urllib3.BaseHTTPResponse, doubt: str) -> NodemendError:
+        try:
+            problem = msgspec.json.decode(response.data, type=_Problem)
+        except msgspec.DecodeError:  # from a proxy
+            text = f"{self._server} answered {response.status}, and not as nodemend's API does"
+            return UnavailableError(f"{text}; {doubt}" if doubt and response.status >= 500 else text)
+        return _ERRORS.get(problem.code, UnavailableError)("\n".join(map(printable, problem.error.split("\n"))))
+
+    def _unreachable(self, error: HTTPError, doubt: str) -> UnavailableError:
+        cause = error.reason if isinstance(error, MaxRetryError) and error.reason else error
+        text = f"cannot reach the API at {self._server}: {printable(str(cause.__cause__ or cause))[:300]}"
+        if isinstance(cause, SSLError) and "CERTIFICATE_VERIFY_FAILED" in text:
+            return UnavailableError(f"{text}; NODEMEND_CA_FILE names the authority to trust")
+        return UnavailableError(f"{text}; {doubt}" if doubt and not isinstance(cause, ConnectTimeoutError) else text)
+
+    def _decode(self, data: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data, type=kind)
+        except msgspec.DecodeError as error:
+            raise UnavailableError(f"{self._server} did not answer as nodemend's API does: {error}") from None
