@@ -4,16 +4,19 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 SWEEP := tests/chaos/test_crash_points.py tests/chaos/test_power_points.py tests/chaos/test_job_points.py
+OVER_HTTP := tests/client tests/cli/test_cli.py tests/cli/test_showing.py tests/tasks/test_verify_command.py \
+	tests/tasks/test_fence_by_hand.py $(addprefix tests/workers/controller/test_,steering.py batches.py preview.py)
 INTEGRATIONS := tests/rolls tests/kube tests/providers tests/monitoring tests/sandbox tests/test_examples.py
 
-.PHONY: help demo install test integrations fuzz packaging handover lab lab-chart lab-bench chaos sweep soak bench year lint alerts proto schema
+.PHONY: help demo install test integrations api fuzz packaging handover lab lab-chart lab-bench chaos sweep soak bench year lint alerts proto schema
 
 help:
 	@echo "make demo          Set everything up, then watch nodes being remediated on a local control plane"
 	@echo "make install       Install the command as $(BIN)/nodemend"
 	@echo "make test          Set everything up, then run the tests"
 	@echo "make integrations  Test rolls, logins and TLS, the providers, the dashboard, the sandbox and the examples"
-	@echo "make fuzz          Drive the decisions, decoders and kubeconfigs with generated input"
+	@echo "make api           Test RBAC and the history, on SQLite and PostgreSQL; then the client's tests again, over HTTP"
+	@echo "make fuzz          Drive the decisions, decoders, kubeconfigs and the API with generated input"
 	@echo "make packaging     Test the Helm chart, Compose, and installing from a wheel and from git"
 	@echo "make handover      Test upgrades and rollbacks against the last release, installed from git"
 	@echo "make lab           Test on real kubelets behind simulated BMCs; needs root"
@@ -37,10 +40,14 @@ install: $(VENV)/installed
 	@echo "The command is $(BIN)/nodemend. To put it on your PATH: . $(BIN)/activate"
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist worksteal -m "not hypothesis" $(addprefix --ignore ,$(INTEGRATIONS))
+	$(BIN)/pytest -n 3 --dist worksteal -m "not hypothesis" $(addprefix --ignore ,$(INTEGRATIONS) tests/api tests/history)
 
 integrations: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist worksteal -m "not hypothesis" $(INTEGRATIONS)
+
+api: $(VENV)/installed-dev
+	$(BIN)/pytest -n 3 --dist worksteal -m "not hypothesis" tests/api tests/history
+	$(BIN)/pytest -n 3 --dist worksteal -m "not through_redis" --over-http $(OVER_HTTP)
 
 fuzz: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m hypothesis

@@ -13,6 +13,8 @@ _GET_ONE = (
 
 def source(token: str | None, server: str, context: str | None) -> Callable[[], str]:
     """Without a token, it is the kubeconfig's, which its plugin or its file may renew."""
+    if token is not None and context:
+        raise InvalidInputError(f"context: {context} would have no effect, since both a server and a token are given")
     if token is not None:
         sendable = _sendable(token)
         return lambda: sendable

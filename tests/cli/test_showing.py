@@ -124,7 +124,8 @@ def test_doctor_finds_a_volatile_redis_and_a_budget_that_never_opens(engine, clu
     assert complaints(found, "redis persistence")
     assert f"{cluster.namespace}/db allows no eviction" in complaints(found, "pdbs")
     fine = [one["check"] for one in found if one["level"] == "ok"]
-    assert fine == ["cluster", "redis", "leader", "permissions", "workers", "celery", "permissions", "finalizers"]
+    of_the_engine = ["cluster", "redis", "leader", "permissions", "workers", "celery", "permissions"]
+    assert fine == [*of_the_engine, *(["api", "history"] if engine.api else []), "finalizers"]
 
 
 def test_doctor_finds_a_dead_engine_its_finalizers_and_missing_permissions(stopped, cluster):

@@ -63,6 +63,7 @@ def test_wait_gives_up_with_the_reason_and_the_request_stays(stopped):
     assert stopped.client.status("gpu-8") is None
 
 
+@pytest.mark.through_redis
 def test_the_client_reads_the_url_from_the_settings_file(stopped, tmp_path, monkeypatch):
     (tmp_path / "nodemend.yaml").write_text(f"redis_url: {stopped.sandbox.redis_url}")
     monkeypatch.setenv("NODEMEND_CONFIG", str(tmp_path / "nodemend.yaml"))

@@ -11,6 +11,7 @@ from nodemend._store import connection
 from tests.harness.waiting import freeze, until
 
 
+@pytest.mark.through_redis
 def test_a_submit_that_stalls_says_that_it_may_stand_and_its_retry_reboots_nothing_again(engine, cluster, monkeypatch):
     node, redis = cluster.node(), engine.sandbox.redis
     monkeypatch.setattr(connection, "SOCKET_SECONDS", 0.3)

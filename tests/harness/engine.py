@@ -9,6 +9,7 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from nodemend import Client
+from nodemend._arguments import caller
 from nodemend._kube.api import NotFoundError
 from nodemend._programs.child import Child, free_port
 from nodemend._store import connection, intake, status_store
@@ -76,6 +77,7 @@ class Engine:
     def __init__(self, sandbox, *, over_http=False):
         """With `over_http`, its client and its commands go through an API, which runs even while it is stopped."""
         self.sandbox, self.env, self.api = sandbox, sandbox.environment(), None
+        self.caller = "admin" if over_http else caller()
         self.client, self.redis = RecordingClient(sandbox.redis_url), connection.connect(sandbox.redis_url)
         self.config, self.log = sandbox.folder / "engine.yaml", sandbox.folder / "engine.log"
         self.configured, self.gate_taints, self.not_promised = [], set(), ()
@@ -172,7 +174,7 @@ class Engine:
 
     def keys(self):
         """Those in Redis, but for the API's own."""
-        own = ("api", "lemons", "history-began") if self.api else ()
+        own = ("api", "lemons", "history-began", "nodemend:cluster") if self.api else ()
         return [key for key in self.redis.keys() if key.removeprefix("nodemend:v1:") not in own]  # noqa: SIM118
 
     def lose_redis(self):

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from nodemend import RefusedError
-from nodemend._arguments import caller
 from tests.harness.rack import OFF_AND_ON
 from tests.harness.waiting import until
 from tests.tasks.test_fence import BRIEF, fence_settings, taint_writes
@@ -67,12 +66,17 @@ def test_confirm_off_says_what_is_at_stake_asks_and_is_recorded(engine, rack, de
     assert engine.cli("fence", node.name, "--confirm-off", "--yes", *command).returncode == 0
 
     run = engine.reaches(node, code="AwaitingPlatform")
-    assert (run.fence.by, run.fence.provider, node.database.get(), node.attachments()) == (caller(), None, None, [])
-    assert caller() in node.event("OffConfirmed")["note"]
-    assert f"as {caller()} has confirmed" in status_of(engine, node.name)
+    assert (run.fence.by, run.fence.provider, node.database.get(), node.attachments()) == (
+        engine.caller,
+        None,
+        None,
+        [],
+    )
+    assert engine.caller in node.event("OffConfirmed")["note"]
+    assert f"as {engine.caller} has confirmed" in status_of(engine, node.name)
     node.behave(platform_acts_in=0)
     assert (run.wait(45).state, node.out_of_service, node.marks, rack.calls(node)) == ("succeeded", [], [], [])
-    assert f"fenced on the word of {caller()}" in " ".join(engine.cli("history", node.name).stdout.split())
+    assert f"fenced on the word of {engine.caller}" in " ".join(engine.cli("history", node.name).stdout.split())
 
 
 def test_a_word_lapses_if_the_kubelet_renews_before_the_fence_has_begun(engine, dead):
@@ -120,7 +124,7 @@ def test_a_volume_that_stays_attached_leaves_it_off_and_tainted_until_a_retry(en
     assert (rack.calls(node), len(node.out_of_service)) == (["ForceOff"], 1)
     assert engine.metrics()["nodemend_machines_left_off",] == 1
     said = status_of(engine, node.name)
-    assert all(part in said for part in ("OFF since", f"through bmc, for {caller()}", "nothing will power it on"))
+    assert all(part in said for part in ("OFF since", f"through bmc, for {engine.caller}", "nothing will power it on"))
     assert f"OFF, and fenced: {node.name}" in status_of(engine)
     with pytest.raises(RefusedError, match="fenced already"):
         engine.client.fence(node.name)

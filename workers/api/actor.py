@@ -119,17 +119,15 @@ class Actor:
         now, listed = shared_clock.now(), self._services.directory.current([given.node for given in inputs])
         pools = {name: pool_of_node(self.call, name, found) for name, found in listed.items()}
         self.call.asked = [audit_record(given, now, pools[given.node], "accepted") for given in inputs]
-        needs = {
-            given.node: rights.needs(given, pools[given.node], found.run if (found := listed[given.node]) else None)
-            for given in inputs
-        }
+        runs = {name: found.run if found else None for name, found in listed.items()}
+        needs = {given.node: rights.needs(given, pools[given.node], runs[given.node]) for given in inputs}
         grant = self._grant([need for some_needs in needs.values() for need in some_needs])
         if lacking := [(need, node) for node, own in needs.items() for need in rights.missing(grant, own)]:
             raise forbidden(self.call, lacking)
-        granted = [
-            replace(given, grant={pool: grant[pool] for pool in (ALL_POOLS, *(one.pool for one in needs[given.node]))})
-            for given in inputs
-        ]
+        granted = []
+        for given in inputs:
+            own_pools = (ALL_POOLS, *(need.pool for need in needs[given.node]))
+            granted.append(replace(given, grant={pool: grant[pool] for pool in own_pools}))
         return granted, pools
 
     def _grant(self, needs: list[Need]) -> Grant:

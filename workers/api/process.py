@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import ExitStack
-from socket import socket
+from socket import IPPROTO_TCP, TCP_NODELAY, socket
 
 import structlog
 import uvicorn
@@ -65,4 +65,7 @@ def _server(settings: Api, application: object) -> uvicorn.Server:
 
 def _listen(settings: Api) -> list[socket]:
     listener.raise_file_limit()
-    return listener.bind_or_explain(settings.host, settings.port, "api")
+    sockets = listener.bind_or_explain(settings.host, settings.port, "api")
+    for one in sockets:
+        one.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)  # or each body waits 40 ms for its headers to be acknowledged
+    return sockets

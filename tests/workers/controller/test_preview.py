@@ -13,9 +13,12 @@ GATE = {"name": "gpu", "nodes": "gated", "conditions": {"type": "Driver"}, "tain
 RULE = {"name": "deadlock", "condition": {"type": "KernelDeadlock"}, "action": "terminate"}
 
 
+REVIEWS = ("tokenreviews", "subjectaccessreviews", "selfsubjectaccessreviews")  # questions, though they are posted
+
+
 def all_writes(cluster):
     writes = [entry for entry in cluster.audit() if entry["verb"] not in ("get", "list", "watch")]
-    return {entry["objectRef"]["resource"] for entry in writes} - {"leases"}
+    return {entry["objectRef"]["resource"] for entry in writes} - {"leases", *REVIEWS}
 
 
 def test_a_preview_names_the_fate_of_each_pod_and_volume_and_the_real_run_agrees(engine, cluster):

@@ -218,6 +218,17 @@ def test_a_relay_fills_in_a_blank_name_and_can_speak_for_the_cluster(served, clu
         served.reaches(node, action="reboot", state="succeeded")
 
 
+def test_a_relay_reads_its_token_file_at_each_use(served, cluster, grpcurl, relay, tmp_path):
+    node, file = cluster.node(), tmp_path / "token"
+    file.write_text("expired")
+    socket, _ = relay(node.name, f"http://127.0.0.1:{served.port}", "--token-file", file)
+    assert grpcurl(socket, [xid(node.name)]).startswith("Unavailable")
+
+    file.write_text(f"{TOKEN}\n")
+
+    assert grpcurl(socket, [xid(node.name)]) == "OK"
+
+
 def test_overload_is_unavailable_and_one_full_node_does_not_hold_up_another(served, cluster, grpcurl, address, relay):
     full, other = cluster.node(), cluster.node()
     socket, _ = relay(full.name, f"http://127.0.0.1:{served.port}")
