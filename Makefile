@@ -63,7 +63,7 @@ lab: $(VENV)/installed-dev
 
 lab-chart: $(VENV)/installed-dev
 	$(BIN)/python -m tests.lab.image_builder
-	$(BIN)/python -m tests.lab -s tests/lab/chart_run.py tests/lab/dead_nodes_run.py
+	$(BIN)/python -m tests.lab -s tests/lab/chart_run.py tests/lab/api_run.py tests/lab/dead_nodes_run.py
 
 lab-bench: $(VENV)/installed-dev
 	$(BIN)/python -m tests.lab.image_builder
@@ -83,6 +83,7 @@ bench: $(VENV)/installed-dev
 
 year: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.year $(TRACE) --plot docs/year.png
+	$(BIN)/python -m benchmarks.year $(TRACE) --report
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-# Redis, the controller, workers and Flower, for one cluster:
+# Redis, the controller, workers, the API and Flower, for one cluster:
 #
 #   cp .env.example .env    # and fill it in
 #   docker compose up --build --detach --wait
@@ -32,12 +32,14 @@ x-engine-environment: &engine-environment
   NODEMEND_CONFIG: /etc/nodemend/settings.yaml
 
 x-engine-files: &engine-files
-  - type: bind
+  - &kubeconfig
+    type: bind
     source: ${KUBECONFIG_FILE:?give the path of a kubeconfig in .env, as .env.example shows}
     target: /etc/nodemend/kubeconfig
     read_only: true
     bind: {create_host_path: false}
-  - type: bind
+  - &settings
+    type: bind
     source: ${SETTINGS_FILE:-/dev/null}
     target: /etc/nodemend/settings.yaml
     read_only: true
@@ -104,6 +106,19 @@ services:
       # A worker is named after its host, which is its container.
       test: [CMD, nodemend, worker, --check]
 
+  # It listens on its container's loopback, until compose.override.yaml gives it TLS, as docs/deploy.md shows.
+  api:
+    <<: *nodemend
+    command: [api]
+    environment:
+      <<: *engine-environment
+      NODEMEND_API__PORT: "8480"
+      XDG_STATE_HOME: /var/lib/nodemend
+    volumes: [*kubeconfig, *settings, "history:/var/lib/nodemend"]
+    healthcheck:
+      <<: *probing
+      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 8480))"]
+
   flower:
     <<: *nodemend
     command: [flower]
@@ -119,3 +134,4 @@ services:
 
 volumes:
   redis:
+  history:

@@ -8,6 +8,7 @@ from typing import Any
 import psutil
 
 from benchmarks import (
+    api,
     costs,
     fences,
     figures,
@@ -19,6 +20,7 @@ from benchmarks import (
     power,
     publishers,
     races,
+    reports,
     rolls,
 )
 
@@ -34,6 +36,7 @@ CASES = {
         *(power.power_cycle, power.power_cycles, power.silent_bmcs, power.doctor, fences.fence_in_a_storm),
         *(jobs.job_ends, jobs.notifications),
         *(rolls.roll, rolls.fault_in_a_roll, large_rolls.large_roll),
+        *(api.api_request, api.api_pages, reports.reports),
     )
 }
 

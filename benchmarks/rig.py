@@ -3,6 +3,7 @@
 import json
 import random
 import secrets
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,8 @@ class Rig:
         self.pool = stack.enter_context(ThreadPoolExecutor(8))
         self.nodes: dict[str, Node] = {}
         self.processes: dict[str, Child] = {}  # the controller, then the workers
-        self.port = 0
+        self.api_process: Child | None = None
+        self.port, self.api_url = 0, ""
         self._changed, stop = threading.Condition(), threading.Event()
         stack.callback(stop.set)
         Watch(self.api, NODES, Node, lambda nodes, _: self._see_all(nodes), self._see).start(stop)
@@ -63,6 +65,9 @@ class Rig:
         """It runs only for its own turn, so that its watches cost the baselines nothing."""
         self.redis.flushall()
         self.port, config = free_port(), self.sandbox.folder / "engine.yaml"
+        self.api_url = f"http://127.0.0.1:{(api_port := free_port())}"
+        history = f"sqlite:///{self.sandbox.folder}/history-{api_port}.db"
+        settings = {"api": {"port": api_port}, "history": {"url": history}} | settings
         defaults = {"drain": {"settle": "0s"}, "budget": OPEN_BUDGET, "http": {"port": self.port}}
         config.write_text(json.dumps(defaults | settings))
         parts = {"controller": ["controller"]}
@@ -72,18 +77,27 @@ class Rig:
                 name: stack.enter_context(self.sandbox.nodemend(*part, "--config", str(config)))
                 for name, part in parts.items()
             }
+            # As a user whom the audit log leaves out, since it counts the engine's requests.
+            env = self.sandbox.environment() | {"KUBECONFIG": str(self.sandbox.control_plane.kubeconfig("admin"))}
+            command = [sys.executable, "-m", "nodemend", "api", "--config", str(config)]
+            self.api_process = stack.enter_context(Child("api", command, env=env, log=self.sandbox.folder / "api.log"))
             controller = self.processes["controller"]
             controller.wait_until(lambda: self.client.fleet() and len(self.client.engine().workers) == workers)
+            self.api_process.wait_until(lambda: self.client.gaps(since=datetime.now(UTC)) == [])
             yield
 
     def megabytes(self) -> list[float]:
-        """The most that each process has had resident. Needs Linux."""
-        statuses = (Path(f"/proc/{child.process.pid}/status").read_text() for child in self.processes.values())
-        return [int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6 for status in statuses]
+        """The most that each of the engine's processes has had resident."""
+        return list(map(_peak_megabytes, self.processes.values()))
+
+    def api_megabytes(self) -> float:
+        assert self.api_process is not None
+        return _peak_megabytes(self.api_process)
 
     def cpu_seconds(self) -> dict[str, float]:
         """So far, by program. The simulated machines run in this process, and kubectl is its only child to end."""
         names, here = {child.process.pid: name for name, child in self.processes.items()}, psutil.Process()
+        names |= {self.api_process.process.pid: "API"} if self.api_process else {}
         own = here.cpu_times()
         used = defaultdict(float, {"simulated machines": sum(own[:2]), "kubectl": sum(own[2:4])})
         for process in here.children():
@@ -160,6 +174,11 @@ class Rig:
             if gone:
                 del self.nodes[node.name]
             self._changed.notify_all()
+
+
+def _peak_megabytes(child: Child) -> float:
+    """Needs Linux."""
+    return int(Path(f"/proc/{child.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 def _request(entry: dict[str, Any]) -> Request:

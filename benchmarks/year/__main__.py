@@ -1,4 +1,4 @@
-"""`python -m benchmarks.year TRACE [--nodes N] [--plot FILE]`"""
+"""`python -m benchmarks.year TRACE [--nodes N] [--plot FILE] [--report]`"""
 
 import argparse
 import sys
@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from benchmarks.year import tables, trace
+from benchmarks.year import history, tables, trace
 from benchmarks.year.cases import CASES
 from benchmarks.year.replay import replay
 
@@ -17,6 +17,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("trace", type=Path, help="fault_trace.json of github.com/stepfun-ai/InfiniteHBD-Trace")
     parser.add_argument("--nodes", type=int, default=400, help="the fleet's size, with its faultless servers (400)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="a .png or .svg file to draw")
+    parser.add_argument("--report", action="store_true", help="instead, check the report and the lemon rule")
     args = parser.parse_args(argv)
     if args.plot and not (args.plot.suffix in (".png", ".svg") and args.plot.parent.is_dir()):
         parser.error(f"--plot needs a .png or .svg file in a directory that exists, and not {args.plot}")
@@ -27,6 +28,9 @@ def main(argv: list[str] | None = None) -> None:
     if (servers := len({fault.server for fault in faults})) > args.nodes:
         parser.error(f"--nodes is {args.nodes}, but the trace names {servers} servers")
 
+    if args.report:
+        print(history.render(args.trace, faults, args.nodes))
+        return
     results = {}
     with ProcessPoolExecutor() as pool:
         for case, figures in zip(CASES, pool.map(partial(replay, faults, args.nodes), CASES), strict=True):

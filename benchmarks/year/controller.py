@@ -18,6 +18,7 @@ from nodemend.workers.controller.budget import BudgetLedger
 from nodemend.workers.controller.cache import Cache
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.ledger_writer import LedgerWriter
+from nodemend.workers.controller.node_journal import NodeJournal
 from nodemend.workers.controller.notifier import Notifier
 from nodemend.workers.controller.reconciler import Reconciler
 from nodemend.workers.controller.run_status import RunStatus
@@ -30,8 +31,10 @@ class _Tickets(Notifier):
     def __init__(self) -> None:
         super().__init__([])
         self.ids: set[str] = set()
+        self.statuses: dict[str, Status] = {}
 
     def note(self, previous: Status | None, status: Status) -> None:
+        self.statuses[status.id] = status
         for news in notifications.of_a_run(previous, status, shared_clock.now()):
             if notification := news.for_receiver(_TICKET_EVENTS):
                 self.ids.add(notification.id)
@@ -48,7 +51,7 @@ class Controller(Reconciler):
         cache, writer = Cache(settings), LedgerWriter(_NO_IO, lambda: None, dry_run=True)
         writer.known, writer.problem = True, ""
         super().__init__(settings, _NO_IO, cache, _NO_IO, _Budget(writer, cache, settings, "replay"), lambda: None)
-        self.tickets = _Tickets()
+        self.tickets, self.journal = _Tickets(), NodeJournal(cache)
         self._servers, self._status = servers, RunStatus(self.tickets, cache.will_park)
         self._last_seen: dict[str, dict[str, float]] = defaultdict(dict)
         self._due: list[str] = []
@@ -67,6 +70,7 @@ class Controller(Reconciler):
         for old, new in self.cache.take_changes():
             assert new is not None, "no Node is deleted"
             self.budget.node_changed(old, new)
+            self.journal.node_changed(old, new)
             self._status.show(new, first=old is None)
 
     def _decide_batch(self) -> dict[str, WorkItem]:

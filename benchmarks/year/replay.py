@@ -11,6 +11,8 @@ from benchmarks.year.meter import Figures, Meter
 from benchmarks.year.server import Server
 from benchmarks.year.trace import Fault
 from benchmarks.year.worker import Worker
+from nodemend._records.journal import NodeState
+from nodemend._records.status import Status
 from nodemend._store import shared_clock
 from nodemend._values.actions import UNDER_WAY
 
@@ -24,6 +26,15 @@ def replay(faults: Sequence[Fault], nodes: int, case: Case) -> Figures:
         return _Replay(faults, nodes, case, clock).run()
 
 
+def record(faults: Sequence[Fault], nodes: int, case: Case) -> tuple[list[NodeState], list[Status]]:
+    """What the leader would have given the history."""
+    clock = Clock()
+    with mock.patch.object(shared_clock, "now", clock.read):
+        replayed = _Replay(faults, nodes, case, clock)
+        replayed.run()
+    return list(replayed.controller.journal.unsent), list(replayed.controller.tickets.statuses.values())
+
+
 class _Replay:
     def __init__(self, faults: Sequence[Fault], nodes: int, case: Case, clock: Clock) -> None:
         settings = case.settings()
@@ -32,8 +43,8 @@ class _Replay:
         self._look_at: dict[str, float | None] = {}  # by node: when its waiting run is due again
         names = [f"gpu-{number}" for number in range(nodes)]
         self._servers = {name: Server(name, clock, case.cure, settings.label.reboot.key, self._wake) for name in names}
-        self._controller, self._worker = Controller(settings, self._servers), Worker(settings)
-        self._meter = Meter(faults, self._servers, self._controller.cache)
+        self.controller, self._worker = Controller(settings, self._servers), Worker(settings)
+        self._meter = Meter(faults, self._servers, self.controller.cache)
         in_trace = dict(zip(dict.fromkeys(fault.server for fault in faults), self._servers.values(), strict=False))
         for fault in faults:
             clock.at(START + fault.start, partial(in_trace[fault.server].fault_starts, fault))
@@ -48,7 +59,7 @@ class _Replay:
                 last = self._clock.now
             event()
             self._settle()
-        return self._meter.figures(tickets=len(self._controller.tickets.ids))
+        return self._meter.figures(tickets=len(self.controller.tickets.ids))
 
     def _wake(self, name: str) -> None:
         self._woken[name] = None
@@ -59,7 +70,7 @@ class _Replay:
             names, self._woken = list(self._woken), {}
             if not names:
                 return
-            self._controller.look_at(names)
+            self.controller.look_at(names)
             for name in names:
                 self._attend(self._servers[name])
             self._meter.note(names)
@@ -67,7 +78,7 @@ class _Replay:
 
     def _attend(self, server: Server) -> None:
         """A worker takes a run that is running, and a technician verifies a sound machine whose run is at rest."""
-        entry = self._controller.cache.entries[server.name]
+        entry = self.controller.cache.entries[server.name]
         due = None
         if entry.running:
             due = self._worker.work(server, entry.boot, self._clock.now)

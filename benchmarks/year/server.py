@@ -33,7 +33,7 @@ class Server:
         self._rebooting = False
         self._pod_stops_at: float | None = None  # once the workload has been evicted
         metadata = {"name": name, "uid": f"uid-{name}", "creationTimestamp": rfc3339(START - 1)}
-        self._fields: dict[str, Any] = {"metadata": metadata}
+        self._fields: dict[str, Any] = {"metadata": {**metadata, "labels": {"nvidia.com/gpu.count": "8"}}}
         self._boot()
 
     @property

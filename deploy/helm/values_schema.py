@@ -19,6 +19,7 @@ _THE_CHARTS_OWN = {
     "http": "see the values under intake",
     "grpc": "set intake.grpc",
     "flower": "see the values under flower",
+    "api": "see the values under api",
 }
 
 
@@ -30,7 +31,7 @@ def generated() -> str:
         settings["properties"][key] = {"const": f"left out: settings.{key} belongs to the chart; {advice}"}
     parts["Window"]["properties"]["timezone"] |= _time_zones()
     made = {"settings": settings | {"type": "object"}}  # as text, the templates could not read it
-    made |= {_PREFIX + name: part for name, part in parts.items() if name not in ("Http", "Grpc", "Flower")}
+    made |= {_PREFIX + name: part for name, part in parts.items() if name not in ("Http", "Grpc", "Flower", "Api")}
     chart = json.loads(FILE.read_text())
     kept = {name: part for name, part in chart["definitions"].items() if not name.startswith("settings")}
     chart["definitions"] = kept | {name: _for_helm(part) for name, part in made.items()}

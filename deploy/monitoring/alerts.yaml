@@ -215,3 +215,20 @@ groups:
         annotations:
           summary: In the last hour notifications for {{ $labels.receiver }} were dropped ({{ $labels.why }}).
           runbook: docs/runbook.md#nodemendnotificationsdropped
+
+      - alert: NodemendHistoryDown
+        expr: last_over_time(max(nodemend_history_recording)[5m:30s]) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The history has not been recorded for 5 minutes, since no API runs or its database is away or full.
+          runbook: docs/runbook.md#nodemendhistorydown
+
+      - alert: NodemendHistoryGap
+        expr: time() - last_over_time((max(nodemend_history_gap_timestamp_seconds) > 0)[5m:30s]) < 3600
+        labels:
+          severity: warning
+        annotations:
+          summary: In the last hour the history got a gap of over a minute, which nothing can fill.
+          runbook: docs/runbook.md#nodemendhistorygap

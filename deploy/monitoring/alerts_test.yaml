@@ -649,3 +649,32 @@ tests:
               summary: In the last hour notifications for tickets were dropped (refused).
               runbook: docs/runbook.md#nodemendnotificationsdropped
       - {eval_time: 75m, alertname: NodemendNotificationsDropped, exp_alerts: []}
+
+  - name: the database is away across a failover, and leaves a gap
+    interval: 1m
+    input_series:
+      - series: nodemend_history_recording{instance="a"}
+        values: 1 1 0x2 stale
+      - series: nodemend_history_recording{instance="b"}
+        values: _x6 0x3 1x70
+      - series: nodemend_history_gap_timestamp_seconds{instance="b"}
+        values: _x6 0x3 600x70
+    alert_rule_test:
+      - {eval_time: 6m, alertname: NodemendHistoryDown, exp_alerts: []}
+      - eval_time: 8m
+        alertname: NodemendHistoryDown
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The history has not been recorded for 5 minutes, since no API runs or its database is away or full.
+              runbook: docs/runbook.md#nodemendhistorydown
+      - {eval_time: 11m, alertname: NodemendHistoryDown, exp_alerts: []}
+      - {eval_time: 8m, alertname: NodemendHistoryGap, exp_alerts: []}
+      - eval_time: 11m
+        alertname: NodemendHistoryGap
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: In the last hour the history got a gap of over a minute, which nothing can fill.
+              runbook: docs/runbook.md#nodemendhistorygap
+      - {eval_time: 71m, alertname: NodemendHistoryGap, exp_alerts: []}

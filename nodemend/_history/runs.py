@@ -73,10 +73,15 @@ def page(connection: Connection, question: Question) -> Page[Status]:
 
 
 def _merged(known: Status, status: Status) -> Status:
-    """A Redis that was emptied learns a run anew from its Node, which has no timeline and less of the rest."""
+    """A Redis that was emptied learns a run anew from its Node, which has no timeline and less of the rest.
+
+    If the Node has forgotten it too, the engine can only guess how it ended, or skip a repeat of its request.
+    """
     timeline = status.timeline
-    if known.ended and (known.ended, known.state) == (status.ended, status.state):
-        return known
+    if known.ended and known.state != "skipped" and known.code != Code.HISTORY_GAP:
+        guessed = status.state == "skipped" or status.code in (Code.RECORD_REMOVED, Code.NODE_DELETED)
+        if guessed or (status.ended and status.state == known.state):
+            return known
     if known.state != "skipped":  # the id of a skipped run returns with its fault
         earlier = [item for item in known.timeline if not timeline or item.at < timeline[0].at]
         repeats = earlier and timeline and _step(earlier[-1]) == _step(timeline[0])

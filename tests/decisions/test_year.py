@@ -168,3 +168,22 @@ def test_bad_options_are_refused_before_the_replay(two_faults, capsys, options, 
     with pytest.raises(SystemExit, match="2"):
         command.main([two_faults, *options])
     assert error in capsys.readouterr().err
+
+
+def test_the_report_of_a_replay_agrees_with_the_file_and_counts_an_overlap_once(tmp_path, capsys):
+    spans = [("a", "GPU", 1, 3), ("a", "CPU", 2, 6), ("a", "GPU", 9, 9), ("b", "Fan", 2, 2.5)]
+    events = [
+        {
+            "node_id": server,
+            "event_time": day,
+            "event_type": edge,
+            "fault_type": {"Level": "", "Class": part, "Desc": part},
+        }
+        for server, part, *days in spans
+        for edge, day in zip(("fault_start", "fault_end"), days, strict=True)
+    ]
+    (tmp_path / "trace.json").write_text(json.dumps(events))
+
+    command.main([str(tmp_path / "trace.json"), "--nodes", "20", "--report"])
+
+    assert "| The report | 4 | 2 | 5.50 |\n| The file | 4 | 2 | 5.50 |" in capsys.readouterr().out

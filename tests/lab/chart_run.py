@@ -136,7 +136,7 @@ def test_under_load_it_power_cycles_the_node_that_holds_it(chart, monkeypatch):
             left_at_power_off.setdefault(machine.name, chart.components_on(machine))
             really()
 
-        assert chart.components_on(machine) == ["controller", "redis", "redis-standby", "worker"]
+        assert chart.components_on(machine) == ["api", "controller", "redis", "redis-standby", "worker"]
         with monkeypatch.context() as patch:
             patch.setattr(machine, "power_off", power_off)
             began = time.monotonic()

@@ -17,7 +17,7 @@ PATIENCE = 420
 FILES = "/etc/nodemend/bmc"
 _PATH = "/api/v1/namespaces/nodemend"
 _LEASE = "/apis/coordination.k8s.io/v1/namespaces/nodemend/leases/nodemend"
-_PODS = ["controller", "controller", "redis", "redis-standby", "worker", "worker"]
+_PODS = ["api", "controller", "controller", "redis", "redis-standby", "worker", "worker"]
 
 
 def example():
@@ -71,6 +71,7 @@ class DefaultChart:
     def held_by(self, machine):
         """The components on it, with "leader" in place of that controller."""
         leader, here = _name(self.leader()), [pod for pod in self.pods() if self.machine_of(pod) is machine]
+        here = [pod for pod in here if _component(pod) != "api"]  # the engine does without it
         return sorted("leader" if _name(pod) == leader else _component(pod) for pod in here)
 
     def gather_around_redis(self):

@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -55,7 +56,7 @@ class Release:
         self.namespace = f"chart-{secrets.token_hex(3)}"
         self.relay_namespace, self.path = f"{self.namespace}-relay", f"/api/v1/namespaces/{self.namespace}"
         self.job_namespace = f"{self.namespace}-jobs"  # the chart's to make
-        self.ports = {port: str(free_port()) for port in ("6379", "8470", "8471", "5555")}
+        self.ports = {port: str(free_port()) for port in ("6379", "8470", "8471", "8480", "5555")}
         self.redis_ports = {"redis": self.ports["6379"], "redis-standby": str(free_port())}
         for name, profile in ((self.namespace, "restricted"), (self.relay_namespace, "privileged")):
             self.objects.create("/api/v1/namespaces", {"metadata": {"name": name, "labels": {ENFORCE: profile}}})
@@ -158,11 +159,23 @@ class Container:
             files = self.release.secret(source["secret"]["secretName"], namespace)
         elif "projected" in source:
             for part in source["projected"]["sources"]:
-                files |= self.release.secret(part["secret"]["name"], namespace)
+                if wanted := part.get("serviceAccountToken"):
+                    files[wanted["path"]] = self.bound_token(wanted["audience"])
+                else:
+                    files |= self.release.secret(part["secret"]["name"], namespace)
         (self.folder / name).mkdir()
         for file, text in files.items():
             (self.folder / name / file).write_text(text)
         return self.folder / name
+
+    def bound_token(self, audience):
+        metadata, account = self.pod["metadata"], self.pod["spec"]["serviceAccountName"]
+        spec = {
+            "audiences": [audience],
+            "boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": metadata["name"]},
+        }
+        path = f"/api/v1/namespaces/{metadata['namespace']}/serviceaccounts/{account}/token"
+        return self.release.objects.create(path, {"spec": spec})["status"]["token"]
 
     def relocate_provider_files(self):
         """The settings name them by their paths in the container."""
@@ -203,8 +216,11 @@ class Container:
     def passes(self, probe):
         if "exec" in probe:
             return self.execute(*probe["exec"]["command"]).returncode == 0
-        get = probe["httpGet"]
+        get = probe.get("httpGet") or probe["tcpSocket"]
         port = next(port["containerPort"] for port in self.spec["ports"] if port["name"] == get["port"])
+        if "tcpSocket" in probe:
+            with socket.create_connection((self.loopback.strip("[]"), int(self.local(str(port))))):
+                return True
         url = f"{get['scheme'].lower()}://{self.loopback}:{self.local(str(port))}{get['path']}"
         with urllib3.PoolManager(ca_certs=str(self.release.cluster.sandbox.control_plane.certificate)) as pool:
             return pool.request("GET", url, retries=False).status == 200

@@ -55,6 +55,10 @@ def leaves(values, prefix=""):
         ({"redis": {"standby": {"enabled": "no"}}}, "/redis/standby/enabled"),
         ({"redis": {"maxMemory": "512mb"}}, "/redis/maxMemory"),
         ({"redis": {"urlSecret": "a", "existingSecret": "b"}}, "put the password in the URL"),
+        ({"api": {"replicas": 2}}, "set api.databaseSecret"),
+        ({"settings": {"api": {"port": 80}}}, "settings.api belongs to the chart"),
+        ({"settings": {"history": {"url": "postgresql://u:p@db/h"}}}, "api.databaseSecret"),
+        ({"relay": {"enabled": True, "anyNode": True, "token": "node"}}, "needs the shared token"),
         ({"relay": {"enabled": True, "caConfigMap": "ca"}}, "needs intake.tlsSecret"),
     ],
 )
@@ -93,7 +97,7 @@ def test_the_network_policies_open_redis_to_the_engine_alone(helm):
     rendered = helm.render(flower={"enabled": True})
     ingress = {name: one["spec"].get("ingress") for (kind, name), one in rendered.items() if kind == "NetworkPolicy"}
 
-    engine = ["controller", "worker", "flower"]
+    engine = ["controller", "worker", "api", "flower"]
     for name, admitted in {"nodemend-redis": [*engine, "redis-standby"], "nodemend-redis-standby": engine}.items():
         (rule,) = ingress[name]
         clients = [peer["podSelector"]["matchLabels"][COMPONENT] for peer in rule["from"]]
@@ -133,7 +137,9 @@ def test_an_upgrade_that_reuses_the_first_releases_values_renders(helm):
         "jobNamespace": None,
         "worker": {"extraEnv": None, "serviceAccountAnnotations": None},
         "redis": {"maxMemory": None, "standby": None},
-        "relay": {"anyNode": None, "enabled": True},
+        "relay": {"anyNode": None, "token": None, "enabled": True},
+        "api": None,
+        "networkPolicy": {"apiFrom": None},
     }
 
     assert pod_specs(helm.render(**absent)) == pod_specs(helm.render(relay={"enabled": True}))
@@ -147,7 +153,7 @@ def test_on_openshift_only_the_relay_names_a_user(release, cluster):
 
     release.install(**values)
 
-    assert len(specs) == 6
+    assert len(specs) == 7
     for spec in specs.values():
         assert spec["securityContext"] == {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     user = f"system:serviceaccount:{release.relay_namespace}:{relay['serviceAccountName']}"
@@ -297,7 +303,7 @@ def test_from_install_to_uninstall_under_the_charts_own_accounts(release, cluste
     redis, controller, worker, _, relay = containers
     assert ["KUBECONFIG" in one.env for one in containers] == [False, True, True, False, False]
     own = {pod["metadata"]["name"] for pod in release.pods()}
-    assert len(own) == 7
+    assert len(own) == 8
 
     with ExitStack() as stack:
         for container in containers:
@@ -374,4 +380,5 @@ def test_from_install_to_uninstall_under_the_charts_own_accounts(release, cluste
     until(lambda: not cluster.objects.items(f"{release.path}/persistentvolumeclaims"))
     logs = "".join(container.child.log.read_text() for container in containers)
     assert redis.env["REDISCLI_AUTH"] not in logs
-    assert relay.env["NODEMEND_HTTP__TOKEN"] not in logs
+    assert controller.env["NODEMEND_HTTP__TOKEN"] not in logs + json.dumps(relay.env)
+    assert (relay.folder / "token/token").read_text() not in logs

@@ -99,12 +99,22 @@ def test_the_documented_override_gives_files_to_the_workers_alone(compose, tmp_p
     assert controller < worker == controller | {"/etc/nodemend/notify"}
 
 
+def test_the_documented_override_publishes_the_api_with_tls(compose, tmp_path):
+    overrides = re.findall(r"(?s)```yaml\n(# compose.override.yaml\n.*?)```", (ROOT / "docs/deploy.md").read_text())
+    (tmp_path / "compose.override.yaml").write_text(overrides[1])
+
+    api = Service("api", services_of(compose())["api"], {}, tmp_path, tmp_path)
+
+    assert api.rendered["ports"][0]["target"] == 8480
+    assert json.loads(api.execute("nodemend", "config", "check", "-o", "json").stdout)["api"]["tls_key"]
+
+
 def test_services_are_confined_and_published_on_loopback(compose):
     services = services_of(compose())
 
     assert {name: service["user"] for name, service in services.items()} == {
         "redis": "redis",
-        **dict.fromkeys(["controller", "worker", "flower"], "1000:10001"),
+        **dict.fromkeys(["controller", "worker", "api", "flower"], "1000:10001"),
     }
     assert all(service["read_only"] and service["cap_drop"] == ["ALL"] for service in services.values())
     published = {
@@ -116,6 +126,7 @@ def test_services_are_confined_and_published_on_loopback(compose):
         "controller": [("127.0.0.1", "8470", 8470)],
         "flower": [("127.0.0.1", "5555", 5555)],
         "worker": [],
+        "api": [],
     }
     assert all(mount["read_only"] for name in ("controller", "worker") for mount in services[name]["volumes"])
     assert "volumes" not in services["flower"], "it has no need of the kubeconfig"
@@ -140,10 +151,11 @@ def test_the_services_reboot_a_node(compose, stopped, cluster, sandbox, tmp_path
     (tmp_path / "settings.yaml").write_text("drain: {settle: 0s}\nlabel: {reboot: {value: by-compose}}\n")
     kubeconfig = sandbox.control_plane.kubeconfig("nodemend")
     rendered = services_of(compose(KUBECONFIG_FILE=kubeconfig, SETTINGS_FILE="./settings.yaml"))
-    ports = {port: str(free_port()) for port in ("6379", "8470", "5555")}
+    ports = {port: str(free_port()) for port in ("6379", "8470", "8480", "5555")}
     addresses = {"0.0.0.0": "127.0.0.1", "@redis:": "@127.0.0.1:"} | ports
     services = {name: Service(name, one, addresses, tmp_path, sandbox.programs) for name, one in rendered.items()}
     redis, controller, worker, flower = (services[name] for name in ("redis", "controller", "worker", "flower"))
+    api = services["api"]
     tasks = f"http://127.0.0.1:{ports['5555']}/api/tasks"
     login = urllib3.make_headers(basic_auth=REQUIRED["NODEMEND_FLOWER__BASIC_AUTH"])
     node = cluster.node()
@@ -156,10 +168,10 @@ def test_the_services_reboot_a_node(compose, stopped, cluster, sandbox, tmp_path
             Redis("127.0.0.1", int(ports["6379"])).ping()
         memory = Redis.from_url(controller.env["NODEMEND_REDIS_URL"]).info("memory")
         assert (memory["maxmemory"], memory["maxmemory_policy"]) == (512 << 20, "noeviction")
-        for service in (flower, controller, worker):
+        for service in (flower, controller, worker, api):
             assert not service.healthy()
             stack.enter_context(service.start())
-        for service in (flower, controller, worker):
+        for service in (flower, controller, worker, api):
             service.child.wait_until(service.healthy)
 
         result = controller.execute("nodemend", "reboot", node.name, "--wait")
@@ -167,6 +179,9 @@ def test_the_services_reboot_a_node(compose, stopped, cluster, sandbox, tmp_path
         assert result.returncode == 0, result.stdout + result.stderr
         assert (pod.get(), node.cordoned, len(node.signals())) == (None, False, 1)
         assert "by-compose" in json.dumps(cluster.writes("nodes", node.name)), "the settings file applies"
+        api.child.wait_until(lambda: api.execute("nodemend", "report").returncode == 0)
+        assert node.name in api.execute("nodemend", "audit", "--server", f"http://127.0.0.1:{ports['8480']}").stdout
+        assert list(tmp_path.glob("history/nodemend/*/history.db"))
         assert urllib3.request("GET", tasks).status == 401
         until(lambda: node.name in urllib3.request("GET", tasks, headers=login).data.decode())
 

@@ -122,13 +122,10 @@ class Actor:
         runs = {name: found.run if found else None for name, found in listed.items()}
         needs = {given.node: rights.needs(given, pools[given.node], runs[given.node]) for given in inputs}
         grant = self._grant([need for some_needs in needs.values() for need in some_needs])
-        if lacking := [(need, node) for node, own in needs.items() for need in rights.missing(grant, own)]:
+        lacking = [(need, node) for node, own in needs.items() for need in rights.missing(grant, own)]
+        if lacking:
             raise forbidden(self.call, lacking)
-        granted = []
-        for given in inputs:
-            own_pools = (ALL_POOLS, *(need.pool for need in needs[given.node]))
-            granted.append(replace(given, grant={pool: grant[pool] for pool in own_pools}))
-        return granted, pools
+        return [replace(given, grant=_for_one_node(grant, needs[given.node])) for given in inputs], pools
 
     def _grant(self, needs: list[Need]) -> Grant:
         verbs = list(dict.fromkeys([*(need.verb for need in needs), *_BY_THE_RUN]))
@@ -143,6 +140,10 @@ class Actor:
         asked = [self._services.reviews.allowed(self.call.user, verb, "pools", pool) for verb, pool in pairs]
         allowed = {pair for pair, yes in zip(pairs, reviews.answers(asked), strict=True) if yes}
         return {pool: [verb for verb in verbs if (verb, pool) in allowed] for pool in pools}
+
+
+def _for_one_node(grant: Grant, needs: list[Need]) -> Grant:
+    return {pool: grant[pool] for pool in (ALL_POOLS, *(need.pool for need in needs))}
 
 
 def _content(*parts: object) -> str:

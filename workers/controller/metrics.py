@@ -134,9 +134,8 @@ def _history(redis: Redis, settings: Settings) -> Iterator[Metric]:
     if (api := history_service.status(redis)) or settings.api.enabled:
         recording = api is not None and not api.problem
         yield GaugeMetricFamily("nodemend_history_recording", "Whether an API records the history.", recording)
-    if api:
         meaning = "When the history's latest gap of over a minute ended, or 0."
-        yield GaugeMetricFamily("nodemend_history_gap_timestamp_seconds", meaning, api.last_gap)
+        yield GaugeMetricFamily("nodemend_history_gap_timestamp_seconds", meaning, api.last_gap if api else 0)
 
 
 def _pool_gauges(pools: Sequence[Pool]) -> Iterator[Metric]:

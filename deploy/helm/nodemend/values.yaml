@@ -36,6 +36,22 @@ worker:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}
 
+api:
+  enabled: true
+  replicas: 1  # several need databaseSecret
+  # With neither of these two, it listens on its pod's loopback.
+  tlsSecret: ""  # with the keys `tls.crt` and `tls.key`
+  tlsProxy: false  # an ingress or a mesh provides TLS
+  requestsPerSecond: 100  # for each caller
+  databaseSecret: ""  # with the key `url`: PostgreSQL, in place of SQLite
+  persistence:
+    enabled: auto  # true, false, or auto: if there is a storageClass, or the cluster has a default one
+    size: 5Gi
+    storageClass: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
 intake:
   existingSecret: ""  # with the key `token`
   tlsSecret: ""  # with the keys `tls.crt` and `tls.key`
@@ -66,6 +82,7 @@ flower:
 relay:
   enabled: false
   namespace: ""  # the release's; it must allow hostPath volumes
+  token: auto  # node: its pod's own; shared: the intake's; auto: node, unless it runs with the shared one already
   anyNode: false  # forward events about other nodes too
   hostDirectory: /var/run/nvsentinel
   socketMode: "660"
@@ -98,6 +115,7 @@ podDisruptionBudget:
 networkPolicy:
   enabled: true
   controllerFrom: [{namespaceSelector: {}}]
+  apiFrom: [{namespaceSelector: {}}]
   flowerFrom: []
   redisFrom: []
 
@@ -110,7 +128,7 @@ tolerations: []
 affinity: {}
 podAnnotations: {}
 
-# For the controllers, the workers and Flower.
+# For the controllers, the workers, the API and Flower.
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

@@ -4,6 +4,9 @@
 - {name: NODEMEND_CONFIG, value: /etc/nodemend/settings.yaml}
 - {name: NODEMEND_HTTP__HOST, value: {{ include "nodemend.anyAddress" . | quote }}}
 - {name: NODEMEND_HTTP__PORT, value: "8470"}
+{{- if not (include "nodemend.api" . | fromJson).enabled }}
+- {name: NODEMEND_API__ENABLED, value: "false"}
+{{- end }}
 {{- if .Values.intake.tlsSecret }}
 - {name: NODEMEND_HTTP__TLS_CERT, value: /etc/nodemend/tls/tls.crt}
 - {name: NODEMEND_HTTP__TLS_KEY, value: /etc/nodemend/tls/tls.key}

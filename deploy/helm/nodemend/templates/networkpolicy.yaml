@@ -3,19 +3,25 @@
 {{- $wanted := .Values.networkPolicy }}
 {{- $relayNamespace := include "nodemend.relayNamespace" . }}
 {{- $peers := dict "controller" $wanted.controllerFrom "worker" list }}
-{{- $ports := dict "controller" (.Values.intake.grpc | ternary (list 8470 8471) (list 8470)) "flower" (list 5555) "redis" (list 6379) "redis-standby" (list 6379) }}
+{{- $ports := dict "controller" (.Values.intake.grpc | ternary (list 8470 8471) (list 8470)) "api" (list 8480) "flower" (list 5555) "redis" (list 6379) "redis-standby" (list 6379) }}
 {{- if .Values.relay.enabled }}
 {{- $relays := dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ "relay") | fromYaml)) }}
 {{- $_ := set $relays "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" $relayNamespace)) }}
 {{- $_ = set $peers "controller" (append $wanted.controllerFrom $relays) }}
 {{- $_ = set $peers "relay" list }}
 {{- end }}
+{{- with include "nodemend.api" . | fromJson }}
+{{- if .enabled }}
+{{- $everyone := list (dict "namespaceSelector" dict) }}
+{{- $_ := set $peers "api" (.exposed | ternary (hasKey $wanted "apiFrom" | ternary $wanted.apiFrom $everyone) list) }}
+{{- end }}
+{{- end }}
 {{- if .Values.flower.enabled }}
 {{- $_ := set $peers "flower" $wanted.flowerFrom }}
 {{- end }}
 {{- if not .Values.redis.urlSecret }}
 {{- $clients := $wanted.redisFrom }}
-{{- range list "controller" "worker" "flower" }}
+{{- range list "controller" "worker" "api" "flower" }}
 {{- $clients = append $clients (dict "podSelector" (dict "matchLabels" (include "nodemend.selector" (list $ .) | fromYaml))) }}
 {{- end }}
 {{- $_ := set $peers "redis" $clients }}

@@ -2,6 +2,7 @@
 {{- $relay := .Values.relay }}
 {{- $namespace := include "nodemend.relayNamespace" . }}
 {{- $me := list $ "relay" $namespace }}
+{{- $ownToken := eq (include "nodemend.relayToken" .) "node" }}
 {{- if and $relay.caConfigMap (not .Values.intake.tlsSecret) }}
 {{- fail "relay.caConfigMap needs intake.tlsSecret; without it nothing is encrypted" }}
 {{- end }}
@@ -22,9 +23,7 @@ spec:
       labels: {{- include "nodemend.labels" $me | nindent 8 }}
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
-      {{- if .Values.openshift }}
       serviceAccountName: nodemend-relay
-      {{- end }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       # The kubelet makes the host's directory for root alone to write.
@@ -50,6 +49,9 @@ spec:
             - --socket=/host/nvsentinel.sock
             - --socket-mode={{ $relay.socketMode }}
             - --output={{ .Values.logFormat }}
+            {{- if $ownToken }}
+            - --token-file=/etc/nodemend/token/token
+            {{- end }}
             {{- if $relay.anyNode }}
             - --any-node
             {{- end }}
@@ -57,7 +59,9 @@ spec:
             - --ca-file=/etc/nodemend/ca/ca.crt
             {{- end }}
           env:
+            {{- if not $ownToken }}
             {{- include "nodemend.tokenEnv" . | nindent 12 }}
+            {{- end }}
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
@@ -72,20 +76,47 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /host}
             - {name: tmp, mountPath: /tmp}
+            {{- if $ownToken }}
+            - {name: token, mountPath: /etc/nodemend/token, readOnly: true}
+            {{- end }}
             {{- if $relay.caConfigMap }}
             - {name: ca, mountPath: /etc/nodemend/ca, readOnly: true}
             {{- end }}
       volumes:
         - {name: socket, hostPath: {path: {{ quote $relay.hostDirectory }}, type: DirectoryOrCreate}}
         - {name: tmp, emptyDir: {}}
+        {{- if $ownToken }}
+        - name: token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, audience: nodemend, expirationSeconds: 3600}
+        {{- end }}
         {{- with $relay.caConfigMap }}
         - {name: ca, configMap: {name: {{ quote . }}}}
         {{- end }}
-{{- if .Values.openshift }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "nodemend.metadata" $me | nindent 2 }}
+---
+# The controller holds each of its pods to that pod's own node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodemend-relay
+  labels: {{- include "nodemend.labels" $me | nindent 4 }}
+rules:
+  - {apiGroups: [nodemend.io], resources: [nodes], verbs: [publish]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodemend-relay
+  labels: {{- include "nodemend.labels" $me | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodemend-relay}
+subjects:
+  - {kind: ServiceAccount, name: nodemend-relay, namespace: {{ quote $namespace }}}
+{{- if .Values.openshift }}
 ---
 # The pod is not privileged, but needs a hostPath, root and that SELinux type.
 apiVersion: rbac.authorization.k8s.io/v1
