@@ -230,7 +230,7 @@ def _durability(redis: connection.Redis) -> Iterator[Finding]:
     if info.get("aof_enabled"):
         yield Finding("redis persistence", "ok", "every write goes to the append-only file")
     else:
-        message = "a restart of Redis loses the history, and requests that have not reached their Node"
+        message = "a restart of Redis loses the timelines, and requests that have not reached their Node"
         yield Finding("redis persistence", "warning", message, "Set `appendonly yes`, on a volume that lasts.")
     if (policy := info.get("maxmemory_policy", "noeviction")) == "noeviction":
         yield Finding("redis eviction", "ok", "a full Redis refuses writes instead of dropping keys")
