@@ -50,7 +50,7 @@ def _measure(rig: Rig, http: urllib3.PoolManager, what: str, size: int) -> Itera
         return [timed(partial(get, http, f"{rig.api_url}/api/v1/{path}"))[0] for _ in range(times + 1)][1:]
 
     counted = json.loads(get(http, f"{rig.api_url}/api/v1/report?since=366d"))["total"]["runs"]
-    if sum(counted.values()) != size:
+    if sum(counted.values()) != size + 1:  # the API has also recorded the real run
         raise RuntimeError(f"the report has {counted}")
     yield Figure(
         f"A report, with {what}",
@@ -67,7 +67,7 @@ def _measure(rig: Rig, http: urllib3.PoolManager, what: str, size: int) -> Itera
     yield Figure(f"A page of history, with {what}", "ms", samples)
     began = time.monotonic()
     export = http.request("GET", f"{rig.api_url}/api/v1/history?format=csv", preload_content=False)
-    if (lines := sum(piece.count(b"\r\n") for piece in export.stream())) != size + 1:
+    if (lines := sum(piece.count(b"\n") for piece in export.stream())) != size + 2:
         raise RuntimeError(f"the export has {lines} lines")
     yield Figure(f"Exporting {what} as CSV", "s", {"all": [time.monotonic() - began]})
     yield Figure(f"The API's memory after all that, with {what}", "MB", {"peak": [rig.api_megabytes()]})
