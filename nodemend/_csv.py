@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -21,6 +22,9 @@ RUN_COLUMNS = (
 )
 _REPORT_ROWS = {"pools": Figures, "causes": Cause, "cures": Cure, "machines": Machine, "lemons": Lemon, "gaps": Gap}
 _BYTE_ORDER_MARK = "\ufeff"  # without it, Excel reads the system's code page
+_CELL_ENDS = re.compile(r"(?<=[;\n])")  # where the decimal mark is a comma, Excel splits at these, quoted or not
+_FORMULA = re.compile(r"\s*[-=+@]")
+_CALL = re.compile(r'[\s"]*(=|[-+@].*[(|!])')  # narrower, since prose has dashes
 
 
 def encode(columns: Sequence[str], pages: Iterable[Rows]) -> Iterator[bytes]:
@@ -47,6 +51,9 @@ def _cell(value: object) -> object:
         return json.dumps(value, ensure_ascii=True) if value != {} else ""
     if not isinstance(value, str):
         return value
-    text = "\n".join(map(printable, value.split("\n")))
-    is_a_formula = unicodedata.normalize("NFKC", text).lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{text}" if is_a_formula else text
+    first, *others = _CELL_ENDS.split("\n".join(map(printable, value.split("\n"))))
+    return _defused(first, _FORMULA) + "".join(_defused(part, _CALL) for part in others)
+
+
+def _defused(text: str, danger: re.Pattern[str]) -> str:
+    return f"'{text}" if danger.match(unicodedata.normalize("NFKC", text)) else text

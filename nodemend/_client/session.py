@@ -76,7 +76,7 @@ class Session(Backend):
                 status_store.post(transaction, status)
                 intake.add(transaction, request)
 
-        with self._storing(may_stand(request_id)):
+        with self.storing(may_stand(request_id)):
             return request_ids.once(self.redis, key, content, queue)
 
     def preview(self, nodes: list[str], request: Request) -> list[Preview]:
@@ -98,11 +98,14 @@ class Session(Backend):
 
     def order(self, commands: Sequence[Command]) -> list[Reply]:
         """A command stays in Redis, and is applied even if nobody waits for the answer any more."""
-        with self._storing(COMMAND_MAY_STAND):
-            with self.redis.pipeline() as transaction:
-                for command in commands:
-                    intake.add(transaction, command)
-                transaction.execute()
+        with self.storing(COMMAND_MAY_STAND), self.redis.pipeline() as transaction:
+            for command in commands:
+                intake.add(transaction, command)
+            transaction.execute()
+        return self.replies(commands)
+
+    def replies(self, commands: Sequence[Command]) -> list[Reply]:
+        with self.storing(COMMAND_MAY_STAND):
             return [
                 self._answer(command.id, _ANSWER_SECONDS, f"; the {command.verb} is stored, and will be applied")
                 for command in commands
@@ -226,7 +229,7 @@ class Session(Backend):
         return found
 
     @contextmanager
-    def _storing(self, doubt: str) -> Iterator[None]:
+    def storing(self, doubt: str) -> Iterator[None]:
         """Redis may carry out a write whose reply never comes. One that it refuses has had no effect."""
         try:
             yield

@@ -23,6 +23,7 @@ from nodemend._values.codes import Code
 from nodemend.config.pools import DEFAULT
 
 _FAULTS_KEPT = 16
+_NOTICE_SECONDS = 120  # that Kubernetes may take to call a silent node Unknown
 _COUNT_LABEL = "nvidia.com/gpu.count"  # of the cards, however MIG or time-slicing divides them
 _NO_CURE = (Code.RULE_CHANGED, Code.IGNORED)
 
@@ -47,6 +48,13 @@ def state_of(node: Node, pool: str, run: Run | None, memory: Memory | None, faul
         ended_by=_cure(last) if last else "",
         verified_at=memory.verified if memory else 0,
     )
+
+
+def was_left_behind(old: Node, new: Node) -> bool:
+    """Of two Nodes with one system UUID: whether the machine has stopped being the first, and joined as the second."""
+    ready = old.condition("Ready")
+    is_silent = ready is not None and ready.status == "Unknown" and (ready.changed or 0) < new.created + _NOTICE_SECONDS
+    return is_silent and (old.created < new.created or new.ready == "True")
 
 
 def gpus_of(node: Node) -> int:

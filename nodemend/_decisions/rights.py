@@ -9,6 +9,7 @@ Redis has no grant, and may do anything.
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from nodemend._decisions.runs.requests import is_a_rerun
 from nodemend._records.intake import Command, Grant, Request
 from nodemend._records.run import Run
 from nodemend._values.actions import ACTIONS, UNDER_WAY, strength
@@ -90,6 +91,8 @@ def _by_the_policy(policy: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 def _by_the_run(given: Request | Command, run: Run) -> Iterator[tuple[str, str]]:
     if isinstance(given, Request):
         yield from _to_meet(run, given.action, given.by)
+        if given.batch and is_a_rerun(run.underlying, given.action, given.canary, given.policy):
+            yield STEER, "it would start a failed run anew"
     elif given.verb == "fence":
         yield from _to_meet(run, "reboot", given.by)
     elif given.verb == "retry":
@@ -108,13 +111,13 @@ def _to_meet(run: Run, action: Any, user: str) -> Iterator[tuple[str, str]]:
     for joined in filter(None, (run, run.next)):
         if strength(joined.action) > strength(action):
             yield joined.action, f"it would join a {joined.action}"
+    if run.state == "parked" and (action == "reboot" or (action, run.action) == ("drain", "cordon")):
+        yield STEER, "the node is parked, and it would end that"
     if action != "reboot":
         return
     if run.state == "queued" and run.may_terminate:
         yield "terminate", "it would start a run whose steps end in that"
     asked = run.demands.get("person")
-    if run.state == "parked":
-        yield STEER, "it would return a parked node to service"
-    elif asked and asked.by != user and strength(asked.wants) < strength("reboot"):
+    if asked and strength(asked.wants) < strength("reboot") and (theirs := asked.covers if asked.by == user else asked):
         held = "is under way" if run.state in UNDER_WAY else "holds it"
-        yield STEER, f"it would return the node to service, and someone else's {asked.wants} {held}"
+        yield STEER, f"it would return the node to service, and someone else's {theirs.wants} {held}"

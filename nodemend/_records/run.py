@@ -51,6 +51,7 @@ class Demand(Stored):
     rule_digest: str | None = None  # of the rule behind a binding one
     roll: Annotated[RollOptions | None, Since(2)] = None  # a batch's
     pool: Annotated[str, IF_SET] = ""  # if the person may ask for this only while the node is in that pool
+    covers: "Demand | None" = None  # another person's, which asks for no more
 
 
 class RunSpec(RunRequest):

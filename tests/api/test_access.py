@@ -55,14 +55,15 @@ def test_every_route_needs_a_token_and_its_own_verb(api, cluster, ours):
     without = {verb: api.account(cluster, " ".join(one for one in ALL if one != verb)) for verb in verbs}
     strangers = [Caller(api, "no-such-token"), Caller(api, "x")]
     strangers[1].token = None
+    run = api.admin.client.submit(ours.name, "cordon").wait(45)
 
     for route, (verb, body) in ROUTES.items():
-        method, path = route.format(node=ours.name, command="cancel", id="0").split()
+        method, path = route.format(node=ours.name, command="cancel", id=run.id).split()
         path += "?seconds=0" * (path == "/changes")
         sent = None if body is None else json.dumps(body).replace("{node}", ours.name).encode()
         assert [one.request(method, path, sent).status for one in strangers] == [401, 401], route
         assert f"`{verb}`" in error(without[verb].request(method, path, sent)), route
-        assert with_it[verb].request(method, path, sent).status in (200, 202, 404, 409), route
+        assert with_it[verb].request(method, path, sent).status in (200, 202, 409), route
 
 
 def test_a_route_with_no_rule_is_refused_even_to_an_admin(engine, apis, tmp_path):
@@ -119,10 +120,12 @@ def test_nothing_that_a_team_reads_names_another_pools_node(api, engine, cluster
     until(lambda: api.admin.client.fleet().lemons)
     run = team.client.submit(ours.name, "reboot")
     assert theirs.name in engine.reaches(ours, code="BudgetFull").message
+    rolled = api.admin.client.submit_batch([cluster.node({"pool": "b"}).name], "reboot", canary=1)
+    assert (until(lambda: api.admin.get("/rolls")["items"])[0]["batch"], team.get("/rolls")["items"]) == (rolled.id, [])
 
     paths = ("runs", "runs?full=true", f"runs/{run.id}", "nodes", f"nodes/{ours.name}", "fleet", "history", "audit")
-    for path in (*paths, "report", "rolls", "history?format=csv", "report?format=csv&table=machines"):
-        assert theirs.name in api.admin.request("GET", f"/{path}").data.decode() or path == "rolls", path
+    for path in (*paths, "report", "history?format=csv", "report?format=csv&table=machines"):
+        assert theirs.name in api.admin.request("GET", f"/{path}").data.decode(), path
         assert theirs.name not in team.request("GET", f"/{path}").data.decode(), path
     assert theirs.name not in str(team.client.preview([ours.name], "reboot"))
     assert (team.client.select("pool"), [one.pool for one in team.client.report().pools]) == ([ours.name], ["a"])
@@ -132,6 +135,43 @@ def test_nothing_that_a_team_reads_names_another_pools_node(api, engine, cluster
     seen = []
     until(lambda: seen.append(next(events)) or (seen[-1][0] == "run" and seen[-1][1]["code"] == "BudgetFull"))
     assert theirs.name not in str(seen)
+
+
+@pytest.mark.settings(budget={"max_concurrent": 2})
+def test_the_name_of_another_pools_deleted_node_is_left_out_too(api, engine, cluster, ours, theirs):
+    team, waiting = api.account(cluster, "get reboot", "a"), cluster.node({"pool": "a"})
+    for node in (ours, theirs):
+        assert engine.submit(node, "terminate").wait(45).state == "succeeded"
+    run = team.client.submit(waiting.name, "reboot")
+    assert theirs.name in engine.reaches(waiting, code="BudgetFull").message
+
+    shown = team.request("GET", f"/runs/{run.id}?full=true").data.decode()
+
+    assert (theirs.name in shown, ours.name in shown, "node) (terminated, not yet" in shown) == (False, True, True)
+
+
+@pytest.mark.parametrize("steps", ["admin:cordon team:drain", "team:drain admin:drain", "team:drain admin:cordon"])
+def test_someone_elses_hold_needs_steer_whatever_has_joined_it(api, engine, cluster, ours, steps):
+    callers = {"admin": api.admin, "team": api.account(cluster, "get drain reboot", "a")}
+    for who, action in (step.split(":") for step in steps.split()):
+        assert callers[who].client.submit(ours.name, action).wait(45).state == "held"
+
+    assert "someone else's" in error(callers["team"].post("/runs", node=ours.name, action="reboot"))
+
+
+def test_someone_elses_drain_stands_when_a_change_of_pool_ends_the_reboot_over_it(api, engine, cluster, ours):
+    team = api.account(cluster, "get reboot steer", "a")
+    api.admin.client.submit(ours.name, "drain").wait(45)
+    engine.client.pause()
+    try:
+        team.client.submit(ours.name, "reboot")
+        engine.reaches(ours, code="Paused")
+        ours.label({"pool": "b"})
+        engine.reaches(ours, action="drain")
+    finally:
+        engine.client.resume()
+
+    assert (engine.reaches(ours, state="held").requested_by, ours.cordoned, ours.signals()) == ("admin", True, [])
 
 
 def test_a_join_a_retry_and_a_policy_need_the_verbs_of_what_they_would_do(api, engine, cluster, ours):

@@ -4,14 +4,19 @@ import csv
 import io
 import json
 import os
+import select
+import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from nodemend import Client, InvalidInputError
+from nodemend import Client, InvalidInputError, _csv
+from nodemend._decisions.rights import POOL_VERBS
 from nodemend.workers.api.subscribers import STREAMS_A_USER
 from tests.harness.api import Caller
 from tests.harness.waiting import until
@@ -110,6 +115,60 @@ def test_a_command_with_a_key_is_applied_once(api, engine, ours):
     assert round((engine.client.status(ours.name).deadline - before).total_seconds()) == 3600
 
 
+def test_a_resume_that_is_sent_again_does_not_lift_a_later_pause(api, engine, ours):
+    assert api.admin.post("/resume", ours.name).json() == {"paused": False}
+    engine.client.pause(reason="an incident")
+    try:
+        until(lambda: engine.client.fleet().paused)
+
+        assert api.admin.post("/resume", ours.name).json() == {"paused": True}
+
+        engine.submit(ours)
+        engine.reaches(ours, code="Paused")
+    finally:
+        engine.client.resume()
+    assert [(one.action, one.answer) for one in api.admin.client.audit(user="admin", limit=1)] == [("resume", "done")]
+
+
+def test_the_audit_has_each_try_under_its_own_action_and_a_declined_command_once(engine, apis, proxy, cluster, ours):
+    api = apis().start(env=proxy.env)
+    team = api.account(cluster, "cordon drain steer")
+    assert team.post(f"/nodes/{ours.name}/commands/cancel").status == 409
+    proxy.refuse = lambda request: 500 if "subjectaccessreviews" in request.path else None
+    other = api.account(cluster, "cordon drain")
+    assert other.post("/runs", "one key", node=ours.name, action="cordon").status == 503
+    proxy.refuse = lambda request: None
+
+    assert other.post("/runs", "one key", node=ours.name, action="drain").status == 202
+
+    told = [(one.action, one.answer) for one in api.admin.client.audit(ours.name)]
+    assert told == [("drain", "accepted"), ("cordon", "unavailable"), ("cancel", "refused")]
+
+
+def test_a_caller_whose_large_bodies_stall_holds_up_nobody_else(api, cluster, ours):
+    idle, padding = api.account(cluster), b" " * (128 << 10)
+    head = f"POST /api/v1/runs HTTP/1.1\r\nHost: api\r\nAuthorization: Bearer {idle.token}\r\nContent-Length: 999999"
+    assert idle.request("GET", "/engine").status == 403
+    with ExitStack() as stalled:
+        for _ in range(20):
+            connection = stalled.enter_context(socket.create_connection(("127.0.0.1", api.port)))
+            connection.sendall(f"{head}\r\n\r\n".encode() + padding)
+        body = padding + json.dumps({"node": ours.name, "action": "cordon"}).encode()
+
+        assert [api.admin.request("POST", "/runs", body).status for _ in range(3)] == [202] * 3
+        assert not select.select([connection], [], [], 0)[0], "they went on only once the stalled ones had timed out"
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [("a;-- b", "a;-- b"), (" =1", "' =1"), ("＝1", "'＝1"), ("fan;=1+1;", "fan;'=1+1;"), ("a\n@B(", "a\n'@B(")],  # noqa: RUF001
+)
+def test_no_spreadsheet_finds_a_formula_wherever_it_splits_a_line(text, cell):
+    written = b"".join(_csv.encode(["a"], [[{"a": text}]])).decode("utf-8-sig")
+
+    assert list(csv.reader(io.StringIO(written, newline=""))) == [["a"], [cell]]
+
+
 def test_a_callers_rate_and_streams_are_limited_and_others_go_on(engine, apis, cluster):
     api = apis().start("api.requests_per_second=7")
     greedy, quiet = api.account(cluster, "get"), api.account(cluster, "get")
@@ -118,10 +177,10 @@ def test_a_callers_rate_and_streams_are_limited_and_others_go_on(engine, apis, c
     assert greedy.request("GET", "/changes").status == 429
     limited = until(lambda: (answer := greedy.request("GET", "/engine")).status == 429 and answer)
     assert (1 <= int(limited.headers["Retry-After"]) <= 10, next(streams[0])[0]) == (True, "reset")
-    stranger = Caller(api, "bad")
+    stranger, began = Caller(api, "bad"), datetime.now(UTC)
     until(lambda: [stranger.request("GET", "/engine") for _ in range(50)][-1].status == 429)
     assert greedy.client.engine().controller  # it waits as it is told to
-    assert len(quiet.client.audit(answers=["unauthenticated"], limit=100)) == 21
+    assert len(quiet.client.audit(answers=["unauthenticated"], since=began, limit=100)) == 21
 
 
 def test_users_text_stays_text_in_sql_logs_terminals_and_spreadsheets(either_api, engine, ours):
@@ -171,7 +230,10 @@ def test_schemathesis_finds_no_500_and_no_answer_that_the_document_lacks(either_
     engine.tampered = True
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{api.url}/openapi.json", f"--checks={checks}"]
-    command += [f"--header=Authorization: Bearer {api.admin.token}", "--exclude-path=/api/v1/changes", "--seed=1"]
+    caller = (
+        api.admin if api.database.startswith("postgresql") else api.account(cluster, " ".join(POOL_VERBS), "default")
+    )
+    command += [f"--header=Authorization: Bearer {caller.token}", "--exclude-path=/api/v1/changes", "--seed=1"]
     command += [f"--max-examples={os.environ.get('EXAMPLES', 20)}", "--phases=examples,coverage,fuzzing", "--no-color"]
 
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=engine.env)

@@ -284,3 +284,42 @@ def test_a_lemon_is_known_across_node_names_and_a_verify_clears_it(stopped, apis
     until(lambda: not stopped.client.fleet().lemons)
     fail_and_recover(stopped, new)
     assert (api.admin.client.report().lemons, len(receivers.taken("tickets"))) == ((), 1)
+
+
+def test_a_machine_is_known_under_its_new_name_while_its_dead_node_is_still_there(stopped, apis, cluster):
+    stopped.start({"lemons": {"faults": 2}})
+    api, system_uuid = apis().start(), str(uuid.uuid4())
+    old = with_uuid(cluster.node(), system_uuid)
+    fail_and_recover(stopped, old)
+    old.die()
+    new = with_uuid(cluster.node(), system_uuid)
+
+    fail_and_recover(stopped, new)
+
+    assert [(lemon.node, lemon.episodes) for lemon in api.admin.client.report().lemons] == [(new.name, 2)]
+
+
+@pytest.mark.parametrize("obstacle", ["a person's reboot", "the breaker"])
+def test_a_lemons_drain_waits_for_what_it_would_be_lost_in_or_would_pass(stopped, apis, cluster, obstacle):
+    budget = {"max_unhealthy": 1} if obstacle == "the breaker" else {}
+    stopped.start({"lemons": {"faults": 1, "then": "drain"}, "budget": budget})
+    node, others = cluster.node(), [cluster.node() for _ in range(2)]
+    fail_and_recover(stopped, node)
+    if budget:
+        for other in others:
+            other.condition("Ready", "False")
+        until(lambda: stopped.client.fleet().breaker_open)
+    else:
+        stopped.client.pause()
+        stopped.submit(node)
+        stopped.reaches(node, code="Paused")
+    api = apis().start()
+    until(lambda: stopped.client.fleet().lemons)
+    assert api.admin.client.audit(user="lemons.then") == []
+
+    stopped.client.resume()
+    for other in others:
+        other.condition("Ready", "True")
+
+    assert stopped.reaches(node, state="held").requested_by == "lemons.then"
+    assert len(node.signals()) == (1 if budget else 2)

@@ -58,6 +58,11 @@ def verifying(before):
         (given("reboot"), run("drain", "held", asked_by="me"), "reboot"),
         (given("reboot"), run("drain", "held", asked_by="someone"), "reboot steer"),
         (given("reboot"), run("drain", "parked"), "reboot steer"),
+        (given("drain"), run("cordon", "parked"), "drain steer"),
+        (given("drain"), run("drain", "parked"), "drain"),
+        (given("reboot", batch="new"), run("reboot", "failed", batch="old"), "reboot"),
+        (given("reboot", batch="new", canary=1), run("reboot", "failed", batch="old"), "reboot steer"),
+        (given("reboot", batch="new", canary=1), run("reboot", batch="old"), "reboot"),
         (given("drain"), verifying(run("drain", "held")), "drain steer"),
     ],
 )

@@ -12,7 +12,7 @@ from tests.packaging.chart import CHART, IMAGE, Container, pod_specs
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
 SOON = {"key": UNREACHABLE, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 5}
-COUNTS = {"controller": 2, "worker": 2, "redis": 1, "redis-standby": 1}
+COUNTS = {"controller": 2, "worker": 2, "api": 1, "redis": 1, "redis-standby": 1}
 
 
 def nodes_of(release):
@@ -35,7 +35,7 @@ def assert_spread(release):
 def test_pods_that_can_be_replaced_leave_a_dead_node_soon_unless_the_user_says_when(helm, given, added):
     specs = pod_specs(helm.render(tolerations=given, flower={"enabled": True}))
 
-    for component in ("controller", "worker", "flower", "redis-standby"):
+    for component in ("controller", "worker", "api", "flower", "redis-standby"):
         assert specs[f"nodemend-{component}"]["tolerations"] == added + given
     assert specs["nodemend-redis"]["tolerations"] == given
 
@@ -56,7 +56,7 @@ def test_the_standby_alone_adds_to_the_users_affinity_and_has_no_claim_or_budget
     terms = standby["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"]
     assert [one["podAffinityTerm"]["topologyKey"] for one in terms] == ["rack", "row"]
     assert standby["affinity"].keys() == affinity.keys()
-    assert [spec["affinity"] for spec in specs.values()] == [affinity] * 4
+    assert [spec["affinity"] for spec in specs.values()] == [affinity] * 5
     assert standby["volumes"] == [{"name": "data", "emptyDir": {}}]
     kinds = {kind for kind, name in rendered if name == "nodemend-redis-standby"}
     assert kinds == {"Deployment", "Service", "NetworkPolicy"}

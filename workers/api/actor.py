@@ -1,6 +1,6 @@
 """What a caller may do. Nothing reaches the engine from here without its verbs, or without an entry in the audit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodemend._client import asking
 from nodemend._client.results import run_from, run_json
-from nodemend._client.session import accepted, reused
+from nodemend._client.session import COMMAND_MAY_STAND, accepted, reused
 from nodemend._decisions import rights
 from nodemend._decisions.rights import ALL_POOLS, Need
 from nodemend._errors import RefusedError, UnavailableError
@@ -19,7 +19,8 @@ from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import FLEET, Command, Grant, Request
 from nodemend._records.journal import audit_record
 from nodemend._records.status import Status
-from nodemend._store import request_ids, shared_clock, status_store
+from nodemend._store import intake, request_ids, shared_clock, status_store
+from nodemend._store.connection import Redis
 from nodemend._text import count, some
 from nodemend._values.actions import ACTIONS
 from nodemend.workers.api.call import Call
@@ -40,10 +41,10 @@ class Actor:
     ) -> tuple[str, list[Status]]:
         """Returns the batch's id, and the runs."""
         shown = request_id or asking.new_id()
-        key = self._key(shown)
-        requests, pools = self._allowed(asking.for_each(replace(asked, by=self.call.name), nodes, key, batch=batch))
+        key, content = self._key(shown), _content(replace(asked, id="", by=""), batch, sorted(nodes))
+        named = asking.for_each(replace(asked, by=self.call.name), nodes, key + content, batch=batch)
+        requests, pools = self._allowed(named)
         statuses = [accepted(request, pools[request.node]) for request in requests]
-        content = _content(replace(asked, id="", by=""), batch, sorted(nodes))
         earlier = self._session.queue_once(requests, statuses, key, content, shown)
         if earlier not in (None, content):
             raise reused(shown, _HEADER)
@@ -55,17 +56,25 @@ class Actor:
         return requests[0].batch, statuses
 
     def steer(self, commands: list[Command], request_id: str | None) -> list[Status | RefusedError]:
+        """A repeat is sent on, for its answer. A Node remembers its latest commands' ids, and applies none twice."""
         commands, _ = self._allowed(self._in_its_name(commands, request_id))
-        self._begin(commands, request_id)
+        if request_id:
+            self._once(commands, request_id, lambda _: None)
+        self._services.auditor.add(self.call.asked)
         return self._session.steered(commands)
 
-    def order_the_fleet(self, verb: str, reason: str, request_id: str | None) -> None:
+    def order_the_fleet(self, verb: str, reason: str, request_id: str | None) -> bool:
+        """Returns whether the fleet is paused. A repeat is not sent on, since it could undo what came between."""
         commands = self._in_its_name(asking.commands_for(verb, [FLEET], reason), request_id)
         self.call.asked = [audit_record(commands[0], shared_clock.now(), "", "accepted")]
         self._require_for_the_fleet(rights.PAUSE)
-        self._begin(commands, request_id)
-        if refusal := self._session.order(commands)[0].refusal:
+        if not self._once(commands, request_id or asking.new_id(), lambda redis: intake.add(redis, commands[0])):
+            return bool((fleet := self._session.fleet()) and fleet.paused)
+        self._services.auditor.add(self.call.asked)
+        if refusal := self._session.replies(commands)[0].refusal:
             raise RefusedError(refusal)
+        self._services.auditor.add([replace(self.call.asked[0], answer="done", final=True)])
+        return verb == "pause"
 
     def require_publish(self) -> None:
         self.call.asked = [self.call.record(rights.PUBLISH, "accepted")]
@@ -97,18 +106,17 @@ class Actor:
         return digest(self.call.user.name, request_id) + digest(request_id, self.call.user.name)
 
     def _in_its_name(self, commands: list[Command], request_id: str | None) -> list[Command]:
-        """A Node remembers the ids of its latest commands, and so applies none twice."""
-        key = self._key(request_id or asking.new_id())
+        """An id stands for its content too, or another command under the same key would share its audit entry."""
+        key = self._key(request_id or asking.new_id()) + _of_commands(commands)
         return [replace(command, id=digest(key, command.node), by=self.call.name) for command in commands]
 
-    def _begin(self, commands: list[Command], request_id: str | None) -> None:
-        if request_id:
-            content = _content(replace(commands[0], id="", node="", grant=None), sorted(one.node for one in commands))
-            with self._session.reaching():
-                earlier = request_ids.once(self._session.redis, self._key(request_id), content, lambda _: None)
-            if earlier not in (None, content):
-                raise reused(request_id, _HEADER)
-        self._services.auditor.add(self.call.asked)
+    def _once(self, commands: list[Command], request_id: str, queue: Callable[[Redis], None]) -> bool:
+        """Returns whether the key is new."""
+        with self._session.storing(COMMAND_MAY_STAND):
+            earlier = request_ids.once(self._session.redis, self._key(request_id), _of_commands(commands), queue)
+        if earlier not in (None, _of_commands(commands)):
+            raise reused(request_id, _HEADER)
+        return earlier is None
 
     def _require_for_the_fleet(self, verb: str) -> None:
         if not self._verbs([verb], [""])[""]:
@@ -144,6 +152,10 @@ class Actor:
 
 def _for_one_node(grant: Grant, needs: list[Need]) -> Grant:
     return {pool: grant[pool] for pool in (ALL_POOLS, *(need.pool for need in needs))}
+
+
+def _of_commands(commands: list[Command]) -> str:
+    return _content(replace(commands[0], id="", node="", by="", grant=None), sorted(one.node for one in commands))
 
 
 def _content(*parts: object) -> str:

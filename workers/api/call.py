@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from nodemend._client.asking import new_id
-from nodemend._errors import NodemendError, UnavailableError
+from nodemend._errors import NodemendError
 from nodemend._kube import reviews
 from nodemend._kube.reviews import User
 from nodemend._records.journal import AuditRecord
@@ -52,10 +52,10 @@ class Call:
         )
 
     def refusal(self, error: NodemendError) -> list[AuditRecord]:
-        """What may yet stand keeps its id, for the controller's answer. The rest must not take an earlier one's."""
+        """What may have reached the controller keeps its id. The rest must not take an earlier one's."""
         answered = {"answer": kind_of(error).answer, "detail": shorten(printable(str(error)), 1024)}
         records = [replace(record, **answered) for record in self.asked or [self.record(self.route)]]
-        if isinstance(error, UnavailableError):
+        if answered["answer"] in ("unavailable", "refused"):
             return records
         if len(records) > _REFUSED_NODES_KEPT:
             firsts = {

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from weakref import WeakValueDictionary
 
 import structlog
 from cachetools import TTLCache
@@ -36,7 +37,8 @@ PUBLIC = ("/healthz", "/openapi.json", f"{PREFIX}/openapi.json")
 _POSTS_THAT_READ = (f"{PREFIX}/runs/lookup", f"{PREFIX}/previews")
 _WINDOW_SECONDS = 10
 _AT_ONCE_A_USER = 64 + STREAMS_A_USER
-_SMALL_BYTES, _LARGE_AT_ONCE, _BODY_SECONDS = 64 << 10, 2, 30
+_SMALL_BYTES, _BODY_SECONDS = 64 << 10, 30
+_LARGE_ARRIVING, _LARGE_SERVED = 16, 2  # at once, and of each caller one, so that none who is slow holds up the rest
 _BAD_TOKENS = RateLimitItemPerSecond(200, _WINDOW_SECONDS)  # from one address
 _REFUSALS_A_USER, _REFUSALS_WITHOUT_ONE = RateLimitItemPerMinute(600), RateLimitItemPerMinute(20)  # that are audited
 _ONCE_A_MINUTE = RateLimitItemPerMinute(1)
@@ -49,7 +51,8 @@ class Guard:
         self._limiter = FixedWindowRateLimiter(MemoryStorage())
         self._good_tokens: TTLCache[bytes, None] = TTLCache(10_000, 3600)  # their fingerprints
         self._at_once: Counter[str] = Counter()
-        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._arriving, self._served = asyncio.Semaphore(_LARGE_ARRIVING), asyncio.Semaphore(_LARGE_SERVED)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in PUBLIC:
@@ -126,8 +129,11 @@ class Guard:
                     body += piece
                     documents.require_size(len(body))
                     if len(body) > _SMALL_BYTES and not is_large:
-                        await held.enter_async_context(self._large)
+                        await held.enter_async_context(self._turns.setdefault(call.name, asyncio.Lock()))
+                        await held.enter_async_context(self._arriving)
                         is_large = True
+                if is_large:
+                    await held.enter_async_context(self._served)
         except TimeoutError:
             raise UnavailableError(f"the body has not been read within {_BODY_SECONDS}s; nothing was done") from None
         data = bytes(body)

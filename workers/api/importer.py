@@ -58,7 +58,8 @@ class Importer:
         for uid, state in snapshot.nodes.items():
             if state.at > (known[uid].at if uid in known else machines.last_change(connection, uid)):
                 machines.apply(connection, state, began)
-        for uid in known.keys() - snapshot.nodes.keys() if snapshot.whole else ():
+        missing = known.keys() - snapshot.nodes.keys() if snapshot.whole else set()
+        for uid in missing and missing - journal.snapshot(self._redis).nodes.keys():  # one may have been on its way
             if known[uid].at < snapshot.at:
                 machines.apply(connection, replace(known[uid], gone=True, at=snapshot.at), began)
 

@@ -17,16 +17,21 @@ from nodemend._records.notifications import Notification
 from nodemend._records.reports import Fleet, Lemon
 from nodemend._store import history_service, outbox, shared_clock, status_store
 from nodemend._text import count
+from nodemend._values.actions import strength
 from nodemend._values.durations import format_duration
 from nodemend.config.settings import Settings
 from nodemend.workers.api.auditor import Auditor
+from nodemend.workers.api.directory import Directory
 
 EVENT, ASKER = "lemon", "lemons.then"
 _LEAST_SECONDS, _MOST_SECONDS = 0.5, 10  # between two looks
 
 
 class LemonKeeper:
-    def __init__(self, settings: Settings, database: Database, session: Session, auditor: Auditor) -> None:
+    def __init__(
+        self, settings: Settings, database: Database, session: Session, auditor: Auditor, directory: Directory
+    ) -> None:
+        self._directory = directory
         self._settings, self._database, self._session, self._auditor = settings, database, session, auditor
         self._looked_at, self._due = -math.inf, False
 
@@ -47,11 +52,17 @@ class LemonKeeper:
             lemons.note_told(connection, found)
             fleet = status_store.fleet(redis) if self._settings.lemons.then == "drain" else None
             for one in found:
-                if fleet and one.present and not one.drained and not _breaker_open(fleet, one.lemon.pool):
+                if fleet and one.present and not one.drained and not self._must_wait(one.lemon, fleet):
                     with suppress(UnavailableError):  # the next look asks again
                         self._drain(one)
                         lemons.note_drained(connection, one)
         self._due = False
+
+    def _must_wait(self, lemon: Lemon, fleet: Fleet) -> bool:
+        """A reboot that a person has asked for returns its node to service, whatever joins it."""
+        run = (listed := self._directory.get(lemon.node)) and listed.run
+        asked = run and run.underlying.demands.get("person")
+        return _breaker_open(fleet, lemon.pool) or bool(asked and strength(asked.wants) > strength("drain"))
 
     def _notification(self, found: lemons.Found) -> Notification:
         lemon, at = found.lemon, found.lemon.since.timestamp()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from nodemend._client.results import run_from, run_json
 from nodemend._decisions.rights import GET, Need
-from nodemend._errors import ForbiddenError
+from nodemend._errors import ForbiddenError, UnavailableError
 from nodemend._kube import reviews
 from nodemend._records.history import AuditEntry
 from nodemend._records.reports import Fleet, Preview, Roll
@@ -23,6 +24,11 @@ from nodemend.workers.api.live import Rendered
 T = TypeVar("T", Status, TimelineItem)
 
 _NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?")
+# Where a message has nothing but names, so that those of deleted Nodes can be told too; and what stands between them.
+_LISTS = re.compile(
+    r"(?<=at a time, now )[^;]+|(?<=the canary ).+?(?= has |$)|(?<=`nodemend retry )[^`]+|(?<=\(for )[^),]+"
+)
+_IN_A_LIST = re.compile(rf"\([^)]*\)?| and (?:\d+ more)?|(?P<name>{_NAME.pattern})")
 _HIDDEN = "(another pool's node)"
 
 
@@ -30,6 +36,7 @@ class Reader:
     def __init__(self, call: Call, pools: frozenset[str] | None) -> None:
         """None stands for all pools, those of the past too."""
         self.call, self.services, self.pools = call, call.services, pools
+        self._deleted: dict[str, bool] = {}
 
     @classmethod
     def of(cls, call: Call) -> "Reader":
@@ -128,7 +135,19 @@ class Reader:
             listed = self.services.directory.get(word[0])
             return _HIDDEN if listed and word[0] != own and not self.may_get(listed.pool) else word[0]
 
-        return _NAME.sub(shown, text)
+        def if_deleted(item: re.Match[str]) -> str:
+            is_gone = item["name"] not in (None, own) and not self.services.directory.get(item["name"])
+            return _HIDDEN if is_gone and not self._was_in_sight(item["name"]) else item[0]
+
+        return _LISTS.sub(lambda names: _IN_A_LIST.sub(if_deleted, names[0]), _NAME.sub(shown, text))
+
+    def _was_in_sight(self, name: str) -> bool:
+        if name not in self._deleted:
+            self._deleted[name] = False
+            with suppress(UnavailableError), self.services.session.reaching():
+                last = status_store.latest(self.services.session.redis, name)
+                self._deleted[name] = last is not None and self.may_get(last.pool or DEFAULT)
+        return self._deleted[name]
 
 
 def pool_of_node(call: Call, name: str, listed: Listed | None) -> str:

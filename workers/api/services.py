@@ -45,7 +45,7 @@ class Services:
         self._database = database = Database(_database_url(settings, connections.identity))
         redis, keep = self.session.redis, settings.history.keep
         importer = Importer(redis, self.directory, self.auditor, keep)
-        lemons = LemonKeeper(settings, database, self.session, self.auditor)
+        lemons = LemonKeeper(settings, database, self.session, self.auditor, self.directory)
         self._recorder = Recorder(database, redis, connections.identity, keep, importer, self.auditor, lemons.look)
         self.answers = Answers(database, self._recorder, settings.lemons)
 

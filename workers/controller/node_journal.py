@@ -7,7 +7,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from nodemend._decisions.node_states import state_of
+from nodemend._decisions.node_states import state_of, was_left_behind
 from nodemend._records.journal import Interruption, NodeState
 from nodemend._store import journal, shared_clock
 from nodemend._store.connection import Redis
@@ -17,6 +17,7 @@ from nodemend.workers.controller.cache import Cache, CachedNode
 _UNSENT_KEPT = 50_000  # while Redis is full. The resync that follows makes up for the rest
 _SENT_A_TURN = 256
 _UPKEEP_SECONDS = 5
+_TWINS_COMPARED = 8  # a system UUID that more Nodes have is a maker's placeholder
 _GAP_SECONDS = 120  # without a leader
 
 
@@ -44,7 +45,7 @@ class NodeJournal:
         if old and not (new and _uuid(new) == _uuid(old)):
             twins |= self._forget_uuid(old)
         if new and _uuid(new):
-            if len(names := self._names[_uuid(new)]) == 1:
+            if len(names := self._names[_uuid(new)]) <= _TWINS_COMPARED:
                 twins |= names - {new.node.name}
             names.add(new.node.name)
         if new:
@@ -89,12 +90,12 @@ class NodeJournal:
         self._to_sweep = False
 
     def _forget_uuid(self, entry: CachedNode) -> set[str]:
-        """Returns the Node that now has it to itself."""
+        """Returns the Nodes that may now have it to themselves."""
         names = self._names[key := _uuid(entry)]
         names.discard(entry.node.name)
         if not names:
             del self._names[key]
-        return set(names) if key and len(names) == 1 else set()
+        return set(names) if key and len(names) <= _TWINS_COMPARED else set()
 
     def _note(self, entry: CachedNode) -> None:
         node, known = entry.node, self._states.get(entry.node.uid)
@@ -106,11 +107,17 @@ class NodeJournal:
         state = state_of(node, entry.pool, entry.run, entry.memory, entry.faults)
         if known and known.gpus > state.gpus:  # a GPU that has failed, or is not back from a boot, is still its own
             state = replace(state, gpus=known.gpus)
-        if (key := _uuid(entry)) and self._names.get(key, set()) <= {node.name}:
+        if self._has_its_uuid_alone(entry):
             state = replace(state, system_uuid=node.status.node_info.system_uuid.strip().lower())
         if state != known:
             self._states[node.uid] = state
             self.unsent.append(replace(state, at=shared_clock.now()))
+
+    def _has_its_uuid_alone(self, entry: CachedNode) -> bool:
+        if not (key := _uuid(entry)) or len(names := self._names.get(key, set())) > _TWINS_COMPARED:
+            return False
+        twins = (self._cache.entries.get(name) for name in names - {entry.node.name})
+        return all(was_left_behind(twin.node, entry.node) for twin in twins if twin)
 
     def _note_gone(self, uid: str) -> None:
         if known := self._states.pop(uid, None):

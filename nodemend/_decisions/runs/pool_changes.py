@@ -25,5 +25,7 @@ def withdraw(patch: NodePatch, settings: Settings) -> Exclusion | None:
         left = patch.run.demands.get("person")
         if left and left.pool == asked.pool:
             del patch.run.demands["person"]
+            if left.covers and left.covers.pool in ("", pool):
+                patch.run.demands["person"] = left.covers
             patch.run.batched, patch.run.direct = None, False
     return Exclusion(Code.POOL_CHANGED, why)

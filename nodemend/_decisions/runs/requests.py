@@ -69,8 +69,13 @@ def _starts_anew(failed: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> bo
     """Otherwise only a `retry` or a stronger request restarts it."""
     if failed.cordon is None and (spec.action != failed.action or not spec.planned):
         return True  # it failed before its cordon, which this one must not go without
-    is_a_rerun = bool(spec.batch and failed.batch and failed.planned) and spec.action == failed.action
-    return is_a_rerun and bool((spec.roll and spec.roll.canary) or "kernel" in (overrides.get("verify") or ()))
+    return bool(spec.batch) and is_a_rerun(failed, spec.action, spec.roll and spec.roll.canary, overrides)
+
+
+def is_a_rerun(run: Run, action: str, canary: int | None, overrides: Mapping[str, Any]) -> bool:
+    """Whether a batch that asks for this tries another batch's failed run again."""
+    is_the_same = run.state == "failed" and bool(run.batch) and run.planned and action == run.action
+    return is_the_same and bool(canary or "kernel" in (overrides.get("verify") or ()))
 
 
 def _note_what_was_not_taken(patch: NodePatch, request_id: str, run_id: str, overrides: Mapping[str, Any]) -> None:
@@ -141,10 +146,13 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
     weaker = strength(spec.action) < strength(run.action)
     _take_options(run, spec)
     for kind, new in spec.demands.items():
-        if kind not in run.demands or strength(new.wants) > strength(run.demands[kind].wants):
+        old = run.demands.get(kind)
+        if old is None or strength(new.wants) > strength(old.wants):
             run.demands[kind] = new.model_copy(update={"policy": spec.policy if weaker else None})
-        elif new.wants == run.demands[kind].wants and not new.pool:
-            run.demands[kind].pool = ""
+            if old and kind == "person":
+                _cover(run.demands[kind], old, run.policy)
+        elif kind == "person":
+            _cover(old, new, spec.policy)
     run.planned &= spec.planned
     run.resources = resources.most(run.resources, spec.resources)
     run.deletion |= spec.deletion
@@ -158,6 +166,15 @@ def _add(run: RunSpec, spec: RunSpec) -> None:
     run.batch = run.batch or spec.batch
     if not weaker:
         run.in_window &= spec.in_window
+
+
+def _cover(kept: Demand, other: Demand, policy: Policy) -> None:
+    """A run has one demand for all people. Another's must still be known: `rights.py` and `pool_changes.py` ask."""
+    if other.wants == kept.wants and not other.pool:
+        kept.pool = ""
+    own = other.model_copy(update={"policy": other.policy or policy, "roll": None, "covers": None})
+    others = [one for one in (kept.covers, own, other.covers) if one and one.by != kept.by]
+    kept.covers = max(others, key=lambda one: (not one.pool, strength(one.wants)), default=None)
 
 
 def _take_options(run: RunSpec, spec: RunSpec) -> None:

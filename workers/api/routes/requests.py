@@ -107,15 +107,13 @@ def steer(actor: rules.Acts, body: CommandsBody, key: RequestId, query: _Detail)
 @router.post("/pause", **answers(Paused))
 def pause(actor: rules.Acts, key: RequestId, body: ReasonBody | None = None) -> Response:
     """Cordon and drain nothing new until `resume`."""
-    actor.order_the_fleet("pause", body.reason if body else "", key)
-    return json(Paused(True))
+    return json(Paused(actor.order_the_fleet("pause", body.reason if body else "", key)))
 
 
 @router.post("/resume", **answers(Paused))
 def resume(actor: rules.Acts, key: RequestId, body: ReasonBody | None = None) -> Response:
     """Let queued runs start again."""
-    actor.order_the_fleet("resume", body.reason if body else "", key)
-    return json(Paused(False))
+    return json(Paused(actor.order_the_fleet("resume", body.reason if body else "", key)))
 
 
 class Events(Struct):

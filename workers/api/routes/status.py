@@ -95,13 +95,14 @@ def runs(reader: rules.Lists, query: Annotated[RunsQuery, Query()]) -> Response:
 @router.post("/runs/lookup", **answers(Page[WireRun | None]))
 def look_up(reader: rules.Lists, body: LookupBody, query: _Detail) -> Response:
     """Many runs by their ids, in order. One that is not known is null."""
-    return json(Page([status and reader.run(status, full=query.full) for status in _find(reader, body.ids)]))
+    found = _find(reader, body.ids, passable=(UnavailableError,))
+    return json(Page([status and reader.run(status, full=query.full) for status in found]))
 
 
 @router.get("/runs/{id}", **answers(WireRun))
 def run(reader: rules.Lists, run_id: Annotated[str, Path(alias="id", max_length=64)], query: _Detail) -> Response:
     """A run. For a request that has joined another run, that one."""
-    if (status := _find(reader, [run_id])[0]) is None:
+    if (status := _find(reader, [run_id], passable=())[0]) is None:
         raise NotFoundError("id: no run has it")
     return json(reader.run(status, full=query.full))
 
@@ -191,12 +192,13 @@ def _summary(current: Mapping[str, Status], name: str) -> RunSummary | None:
     )
 
 
-def _find(reader: Reader, ids: list[str]) -> list[Status | None]:
+def _find(reader: Reader, ids: list[str], passable: tuple[type[Exception], ...]) -> list[Status | None]:
+    """`passable` are the errors of the history after which Redis's answer will do."""
     services, ids = reader.services, list(map(printable, ids))
     with services.session.reaching():
         found = dict(zip(ids, status_store.find_all(services.session.redis, ids), strict=True))
     if older := [run_id for run_id, status in found.items() if status is None]:
-        with suppress(UnavailableError):
+        with suppress(*passable):
             found |= services.answers.runs(older)
     for status in found.values():
         if status and not reader.sees(status):
