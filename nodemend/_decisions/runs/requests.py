@@ -69,10 +69,10 @@ def _starts_anew(failed: Run, spec: RunSpec, overrides: Mapping[str, Any]) -> bo
     """Otherwise only a `retry` or a stronger request restarts it."""
     if failed.cordon is None and (spec.action != failed.action or not spec.planned):
         return True  # it failed before its cordon, which this one must not go without
-    return bool(spec.batch) and is_a_rerun(failed, spec.action, spec.roll and spec.roll.canary, overrides)
+    return bool(spec.batch) and is_a_rerun(failed, spec.action, spec.roll.canary if spec.roll else 0, overrides)
 
 
-def is_a_rerun(run: Run, action: str, canary: int | None, overrides: Mapping[str, Any]) -> bool:
+def is_a_rerun(run: Run, action: str, canary: int, overrides: Mapping[str, Any]) -> bool:
     """Whether a batch that asks for this tries another batch's failed run again."""
     is_the_same = run.state == "failed" and bool(run.batch) and run.planned and action == run.action
     return is_the_same and bool(canary or "kernel" in (overrides.get("verify") or ()))
