@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from nodemend import AuditEntry, Figures, Gap, Lemon, Report
+from nodemend import AuditEntry, Cause, Figures, Gap, Lemon, Machine, Report
 from nodemend._cli import display
 from nodemend._cli.display import safe
 from nodemend._cli.tables import table
@@ -17,6 +17,7 @@ from nodemend._text import colon, count, printable
 
 _CAUSES_SHOWN, _CURES_SHOWN, _MACHINES_SHOWN, _GAPS_SHOWN = 5, 10, 10, 3
 _LABEL_COLUMNS, _POOL_COLUMNS = 28, 12
+_LOST = ("NODE-HOURS", "GPU-HOURS")
 _COLOURS = {"accepted": "green", "done": "green", "skipped": "yellow"}
 
 
@@ -77,6 +78,9 @@ def _figures(columns: Sequence[Figures]) -> Table:
     rows: dict[str, Callable[[Figures], str]] = {
         "Machines": lambda one: f"{one.machines:,}",
         "Availability": lambda one: _share(one.availability, 3),
+        "Node-hours": lambda one: _hours(one.node_hours),
+        "  out for faults": lambda one: _hours(one.fault_node_hours),
+        "  out for planned work": lambda one: _hours(one.planned_node_hours),
         "GPU-hours": lambda one: _hours(one.gpu_hours),
         "  lost to faults": lambda one: _hours(one.fault_gpu_hours),
         "  lost to planned work": lambda one: _hours(one.planned_gpu_hours),
@@ -98,20 +102,20 @@ def _figures(columns: Sequence[Figures]) -> Table:
 
 
 def _details(found: Report) -> Iterator[tuple[str, Table]]:
-    causes, numbers = _table(["POOL", "CAUSE"], ["FAULTS", "GPU-HOURS"]), Counter[str]()
+    causes, numbers = _table(["POOL", "CAUSE"], ["FAULTS", *_LOST]), Counter[str]()
     for cause in found.causes:
         numbers[cause.pool] += 1
         if numbers[cause.pool] <= _CAUSES_SHOWN:
-            causes.add_row(safe(cause.pool), safe(cause.cause), f"{cause.faults:,}", _hours(cause.fault_gpu_hours))
+            causes.add_row(safe(cause.pool), safe(cause.cause), f"{cause.faults:,}", *_lost(cause))
     yield "The costliest causes", causes
     cures = _table(["POOL", "CAUSE", "CURED BY"], ["REPAIRS"])
     for cure in sorted(found.cures, key=lambda one: -one.repairs)[:_CURES_SHOWN]:
         cures.add_row(safe(cure.pool), safe(cure.cause), safe(cure.cure), f"{cure.repairs:,}")
     yield "The commonest cures", cures
-    machines = _table(["NODE", "POOL"], ["EPISODES", "GPU-HOURS", ""])
+    machines = _table(["NODE", "POOL"], ["EPISODES", *_LOST, ""])
     for one in found.machines[:_MACHINES_SHOWN]:
         lemon = Text("lemon" * one.lemon, "yellow")
-        machines.add_row(safe(one.node), safe(one.pool), str(one.episodes), _hours(one.fault_gpu_hours), lemon)
+        machines.add_row(safe(one.node), safe(one.pool), str(one.episodes), *_lost(one), lemon)
     yield "The worst machines", machines
     lemons = _table(["NODE", "POOL", "SINCE"], ["EPISODES"])
     for lemon_found in found.lemons:
@@ -119,6 +123,10 @@ def _details(found: Report) -> Iterator[tuple[str, Table]]:
             safe(lemon_found.node), safe(lemon_found.pool), _time(lemon_found.since), str(lemon_found.episodes)
         )
     yield "Lemons now", lemons
+
+
+def _lost(one: Cause | Machine) -> tuple[str, str]:
+    return _hours(one.fault_node_hours), _hours(one.fault_gpu_hours)
 
 
 def _table(texts: Sequence[str], numbers: Sequence[str]) -> Table:
