@@ -189,6 +189,10 @@ class Settings(BaseSettings, Policy):
             return ""
         return next((pool.name for pool in self.pools if pool.name != DEFAULT and matches(pool.nodes, labels)), DEFAULT)
 
+    def pool_selectors(self) -> str:
+        """All that decides a node's pool."""
+        return "; ".join(f"{pool.name}: {pool.nodes}" for pool in self.pools if pool.name != DEFAULT)
+
     def windows_of(self, name: str) -> list[Window]:
         pool = self.pool(name)
         return self.windows if pool is None or pool.windows is None else pool.windows

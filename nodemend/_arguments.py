@@ -59,14 +59,14 @@ def outcomes(given: Iterable[str]) -> list[str]:
 
 
 def answers(given: Iterable[str]) -> list[str]:
-    return _among("answer", given, ANSWERS)
+    return _among("answer", given, ANSWERS, f" of {', '.join(ANSWERS)}")
 
 
-def _among(field: str, given: Iterable[str], known: tuple[str, ...]) -> list[str]:
+def _among(field: str, given: Iterable[str], known: tuple[str, ...], of: str = "") -> list[str]:
     found = [str(word).lower() for word in ([given] if isinstance(given, str) else given)]
     for word in found:
         if word not in known:
-            raise InvalidInputError(f"{field}: {word[:80]!r} is not one; {suggestion(word[:80], known)}")
+            raise InvalidInputError(f"{field}: {word[:80]!r} is not one{of or '; ' + suggestion(word[:80], known)}")
     return list(dict.fromkeys(found))
 
 
@@ -94,7 +94,7 @@ def when(field: str, text: str | None) -> datetime | None:
         found = datetime.fromisoformat(text.strip())
         return found if found.tzinfo else found.replace(tzinfo=UTC)
     raise InvalidInputError(
-        f"{field}: {text[:80]!r} is neither a duration, such as 12h, nor a time, such as 2027-01-04T22:00"
+        f"{field}: {text[:80]!r} is neither a duration, such as 12h or 7d, nor a time, such as 2027-01-04T22:00"
     )
 
 

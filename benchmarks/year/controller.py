@@ -51,7 +51,7 @@ class Controller(Reconciler):
         cache, writer = Cache(settings), LedgerWriter(_NO_IO, lambda: None, dry_run=True)
         writer.known, writer.problem = True, ""
         super().__init__(settings, _NO_IO, cache, _NO_IO, _Budget(writer, cache, settings, "replay"), lambda: None)
-        self.tickets, self.journal = _Tickets(), NodeJournal(cache)
+        self.tickets, self.journal = _Tickets(), NodeJournal(cache, pools="")
         self._servers, self._status = servers, RunStatus(self.tickets, cache.will_park)
         self._last_seen: dict[str, dict[str, float]] = defaultdict(dict)
         self._due: list[str] = []

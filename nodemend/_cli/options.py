@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from nodemend import Client
 from nodemend import _arguments as arguments
+from nodemend._cli import display
 from nodemend._errors import InvalidInputError, RefusedError
 
 if TYPE_CHECKING:
@@ -133,4 +134,6 @@ def confirm(question: str, yes: bool) -> None:
 def client(redis_url: str | None, config: Path | None, context: str | None, server: str | None = None) -> Client:
     if config and not redis_url:
         os.environ["NODEMEND_CONFIG"] = str(config)
+    if "NODEMEND_TOKEN" in os.environ and not (server or redis_url or os.environ.get("NODEMEND_SERVER")):
+        display.warn("NODEMEND_TOKEN has no effect without --server or NODEMEND_SERVER; this goes through Redis")
     return Client(redis_url, context=context, server=server)

@@ -44,7 +44,8 @@ def report(
     start, end, pools = arguments.when("--since", since), arguments.when("--until", until), options.words(pool)
     if table and output is not Format.csv:
         raise InvalidInputError("--table goes with -o csv; the other formats have every table")
-    found = options.client(redis_url, config, context, server).report(since=start, until=end, pools=pools)
+    client = options.client(redis_url, config, context, server)
+    found = client.report(since=start, until=end, pools=pools)
     if output is Format.json:
         display.print_json(found.to_dict())
     elif output is Format.csv:
@@ -52,8 +53,7 @@ def report(
         reports.warn_of(found.gaps)
     else:
         display.out.print(reports.report(found))
-    if unknown := set(pools) - {one.pool for one in found.pools}:
-        display.warn(f"the history has nothing of the pool {min(unknown)} in this period")
+    reports.warn_of_unknown(client, set(pools) - {one.pool for one in found.pools})
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -85,6 +85,9 @@ def audit(
         sys.stdout.buffer.writelines(_csv.encode(_csv.AUDIT_COLUMNS, [(entry.to_dict() for entry in shown)]))
     else:
         display.out.print(reports.audit(shown))
+    if user and not found:
+        display.aside("--user takes the whole name, such as system:serviceaccount:default:training.")
+    reports.warn_of_unknown(client, set(options.words(pool)) - {entry.pool for entry in found})
     if len(found) > limit:
         display.aside(f"Only the newest {limit} are shown; --limit shows more.")
     reports.warn_of(client.gaps(since=shown[-1].at if len(found) > limit else start, until=end))

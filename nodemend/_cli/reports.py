@@ -2,18 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from nodemend import AuditEntry, Cause, Figures, Gap, Lemon, Machine, Report
+from nodemend import AuditEntry, Cause, Client, Figures, Gap, Lemon, Machine, Report, UnavailableError
 from nodemend._cli import display
 from nodemend._cli.display import safe
 from nodemend._cli.tables import table
-from nodemend._text import colon, count, printable
+from nodemend._text import colon, count, printable, suggestion
 
 _CAUSES_SHOWN, _CURES_SHOWN, _MACHINES_SHOWN, _GAPS_SHOWN = 5, 10, 10, 3
 _LABEL_COLUMNS, _POOL_COLUMNS = 28, 12
@@ -50,7 +51,7 @@ def audit(entries: Sequence[AuditEntry]) -> RenderableType:
         rest = colon(f", run {entry.run}" if entry.run else "", entry.detail)
         answer.append(safe(rest if entry.run or not rest else f": {rest}"), "dim")
         made.add_row(f"{entry.at:%m-%d %H:%M:%S}", who + safe(f"\n{colon(asked, entry.reason)}") + answer)
-    return made if entries else "nothing was asked"
+    return made if entries else "no entries"
 
 
 def warn_of(gaps: Sequence[Gap]) -> None:
@@ -58,8 +59,17 @@ def warn_of(gaps: Sequence[Gap]) -> None:
         display.aside(line)
 
 
+def warn_of_unknown(client: Client, pools: Collection[str]) -> None:
+    """Of those that were asked for and had nothing. A pool that is no longer in the settings may have a past."""
+    with suppress(UnavailableError):
+        fleet = client.fleet() if pools else None
+        known = [pool.name for pool in fleet.pools] or ["default"] if fleet else []
+        for name in sorted(set(pools) - set(known)) if known else ():
+            display.warn(f"no pool is named {name}; {suggestion(name, known)}")
+
+
 def lemon_line(lemon: Lemon) -> str:
-    return f"{count(lemon.episodes, 'fault')} lately; a lemon since {_time(lemon.since)} UTC"
+    return f"it has failed {count(lemon.episodes, 'time')} lately; a lemon since {_time(lemon.since)} UTC"
 
 
 def _option(name: str, value: object) -> str:
@@ -90,7 +100,7 @@ def _figures(columns: Sequence[Figures]) -> Table:
         "Repairs": lambda one: f"{one.repairs:,}",
         "  median time": lambda one: _span(one.repair_median_hours),
         "  90th percentile": lambda one: _span(one.repair_p90_hours),
-        "  with no person": lambda one: _share(one.repaired_unattended, 0),
+        "  needing no person": lambda one: _share(one.repaired_unattended, 0),
         "Runs": lambda one: f"{sum(one.runs.values()):,}",
     }
     made = _table([""], [printable(one.pool or "all") for one in columns])
@@ -107,16 +117,16 @@ def _details(found: Report) -> Iterator[tuple[str, Table]]:
         numbers[cause.pool] += 1
         if numbers[cause.pool] <= _CAUSES_SHOWN:
             causes.add_row(safe(cause.pool), safe(cause.cause), f"{cause.faults:,}", *_lost(cause))
-    yield "The costliest causes", causes
+    yield "The costliest causes, with the hours lost", causes
     cures = _table(["POOL", "CAUSE", "CURED BY"], ["REPAIRS"])
     for cure in sorted(found.cures, key=lambda one: -one.repairs)[:_CURES_SHOWN]:
         cures.add_row(safe(cure.pool), safe(cure.cause), safe(cure.cure), f"{cure.repairs:,}")
     yield "The commonest cures", cures
-    machines = _table(["NODE", "POOL"], ["EPISODES", *_LOST, ""])
+    machines = _table(["NODE", "POOL"], ["EPISODES", "FAULTS", *_LOST, ""])
     for one in found.machines[:_MACHINES_SHOWN]:
         lemon = Text("lemon" * one.lemon, "yellow")
-        machines.add_row(safe(one.node), safe(one.pool), str(one.episodes), *_lost(one), lemon)
-    yield "The worst machines", machines
+        machines.add_row(safe(one.node), safe(one.pool), str(one.episodes), str(one.faults), *_lost(one), lemon)
+    yield "The worst machines, with the hours lost; faults that overlap are one episode", machines
     lemons = _table(["NODE", "POOL", "SINCE"], ["EPISODES"])
     for lemon_found in found.lemons:
         lemons.add_row(

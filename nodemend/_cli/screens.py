@@ -70,7 +70,8 @@ def node(name: str, run: Run | None, faults: Sequence[Fault], limits: Fleet | No
     facts.add_row("Faults", safe("\n".join(lines)) or "none open")
     if limits and (lemon := limits.lemon(name)):
         facts.add_row(
-            "Lemon", Text(f"{reports.lemon_line(lemon)}. A `verify` after its repair starts the count afresh", "yellow")
+            "Lemon",
+            Text(f"{reports.lemon_line(lemon)}. A `drain`, a repair and a `verify` start the count afresh", "yellow"),
         )
     if step := next_step_for_node(run, faults, limits):
         facts.add_row("Next", Text(step, "bold"))
@@ -139,7 +140,8 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
         )
     if not limits.managed:
         yield "Nodes", "none is managed; check node_selector and ignore_labels", True
-    used = f"{len(limits.places)} of {count(limits.max_concurrent, 'place')} in use"
+    taken = len(limits.places) + limits.other_places
+    used = f"{taken} of {count(limits.max_concurrent, 'place')} in use"
     if not limits.max_concurrent:
         used += ": a budget of 0 admits nothing"
     if gone := [name for name, how in limits.places.items() if how == "terminated"]:
@@ -150,7 +152,7 @@ def _limits(limits: Fleet) -> Iterator[tuple[str, str, bool]]:
         used += f"; {limits.quarantined} of {limits.max_quarantined} quarantined"
     if limits.problem:
         yield "Problem", limits.problem, True
-    yield "Budget", used, bool(lost) or len(limits.places) >= limits.max_concurrent
+    yield "Budget", used, bool(lost) or taken >= limits.max_concurrent
     unhealthy = f"{limits.unhealthy} of {count(limits.managed, 'node')} unhealthy, {limits.max_unhealthy} allowed"
     breaker = "OPEN" if limits.breaker_open else "closed"
     yield "Breaker", f"{breaker}: {unhealthy}", limits.breaker_open

@@ -1,5 +1,6 @@
 """`status`, `history` and `doctor`."""
 
+import os
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
@@ -102,6 +103,7 @@ def history(
         display.print_json([run.to_dict() for run in runs[:limit]])
     else:
         display.out.print(screens.history(runs[:limit]))
+    reports.warn_of_unknown(client, set(options.words(pool)) - {run.pool for run in runs})
     if len(runs) > limit:
         display.aside(f"Only the newest {limit} are shown; --limit shows more.")
     with suppress(UnavailableError):  # with no API, Redis alone has answered
@@ -118,6 +120,8 @@ def doctor(
 ) -> None:
     """Check Redis, permissions, the engine, the history, each provider's machines, finalizers and PDBs."""
     settings = options.settings(config, redis_url, assignments)
+    if os.environ.get("NODEMEND_SERVER") and not settings.redis_url:
+        display.aside("`doctor` does not use the API: it needs Redis, and the engine's rights in the cluster.")
     from rich.progress import MofNCompleteColumn, Progress
 
     from nodemend.workers.doctor import Doctor

@@ -200,7 +200,9 @@ class Client:
         """Who asked for what, and with what answer, newest first."""
         asked = {"node": node and arguments.node(node), "user": user and arguments.checked("user", user, printable)}
         wanted, limit = tuple(arguments.answers(answers)), arguments.limit(limit)
-        return self._backend.audit(_question("audit", since, until, pools, **asked, outcomes=wanted, limit=limit))
+        question = _question("audit", since, until, pools, **asked, outcomes=wanted, limit=limit)
+        arguments.period(question.since, question.until)
+        return self._backend.audit(question)
 
     def report(
         self, *, since: datetime | None = None, until: datetime | None = None, pools: Iterable[str] = ()

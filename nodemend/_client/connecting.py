@@ -31,8 +31,10 @@ def _to_the_api(server: str, token: str | None, ca_file: str | Path | None, cont
     from nodemend._client.remote import Remote
     from nodemend._client.transport import Transport
 
-    if token is None:
-        token = os.environ.get("NODEMEND_TOKEN") or None
+    if token is None and (token := os.environ.get("NODEMEND_TOKEN")) == "":  # the command that made it has failed
+        raise InvalidInputError(
+            "NODEMEND_TOKEN is empty; put a token in it, or unset it to act as your kubeconfig's user"
+        )
     trusted = ca_file or os.environ.get("NODEMEND_CA_FILE")
     if trusted and not Path(trusted).is_file():
         raise InvalidInputError(f"ca_file: there is no file {trusted}")
@@ -42,6 +44,8 @@ def _to_the_api(server: str, token: str | None, ca_file: str | Path | None, cont
 def _server_url(text: str) -> str:
     """No message quotes it, in case it holds a token."""
     parts = urlsplit(text := text.strip())
+    if parts.scheme.startswith("redis"):
+        raise ValueError("it takes the API's address; Redis's goes into redis_url, or NODEMEND_REDIS_URL")
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or len(text.split()) > 1:
         raise ValueError("not a URL; write https://host:port, or http://127.0.0.1:8480 for one on this machine")
     if "@" in parts.netloc or parts.query or parts.fragment:

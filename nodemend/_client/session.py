@@ -254,8 +254,8 @@ def may_stand(request_id: str) -> str:
     return f"the request may stand, so send it again only with the request id {request_id}"
 
 
-def reused(request_id: str, field: str = "request_id") -> InvalidInputError:
-    return InvalidInputError(f"{field}: {request_id!r} was used for other nodes, another action or other options")
+def reused(request_id: str, field: str = "request_id", also: str = "") -> InvalidInputError:
+    return InvalidInputError(f"{field}: {request_id!r} was used for other nodes, another action or other options{also}")
 
 
 def accepted(request: Request, pool: str = "") -> Status:

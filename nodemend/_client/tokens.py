@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from nodemend import _arguments as arguments
 from nodemend._errors import InvalidInputError
 
 _GET_ONE = (
@@ -47,7 +48,7 @@ def source(token: str | None, server: str, context: str | None) -> Callable[[], 
 
 def _sendable(token: object) -> str:
     """No message quotes it."""
-    text = token.removeprefix("\ufeff").strip() if isinstance(token, str) else ""
+    text = arguments.checked("token", token, lambda given: given.removeprefix("\ufeff").strip())
     if not (text and text.isascii() and text.isprintable()) or " " in text:
         raise InvalidInputError("token: expected the token alone, on one line and without `Bearer`")
     return text

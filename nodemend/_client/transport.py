@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, MaxRetryError, SSLError
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, MaxRetryError
 
 from nodemend._errors import (
     ForbiddenError,
@@ -34,6 +34,11 @@ _ERRORS: dict[str, type[NodemendError]] = {
     "refused": RefusedError,
     "overloaded": OverloadedError,
     "rate_limited": OverloadedError,
+}
+_HINTS = {  # for errors that come before anything is sent
+    "CERTIFICATE_VERIFY_FAILED": "NODEMEND_CA_FILE names the authority to trust",
+    "WRONG_VERSION_NUMBER": "it has no TLS, so on loopback write http://",
+    "Connection refused": "check the port, and that `nodemend api` is running",
 }
 
 
@@ -115,8 +120,8 @@ class Transport:
     def _unreachable(self, error: HTTPError, doubt: str) -> UnavailableError:
         cause = error.reason if isinstance(error, MaxRetryError) and error.reason else error
         text = f"cannot reach the API at {self._server}: {printable(str(cause.__cause__ or cause))[:300]}"
-        if isinstance(cause, SSLError) and "CERTIFICATE_VERIFY_FAILED" in text:
-            return UnavailableError(f"{text}; NODEMEND_CA_FILE names the authority to trust")
+        if hint := next((hint for sign, hint in _HINTS.items() if sign in text), None):
+            return UnavailableError(f"{text}; {hint}")
         return UnavailableError(f"{text}; {doubt}" if doubt and not isinstance(cause, ConnectTimeoutError) else text)
 
     def _decode(self, data: bytes, kind: type[T]) -> T:

@@ -81,7 +81,7 @@ def _by_itself(given: Request | Command) -> Iterator[tuple[str, str]]:
 def _by_the_policy(policy: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for section, keys in policy.items():
         if keys != {} and not (section == "verify" and keys.keys() == {"kernel"}):
-            yield OVERRIDE, "it has `params`, or a policy other than verify.kernel"
+            yield OVERRIDE, f"its policy or `params` set more than verify.kernel, under `{section}`"
     for step in policy.get("remediate", {}).get("steps", ()):
         yield _OF_A_METHOD[step.get("method") or "restart"], "its policy names a step that does that"
     if policy.get("fence", {}).get("enabled"):

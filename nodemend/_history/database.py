@@ -31,7 +31,7 @@ class UnusableError(NodemendError):
 class Database:
     def __init__(self, url: str) -> None:
         parsed = make_url(url)
-        self.file = Path(parsed.database or "") if parsed.get_backend_name() == "sqlite" else None
+        self.file = Path(parsed.database or "").absolute() if parsed.get_backend_name() == "sqlite" else None
         self.address = str(self.file or parsed.set(query={}).render_as_string(hide_password=True))
         given = {key: value for key, value in _POSTGRESQL.items() if key not in parsed.query}
         self._engine = create_engine(

@@ -8,6 +8,7 @@ T = TypeVar("T")
 
 PAGE_AT_MOST = 1000
 END_OF_TIME = 1e11
+OTHER_POOLS = "the API has other `pools` than the controller, so it serves only those who have a verb on all pools"
 
 
 class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,3 +41,4 @@ class ApiStatus(Struct, frozen=True, omit_defaults=True):
     problem: str = ""  # why the history is not being recorded
     last_gap: float = 0  # when the latest that matters ended
     last_gap_why: str = ""
+    other_pools: bool = False  # than the leader has

@@ -158,6 +158,8 @@ class Fleet(Result, frozen=True, kw_only=True):
     """The oldest 20 with a run under way."""
     lemons: tuple[Lemon, ...] = ()
     """As the API last found them in the history."""
+    other_places: int = 0
+    """Those that `places` leaves out, since the caller may not `get` their pools."""
 
     def lemon(self, node: str) -> Lemon | None:
         return next((lemon for lemon in self.lemons if lemon.node == node), None)

@@ -1,4 +1,4 @@
-"""What the API offers through Redis: its heartbeat, the lemons, and answers from the history."""
+"""What the API shares through Redis: its heartbeat, the pools, the lemons, and answers from the history."""
 
 import msgspec
 
@@ -9,6 +9,7 @@ from nodemend._store.connection import PREFIX, Redis
 _STATUS = PREFIX + "api"  # of whichever replica wrote last
 _LEMONS = PREFIX + "lemons"
 _BEGAN = PREFIX + "history-began"  # so that a new database can tell that it replaces one
+_POOLS = PREFIX + "pools"
 _QUESTIONS = PREFIX + "questions"
 _ANSWER = PREFIX + "answer:"
 _QUESTIONS_KEPT, _KEPT_SECONDS = 64, 60
@@ -26,6 +27,17 @@ def status(redis: Redis) -> ApiStatus | None:
     """None if no API is running."""
     text = redis.get(_STATUS)
     return msgspec.json.decode(text, type=ApiStatus) if text else None
+
+
+def post_pools(redis: Redis, pools: str) -> None:
+    """As `Settings.pool_selectors` has them."""
+    redis.set(_POOLS, pools, ex=_KEPT_SECONDS)
+
+
+def pools(redis: Redis) -> str | None:
+    """None if no controller has led lately."""
+    found: str | None = redis.get(_POOLS)
+    return found
 
 
 def post_lemons(redis: Redis, found: list[Lemon]) -> None:

@@ -127,11 +127,14 @@ def test_nothing_that_a_team_reads_names_another_pools_node(api, engine, cluster
     for path in (*paths, "report", "history?format=csv", "report?format=csv&table=machines"):
         assert theirs.name in api.admin.request("GET", f"/{path}").data.decode(), path
         assert theirs.name not in team.request("GET", f"/{path}").data.decode(), path
+    assert (team.client.fleet().places, "1 of 1 place in use" in team.cli("status").stdout) == ({}, True)
     assert theirs.name not in str(team.client.preview([ours.name], "reboot"))
     assert (team.client.select("pool"), [one.pool for one in team.client.report().pools]) == ([ours.name], ["a"])
     for path in (f"nodes/{theirs.name}", f"nodes/{theirs.name}/events", f"runs/{other.id}", "report?pool=b"):
         assert "`get` on the pool b" in error(team.request("GET", f"/{path}"))
     assert "pool b" in error(team.post("/previews", nodes=[ours.name, theirs.name], action="reboot"))
+    refused = api.admin.client.audit(theirs.name, answers=["forbidden"], pools=["b"])
+    assert f"GET /api/v1/nodes/{theirs.name}" in [entry.action for entry in refused]
     seen = []
     until(lambda: seen.append(next(events)) or (seen[-1][0] == "run" and seen[-1][1]["code"] == "BudgetFull"))
     assert theirs.name not in str(seen)
@@ -147,7 +150,7 @@ def test_the_name_of_another_pools_deleted_node_is_left_out_too(api, engine, clu
 
     shown = team.request("GET", f"/runs/{run.id}?full=true").data.decode()
 
-    assert (theirs.name in shown, ours.name in shown, "node) (terminated, not yet" in shown) == (False, True, True)
+    assert (theirs.name in shown, ours.name in shown, "node (terminated, not yet" in shown) == (False, True, True)
 
 
 @pytest.mark.parametrize("steps", ["admin:cordon team:drain", "team:drain admin:drain", "team:drain admin:cordon"])
@@ -227,6 +230,16 @@ def test_a_queued_run_ends_when_its_node_leaves_the_pool_that_allowed_it(api, en
     accepted = other.cli("reboot", ours.name)
     assert (accepted.returncode, "cannot be followed" in accepted.stderr) == (0, True)
     engine.reaches(ours, state="succeeded")
+
+
+def test_an_api_with_other_pools_than_the_controller_serves_no_team(engine, apis, cluster, theirs):
+    api = apis().start("pools=[]")
+    team = api.account(cluster, "get reboot", "default")
+
+    for answer in (team.request("GET", f"/nodes/{theirs.name}"), team.post("/runs", node=theirs.name, action="reboot")):
+        assert "other `pools` than the controller" in error(answer, 503)
+    assert api.admin.get(f"/nodes/{theirs.name}")
+    until(lambda: "other `pools`" in engine.cli("doctor", "-o", "json").stdout)
 
 
 def test_a_revoked_right_ends_within_ten_seconds_on_open_streams_too(api, engine, cluster, ours, theirs):

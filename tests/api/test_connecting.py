@@ -10,6 +10,7 @@ import urllib3
 from nodemend import Client, InvalidInputError, UnavailableError
 from nodemend._programs.child import Child, free_port
 from nodemend._store import history_service
+from tests.harness import forks
 from tests.harness.engine import NODEMEND, xid
 from tests.harness.waiting import until
 
@@ -118,3 +119,11 @@ def test_a_pods_token_publishes_for_its_own_node_only(api, engine, cluster, ours
 
     assert [post(own, ours), post("shared", theirs)] == [202, 202]
     until(lambda: ours.cordoned and theirs.cordoned)
+
+
+def test_a_token_that_is_empty_or_has_no_server_is_not_passed_over_in_silence(api, engine):
+    empty = forks.run(["status", "--server", api.url], engine.env | {"NODEMEND_TOKEN": ""})
+    unused = forks.run(["history", "--pool", "aa"], engine.env | {"NODEMEND_TOKEN": api.admin.token})
+
+    assert (empty.returncode, "NODEMEND_TOKEN is empty" in empty.stderr) == (2, True)
+    assert ("NODEMEND_TOKEN has no effect" in unused.stderr, "did you mean a?" in unused.stderr) == (True, True)

@@ -195,3 +195,17 @@ def test_the_controller_logs_the_warnings(stopped):
     stopped.start({"rules": [{"name": "a", "action": "drain", "condition": {"type": "NotReady"}}]})
 
     assert "settings: rule a: 'NotReady' is not a type" in stopped.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("history: {url: 'sqlite:///var/h.db'}", "the path var/h.db is relative"),
+        ("history: {url: 'sqlite:////var/h.db', keep: 28d}", ""),
+        ("history: {keep: 30m}", "deleted after 30m"),
+        ("{api: {enabled: false}, lemons: {then: drain}}", "only the API finds lemons"),
+        ("api: {enabled: false}", ""),
+    ],
+)
+def test_a_history_that_would_be_lost_or_go_unused(text, said):
+    assert_says(lint.warnings(Settings.model_validate(parse_document(text))), said)

@@ -140,7 +140,12 @@ def shown(engine, nodes, redis_kept):
     client, moving = engine.client, {nodes.in_celery.name, nodes.in_intake.name}
     left_out = moving if redis_kept else moving | {nodes.terminated.name}
     seen = {"fleet": client.fleet().to_dict()}
-    for added in ("max_parked", "rolls", "lemons"):  # the release lacks these, and so cannot report them
+    for added in (
+        "max_parked",
+        "rolls",
+        "lemons",
+        "other_places",
+    ):  # the release lacks these, and so cannot report them
         del seen["fleet"][added]
     seen["fleet"]["places"].pop(nodes.in_celery.name, None)
     for kind, runs in (("live", client.runs()), ("history", client.history())):

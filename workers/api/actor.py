@@ -12,7 +12,7 @@ from nodemend._client.results import run_from, run_json
 from nodemend._client.session import COMMAND_MAY_STAND, accepted, reused
 from nodemend._decisions import rights
 from nodemend._decisions.rights import ALL_POOLS, Need
-from nodemend._errors import RefusedError, UnavailableError
+from nodemend._errors import InvalidInputError, RefusedError, UnavailableError
 from nodemend._kube import reviews
 from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import HealthEvent
@@ -28,7 +28,6 @@ from nodemend.workers.api.reader import Reader, forbidden, pool_of_node
 
 T = TypeVar("T", Request, Command)
 
-_HEADER = "Idempotency-Key"
 _BY_THE_RUN = (*ACTIONS, rights.STEER)  # which a run that the node has by then may call for
 
 
@@ -47,7 +46,7 @@ class Actor:
         statuses = [accepted(request, pools[request.node]) for request in requests]
         earlier = self._session.queue_once(requests, statuses, key, content, shown)
         if earlier not in (None, content):
-            raise reused(shown, _HEADER)
+            raise _reused(shown)
         self._services.auditor.add(self.call.asked)
         if earlier:
             with self._session.reaching():
@@ -115,7 +114,7 @@ class Actor:
         with self._session.storing(COMMAND_MAY_STAND):
             earlier = request_ids.once(self._session.redis, self._key(request_id), _of_commands(commands), queue)
         if earlier not in (None, _of_commands(commands)):
-            raise reused(request_id, _HEADER)
+            raise _reused(request_id)
         return earlier is None
 
     def _require_for_the_fleet(self, verb: str) -> None:
@@ -138,6 +137,8 @@ class Actor:
     def _grant(self, needs: list[Need]) -> Grant:
         verbs = list(dict.fromkeys([*(need.verb for need in needs), *_BY_THE_RUN]))
         everywhere = self._verbs(verbs, [""])[""]
+        if any(need.verb not in everywhere for need in needs):
+            self._services.require_the_leaders_pools()
         pools = list(dict.fromkeys(need.pool for need in needs))
         return {ALL_POOLS: everywhere} | self._verbs([verb for verb in verbs if verb not in everywhere], pools)
 
@@ -148,6 +149,10 @@ class Actor:
         asked = [self._services.reviews.allowed(self.call.user, verb, "pools", pool) for verb, pool in pairs]
         allowed = {pair for pair, yes in zip(pairs, reviews.answers(asked), strict=True) if yes}
         return {pool: [verb for verb in verbs if (verb, pool) in allowed] for pool in pools}
+
+
+def _reused(request_id: str) -> InvalidInputError:
+    return reused(request_id, "Idempotency-Key, or request_id", ", or with another reason")
 
 
 def _for_one_node(grant: Grant, needs: list[Need]) -> Grant:

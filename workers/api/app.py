@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 
 from anyio import to_thread
 from fastapi import Depends, FastAPI, Request
@@ -12,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from nodemend._errors import InvalidInputError
+from nodemend._text import printable, shorten
 from nodemend._values.problems import explain_each
 from nodemend.workers.api import rules
 from nodemend.workers.api.document import document
@@ -22,6 +24,10 @@ from nodemend.workers.api.services import Services
 
 _THREADS = 256  # most of them wait for the controller's answer to a command
 _ABOUT = "Each call is checked by Kubernetes RBAC, for the resource `pools` in the API group `nodemend.io`."
+_PLAIN = {
+    "extra_forbidden": f"this route has no such field; {PREFIX}/openapi.json lists those that it has",
+    "model_attributes_type": "expected one JSON object",
+}
 
 
 def create(services: Callable[[], Services | None]) -> FastAPI:
@@ -67,9 +73,10 @@ async def _invalid(_: Request, error: RequestValidationError) -> Response:
     found = error.errors()
     if found[0]["type"] == "json_invalid":
         raise MalformedError("body: expected one JSON object")
-    raise InvalidInputError(explain_each([one | {"loc": one["loc"][1:] or one["loc"]} for one in found[:10]]))
+    plain = (one | {"loc": one["loc"][1:] or one["loc"], "msg": _PLAIN.get(one["type"], one["msg"])} for one in found)
+    raise InvalidInputError(explain_each(islice(plain, 10)))
 
 
-async def _no_route(_: Request, error: HTTPException) -> Response:
-    text = f"{error.detail}; {PREFIX}/openapi.json lists the routes"
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    text = f"{shorten(printable(request.scope['path']), 200)}: {error.detail}; {PREFIX}/openapi.json lists the routes"
     return problem(error.status_code, "invalid", text, dict(error.headers or {}))

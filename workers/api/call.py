@@ -43,7 +43,10 @@ class Call:
             raise reviews.unanswered()
         self.user = review.result()
         if self.user is None:
-            raise UnauthenticatedError("the API server does not take that token; it may have expired")
+            raise UnauthenticatedError(
+                "the API server does not take that token: it has expired, is not whole, or is for another cluster or "
+                "audience; `kubectl create token ACCOUNT --audience nodemend` makes one"
+            )
         return self.user
 
     def record(self, action: str, answer: str = "", detail: str = "") -> AuditRecord:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from nodemend._client.results import run_from, run_json
-from nodemend._decisions.rights import GET, Need
+from nodemend._decisions.rights import ALL_POOLS, GET, Need
 from nodemend._errors import ForbiddenError, UnavailableError
 from nodemend._kube import reviews
 from nodemend._records.history import AuditEntry
@@ -29,7 +29,7 @@ _LISTS = re.compile(
     r"(?<=at a time, now )[^;]+|(?<=the canary ).+?(?= has |$)|(?<=`nodemend retry )[^`]+|(?<=\(for )[^),]+"
 )
 _IN_A_LIST = re.compile(rf"\([^)]*\)?| and (?:\d+ more)?|(?P<name>{_NAME.pattern})")
-_HIDDEN = "(another pool's node)"
+_HIDDEN = "another pool's node"
 
 
 class Reader:
@@ -45,6 +45,7 @@ class Reader:
         ask, names = call.services.reviews.allowed, call.services.pools
         if reviews.answers([ask(call.user, GET, "pools")])[0]:
             return cls(call, None)
+        call.services.require_the_leaders_pools()
         allowed = reviews.answers([ask(call.user, GET, "pools", name) for name in names])
         return cls(call, frozenset(name for name, yes in zip(names, allowed, strict=True) if yes))
 
@@ -53,13 +54,17 @@ class Reader:
 
     def require(self, pool: str, node: str = "") -> None:
         if not self.may_get(pool):
+            self.call.asked = [replace(self.call.record(self.call.route), node=node, pool=pool)]
             raise forbidden(self.call, [(Need(GET, pool), node)])
 
     def require_some(self) -> None:
         if self.pools is not None:
             self.services.directory.require_fresh()
             if not self.pools:
-                raise forbidden(self.call, [(Need(GET, pool), "") for pool in self.services.pools])
+                raise ForbiddenError(
+                    f"{self.call.name} lacks the verb `get` on the pool {self.services.pools[0]}, and on any other; "
+                    "a role counts only through a ClusterRoleBinding"
+                )
 
     def among(self, asked: Iterable[str]) -> tuple[str, ...] | None:
         """The pools for a list: those that were asked for, or else all that may be seen."""
@@ -112,9 +117,11 @@ class Reader:
             return self.may_get(pool_of_node(self.call, node, self.services.directory.get(node)))
 
         of_nodes = {what: why for what, why in fleet.set_aside.items() if what.startswith("node ")}
+        places = {node: state for node, state in fleet.places.items() if shows(node)}
         return replace(
             fleet,
-            places={node: state for node, state in fleet.places.items() if shows(node)},
+            places=places,
+            other_places=len(fleet.places) - len(places),
             set_aside={what: why for what, why in of_nodes.items() if shows(what.removeprefix("node "))},
             pools=tuple(pool for pool in fleet.pools if self.may_get(pool.name)),
             rolls=tuple(filter(self.sees_roll, fleet.rolls)),
@@ -167,5 +174,8 @@ def forbidden(call: Call, lacking: Iterable[tuple[Need, str]]) -> ForbiddenError
     parts = []
     for need, node in list(nodes.values())[:8]:
         unknown = ", which is no Node" if node and not call.services.directory.get(node) else ""
-        parts.append(f"{need} (for {node}{unknown})" if node else str(need))
+        if need.pool not in (*call.services.pools, ALL_POOLS) and not node:
+            parts.append(f"{need}, which is not in the settings")
+        else:
+            parts.append(f"{need} (for {node}{unknown})" if node else str(need))
     return ForbiddenError(f"{call.name} lacks {'; and '.join(parts)}")

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
 
+import structlog
+from msgspec.structs import replace
 from redis import RedisError
 
 from nodemend._client.session import Session
@@ -13,7 +15,7 @@ from nodemend._errors import UnavailableError
 from nodemend._history.database import Database, UnusableError
 from nodemend._kube import permissions, reviews
 from nodemend._kube.reviews import Reviews
-from nodemend._records.questions import ApiStatus
+from nodemend._records.questions import OTHER_POOLS, ApiStatus
 from nodemend._store import discovery, history_service, shared_clock
 from nodemend.config.pools import DEFAULT
 from nodemend.config.settings import Settings
@@ -26,6 +28,8 @@ from nodemend.workers.api.lemons import LemonKeeper
 from nodemend.workers.api.live import Live, Rendered
 from nodemend.workers.api.recorder import Recorder
 from nodemend.workers.api.subscribers import Changes, Subscribers
+
+log = structlog.get_logger()
 
 _HEARTBEAT_SECONDS, _ALIVE_SECONDS = 1, 6
 _PERMISSIONS_SECONDS, _LACKING_SECONDS = 600, 10
@@ -42,6 +46,9 @@ class Services:
         self.live, self.auditor = Live(self.session.redis, self.subscribers), Auditor(self.session.redis)
         self.fatal: UnusableError | None = None
         self._connections, self._lacks = connections, tuple[str, ...]()
+        self._other_pools = False
+        with suppress(RedisError):
+            self._compare_pools()
         self._database = database = Database(_database_url(settings, connections.identity))
         redis, keep = self.session.redis, settings.history.keep
         importer = Importer(redis, self.directory, self.auditor, keep)
@@ -50,6 +57,7 @@ class Services:
         self.answers = Answers(database, self._recorder, settings.lemons)
 
     def start(self, address: str) -> None:
+        log.info(f"the history is in {self._database.address}")
         self.directory.start(self.stop)
         jobs: dict[str, Callable[[], None]] = {
             "recorder": self._record,
@@ -62,6 +70,14 @@ class Services:
         for name, job in jobs.items():
             threading.Thread(target=job, name=name, daemon=True).start()
 
+    def require_the_leaders_pools(self) -> None:
+        """Before a right for one pool counts. With other settings, the API would file a node under the wrong one."""
+        if self._other_pools:
+            with suppress(RedisError):
+                self._compare_pools()
+        if self._other_pools:
+            raise UnavailableError(f"{OTHER_POOLS}; restart it with the engine's settings")
+
     def close(self) -> None:
         self.auditor.await_sent(2)
         self.reviews.close()
@@ -70,6 +86,15 @@ class Services:
 
     def _node_changed(self, name: str | None) -> None:
         self.subscribers.tell(Changes(nodes={name}) if name else Changes(everything=True))
+
+    def _compare_pools(self) -> None:
+        """While no leader says, the last answer stands."""
+        if (leaders := history_service.pools(self.session.redis)) is None:
+            return
+        differ = leaders != self.settings.pool_selectors()
+        if differ and not self._other_pools:
+            log.warning(OTHER_POOLS)
+        self._other_pools = differ
 
     def _record(self) -> None:
         """A run that names no pool is filed under its node's, so the Nodes come first."""
@@ -90,7 +115,8 @@ class Services:
             status = ApiStatus(address, self._database.address, self._lacks, problem, last_gap, why)
             with suppress(RedisError):
                 shared_clock.follow(redis)
-                history_service.post_status(redis, status, _ALIVE_SECONDS)
+                self._compare_pools()
+                history_service.post_status(redis, replace(status, other_pools=self._other_pools), _ALIVE_SECONDS)
             self.stop.wait(_HEARTBEAT_SECONDS)
 
     def _check_permissions(self) -> None:

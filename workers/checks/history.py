@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from nodemend._records.questions import OTHER_POOLS
 from nodemend._store import history_service
 from nodemend._store.connection import Redis
 from nodemend._text import clock
@@ -22,6 +23,8 @@ def findings(redis: Redis, settings: Settings) -> Iterator[Finding]:
     if api.lacks:
         fix = "Grant them; the Helm chart's roles show what each part needs."
         yield Finding("api", "error", f"the API may not {', '.join(api.lacks)}", fix)
+    elif api.other_pools:
+        yield Finding("api", "error", OTHER_POOLS, "Restart it with the engine's settings.")
     else:
         yield Finding("api", "ok", f"an API listens on {api.address}")
     if api.problem:

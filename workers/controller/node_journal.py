@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from nodemend._decisions.node_states import state_of, was_left_behind
 from nodemend._records.journal import Interruption, NodeState
-from nodemend._store import journal, shared_clock
+from nodemend._store import history_service, journal, shared_clock
 from nodemend._store.connection import Redis
 from nodemend._values.uuids import canonical
 from nodemend.workers.controller.cache import Cache, CachedNode
@@ -22,9 +22,9 @@ _GAP_SECONDS = 120  # without a leader
 
 
 class NodeJournal:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, pools: str) -> None:
         self.unsent: deque[NodeState] = deque(maxlen=_UNSENT_KEPT)
-        self._cache = cache
+        self._cache, self._pools = cache, pools
         self._states: dict[str, NodeState] = {}  # by Node UID, without their times
         self._names: dict[str, set[str]] = defaultdict(set)  # the Nodes that report each system UUID
         self._to_sweep = self._to_mark = False
@@ -77,6 +77,7 @@ class NodeJournal:
 
     def _keep_up(self, redis: Redis) -> None:
         journal.trim(redis)
+        history_service.post_pools(redis, self._pools)
         now = shared_clock.now()
         if (kept := journal.note_kept(redis, now)) and now - kept > _GAP_SECONDS:
             journal.add_gap(redis, Interruption(kept, now, "no controller was keeping the journal"))

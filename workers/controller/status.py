@@ -57,7 +57,7 @@ class StatusReporter:
         self.runs, self._faults = RunStatus(self._notifier, cache.will_park), FaultStatus(cache)
         self.recorder = EventRecorder(connections, settings)
         self._replies = Replies(self._redis, cache, inputs, self.runs, self.recorder)
-        self._journal = NodeJournal(cache)
+        self._journal = NodeJournal(cache, settings.pool_selectors())
         self._fleet = FleetStatus(self._redis, cache, budget, set_aside, self._notifier)
         self._to_show: dict[str, None] = {}  # an ordered set
 
