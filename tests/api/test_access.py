@@ -127,6 +127,7 @@ def test_nothing_that_a_team_reads_names_another_pools_node(api, engine, cluster
     for path in (*paths, "report", "history?format=csv", "report?format=csv&table=machines"):
         assert theirs.name in api.admin.request("GET", f"/{path}").data.decode(), path
         assert theirs.name not in team.request("GET", f"/{path}").data.decode(), path
+    assert "at a time, now another pool's node (held)" in team.client.status(ours.name).message
     assert (team.client.fleet().places, "1 of 1 place in use" in team.cli("status").stdout) == ({}, True)
     assert theirs.name not in str(team.client.preview([ours.name], "reboot"))
     assert (team.client.select("pool"), [one.pool for one in team.client.report().pools]) == ([ours.name], ["a"])

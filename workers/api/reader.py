@@ -25,9 +25,7 @@ T = TypeVar("T", Status, TimelineItem)
 
 _NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?")
 # Where a message has nothing but names, so that those of deleted Nodes can be told too; and what stands between them.
-_LISTS = re.compile(
-    r"(?<=at a time, now )[^;]+|(?<=the canary ).+?(?= has |$)|(?<=`nodemend retry )[^`]+|(?<=\(for )[^),]+"
-)
+_LISTS = re.compile(r"(at a time, now |the canary |`nodemend retry |\(for )(.+?)(?=[;`]| has |, which |\)[;\n]|$)")
 _IN_A_LIST = re.compile(rf"\([^)]*\)?| and (?:\d+ more)?|(?P<name>{_NAME.pattern})")
 _HIDDEN = "another pool's node"
 
@@ -146,7 +144,7 @@ class Reader:
             is_gone = item["name"] not in (None, own) and not self.services.directory.get(item["name"])
             return _HIDDEN if is_gone and not self._was_in_sight(item["name"]) else item[0]
 
-        return _LISTS.sub(lambda names: _IN_A_LIST.sub(if_deleted, names[0]), _NAME.sub(shown, text))
+        return _NAME.sub(shown, _LISTS.sub(lambda found: found[1] + _IN_A_LIST.sub(if_deleted, found[2]), text))
 
     def _was_in_sight(self, name: str) -> bool:
         if name not in self._deleted:
