@@ -1,4 +1,4 @@
-"""The checker objects to an engine whose fences were broken on purpose."""
+"""The checker objects to an engine whose fences were broken on purpose, and to no other."""
 
 from functools import partial
 
@@ -38,6 +38,31 @@ def test_promise_11_a_taint_without_a_look_at_the_lease(broken, cluster, node):
     engine.submit(node)
 
     assert_objects(engine, cluster, 11, "its Lease was not read")
+
+
+def test_promise_11_a_taint_with_a_lease_that_was_read_before_the_report(broken, cluster, node):
+    report = "        seen.readings = {run.provider: power.read(step)}\n"
+    lease = "    seen.heartbeat = read_heartbeat(step.cluster, step.node.name)\n"
+    engine = broken("tasks/fence", report + lease, f"    {lease}{report}    if not seen.heartbeat:\n    {lease}")
+
+    engine.submit(node)
+
+    assert_objects(engine, cluster, 11, "its Lease was not read after the report")
+
+
+def test_a_proof_stands_if_another_worker_reads_the_bmc_just_before_the_taint(stopped, proxy, cluster, rack, node):
+    """One that was frozen does, as it resumes a step that has been taken over."""
+    overtaken = []
+
+    def read_the_bmc(request):
+        if request.method == "PATCH" and node.system.power == "Off" and not node.out_of_service:
+            overtaken.append(rack.bmcs.describe(node.system, "")["PowerState"])
+
+    proxy.refuse = read_the_bmc
+    stopped.launch({"providers": {"bmc": rack.provider}, "remediate": {"provider": "bmc"}}, worker=proxy.env)
+
+    assert stopped.submit(node).wait(45).state == "succeeded"
+    assert (overtaken[-1], stopped.broken_promises(cluster)) == ("Off", [])
 
 
 def test_promise_11_a_power_on_before_the_volume_is_free(broken, cluster, rack, node):

@@ -63,10 +63,11 @@ def _lack_of_proof(log, facts, old, new):
     reports = [one for one in facts.power_reports if one.machine == machine and calls[-1].at < one.at < new.began]
     if not reports or reports[-1].state != "Off":
         return "its BMC had not reported Off since the power-off"
-    reads = [at for at in log.lease_reads[new.name] if reports[-1].at < at < new.began]
-    if not reads:
+    read = max((at for at in log.lease_reads[new.name] if at < new.began), default=0)
+    earlier = [one for one in reports if one.at < read]  # a later one went to a worker that did not write this taint
+    if not earlier or any(one.state != "Off" for one in reports[len(earlier) - 1 :]):
         return "its Lease was not read after the report"
-    if any(reports[-1].at < at < reads[-1] - RACE for at in log.renewals[new.name]):
+    if any(earlier[-1].at < at < read - RACE for at in log.renewals[new.name]):
         return "its kubelet had renewed its Lease since the report"
     return None
 
