@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -116,9 +116,12 @@ class Api:
         """A PATCH is a JSON merge patch, unless its body is a StrategicPatch."""
         return _decode(f"{method} {path}", self.request(method, path, body), kind)
 
-    def lines(self, path: str, silence: float, **query: str | int) -> Iterator[bytes]:
+    def lines(
+        self, path: str, silence: float, on_open: Callable[[], None] = lambda: None, /, **query: str | int
+    ) -> Iterator[bytes]:
         """Stream a watch. It fails after `silence` seconds without a byte."""
         with self._exchange("WATCH", path, None, query, silence) as response:
+            on_open()
             yield from read_lines(response)
 
     def start_of(self, path: str, size: int, silence: float, query: Mapping[str, str | int]) -> bytes:

@@ -1,10 +1,11 @@
 """List, then watch, and list again whenever the watch may have missed something."""
 
+import math
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -64,6 +65,13 @@ class Watch(Generic[T]):
     period: float = 30  # the server ends each watch after this long, so a longer silence means a dead connection
     changes_only: bool = False  # list nothing
     reduce: Callable[[T], Any] = lambda found: found  # what `on_list` gets of each, so that pages need not be kept
+    _cause: str = field(default="", init=False)
+    _open_since: float = field(default=math.inf, init=False)
+
+    @property
+    def problem(self) -> str:
+        """Why it broke, until a watch has stayed open again. The list between two refused watches is no recovery."""
+        return "" if time.monotonic() - self._open_since > _SHORTEST_SECONDS else self._cause
 
     def start(self, stop: threading.Event) -> None:
         threading.Thread(target=self._run, args=(stop,), name=f"watch {self.path}", daemon=True).start()
@@ -79,6 +87,7 @@ class Watch(Generic[T]):
                 if stop.is_set():
                     return
                 expected = isinstance(error, ApiError | msgspec.DecodeError)
+                self._cause, self._open_since = str(error), math.inf
                 self.on_break(str(error))
                 if str(error) != said:
                     said = str(error)
@@ -98,10 +107,13 @@ class Watch(Generic[T]):
         self.on_list(items, int(version))
         return version
 
+    def _opened(self) -> None:
+        self._open_since = min(self._open_since, time.monotonic())
+
     def _follow(self, version: str, stop: threading.Event) -> str:
         seconds, began = max(int(self.period), 1), time.monotonic()
         query = {"watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1", "timeoutSeconds": str(seconds)}
-        for line in self.api.lines(self.path, seconds * 1.25 + 1, **query):
+        for line in self.api.lines(self.path, seconds * 1.25 + 1, self._opened, **query):
             if stop.is_set():
                 break
             event = decode(line, _Event)

@@ -38,6 +38,12 @@ class Informers:
         self._queue: queue.Queue[Callable[[], None]] = queue.Queue(_QUEUED_AT_MOST)
         self._quiet: deque[Callable[[], None]] = deque()  # what wakes nobody
         self._first_listed = self._last_listed = self._broke = -math.inf  # of the Nodes
+        self._watches: list[Watch[Any]] = []
+
+    @property
+    def problems(self) -> dict[str, str]:
+        """By path, for people. Unlike `unsynced`, it keeps a watch that fails after each list."""
+        return {watch.path: why for watch in self._watches if (why := watch.problem)} | self.unsynced
 
     @property
     def blind(self) -> bool:
@@ -102,7 +108,7 @@ class Informers:
         listed, broke = self.later(partial(self._listed, path, on_list)), self.later(partial(self._broken, path))
         watch = Watch[Any](self._api, path, kind or _KINDS[path], listed, changed, broke, self._period)
         watch.changes_only = path == BUDGETS
-        watch.start(self.over)
+        self._start(watch)
 
     def watch_pods(
         self,
@@ -128,7 +134,11 @@ class Informers:
             self._quiet.append(partial(self._broken, PODS, cause))
             self.wake()
 
-        Watch(self._api, PODS, SizedPod, listed, changed, broke, self._period, reduce=summarize).start(self.over)
+        self._start(Watch(self._api, PODS, SizedPod, listed, changed, broke, self._period, reduce=summarize))
+
+    def _start(self, watch: Watch[Any]) -> None:
+        self._watches.append(watch)
+        watch.start(self.over)
 
     def _listed(self, path: str, on_list: _Handler, objects: list[Any], version: int) -> None:
         on_list(objects, version)

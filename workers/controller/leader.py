@@ -155,7 +155,7 @@ class Leader:
         return items, admission
 
     def _set_aside(self) -> dict[str, str]:
-        found = {f"the watch of {path.rpartition('/')[2]}": why for path, why in self._informers.unsynced.items()}
+        found = {f"the watch of {path.rpartition('/')[2]}": why for path, why in self._informers.problems.items()}
         if abs(skew := self._reconciler.decider.skew) > _SKEW_SECONDS:
             found["Redis's clock"] = (
                 f"it is {format_duration(int(abs(skew)))} {'behind' if skew > 0 else 'ahead of'} the API server's"
