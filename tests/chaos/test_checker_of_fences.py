@@ -85,8 +85,9 @@ def test_promise_11_a_taint_that_is_lifted_before_the_boot(broken, cluster, rack
     assert_objects(engine, cluster, 11, "lifted before it had booted")
 
 
-def test_promise_11_an_uncordon_right_after_the_taint(broken, cluster, node):
-    engine = broken("_decisions/stages/restore", "_AFTER_THE_TAINT = 5.0", "_AFTER_THE_TAINT = 0.1")
+@pytest.mark.parametrize("seconds", [0, 0.5], ids=["in the write of verify", "in a write of its own"])
+def test_promise_11_an_uncordon_right_after_the_taint(broken, cluster, node, seconds):
+    engine = broken("_decisions/stages/restore", "_AFTER_THE_TAINT = 5.0", f"_AFTER_THE_TAINT = {seconds}")
 
     engine.submit(node)
 

@@ -1,7 +1,7 @@
 """Promise 11: no failover without proof. Where a BMC is a witness, its word counts, and not the run's record."""
 
 from tests.harness.checker.facts import Broken
-from tests.harness.checker.log import ENGINE
+from tests.harness.checker.log import ENGINE, MEMORY
 
 RACE = 0.05  # seconds before the engine's read of a Lease in which a renewal may have lost against it
 AFTER_THE_TAINT = 4  # seconds, of about 5
@@ -13,7 +13,7 @@ def taints(log, facts):
             yield Broken(11, f"{new.name} was tainted out-of-service although {lack}", (old, new))
         if old.out_of_service and not new.out_of_service and new.record() and not _is_back(log, old):
             yield Broken(11, f"the taint of {new.name} was lifted before it had booted", (old, new))
-        if old.record() and not new.record() and old.record().get("stage") == "restore":
+        if _restores(old, new):
             tainted = [one for one in log.nodes[new.meta["uid"]] if one.out_of_service and one.began < new.began]
             after = log.nodes[new.meta["uid"]]
             lifted = after[after.index(tainted[-1]) + 1] if tainted else None
@@ -46,6 +46,13 @@ def power_ons(log, facts):
         for volume in log.volumes_on[last.meta["name"]]:
             if volume.came < since and volume.went > call.at and volume.name not in kept:
                 yield Broken(11, f"{call.machine} was powered on before {volume.name} was free", (volume.entry, call))
+
+
+def _restores(old, new):
+    """Stages that need no wait share one write, so the record before it may name an earlier one."""
+    run, outcomes = old.record(), new.record(MEMORY).get("outcomes", [])
+    succeeded = any((one["id"], one["code"]) == (run.get("id"), "RemediationSucceeded") for one in outcomes)
+    return not new.record() and (succeeded or run.get("stage") == "restore")
 
 
 def _lack_of_proof(log, facts, old, new):
