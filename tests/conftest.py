@@ -104,7 +104,8 @@ def engine(_engine, cluster, request, settings):
     if _engine.tampered or _engine.settings != wanted or any(c.exit_code is not None for c in _engine.children):
         _engine.start(wanted)
         cluster.begin_audit()  # so that a test sees the same requests whether or not it started the engine
-    _engine.await_ready()  # the last test may have emptied Redis of the heartbeats
+    else:
+        _engine.await_ready()  # the last test may have emptied Redis of the heartbeats
     _engine.tampered = False
     _engine.log.write_text("")
     _engine.client.accepted.clear()

@@ -1,7 +1,7 @@
 """Promise 11: no failover without proof. Where a BMC is a witness, its word counts, and not the run's record."""
 
 from tests.harness.checker.facts import Broken
-from tests.harness.checker.log import ENGINE, MEMORY
+from tests.harness.checker.log import ENGINE
 
 RACE = 0.05  # seconds before the engine's read of a Lease in which a renewal may have lost against it
 AFTER_THE_TAINT = 4  # seconds, of about 5
@@ -50,9 +50,8 @@ def power_ons(log, facts):
 
 def _restores(old, new):
     """Stages that need no wait share one write, so the record before it may name an earlier one."""
-    run, outcomes = old.record(), new.record(MEMORY).get("outcomes", [])
-    succeeded = any((one["id"], one["code"]) == (run.get("id"), "RemediationSucceeded") for one in outcomes)
-    return not new.record() and (succeeded or run.get("stage") == "restore")
+    run = old.record()
+    return not new.record() and (new.has_success_of(run) or run.get("stage") == "restore")
 
 
 def _lack_of_proof(log, facts, old, new):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tests.harness.checker.facts import Broken
-from tests.harness.checker.log import ENGINE, MEMORY, RUN
+from tests.harness.checker.log import ENGINE, RUN
 
 JOB, NODE = "nodemend.io/job", "nodemend.io/node"
 
@@ -24,9 +24,8 @@ def passes(log, _):
         if entry.result.get("kind") == "Pod" and JOB in entry.part("labels"):
             ends[_asked(entry.meta, entry.result["spec"])].append(entry)
     for old, new in log.writes():
-        run, outcomes = old.record(), new.record(MEMORY).get("outcomes", [])
-        succeeded = any((one["id"], one["code"]) == (run.get("id"), "RemediationSucceeded") for one in outcomes)
-        if not (succeeded and run["action"] == "reboot"):
+        run = old.record()
+        if not (new.has_success_of(run) and run["action"] == "reboot"):
             continue
         step = str(run["signal"].get("step", 0) + 1) if run.get("signal") else "0"
         earlier = [version for version in log.nodes[new.meta["uid"]] if version.began < new.began]

@@ -83,6 +83,11 @@ class Entry:
             self._records[key] = self._parse(key)
         return self._records[key]
 
+    def has_success_of(self, run):
+        """Whether this version of a Node remembers that the run succeeded."""
+        outcomes = self.record(MEMORY).get("outcomes", [])
+        return any((one["id"], one["code"]) == (run.get("id"), "RemediationSucceeded") for one in outcomes)
+
     def _parse(self, key):
         try:
             found = json.loads(self.part("annotations").get(key, "{}"))

@@ -9,7 +9,7 @@ from itertools import pairwise
 from uuid import UUID
 
 from tests.harness.checker.facts import Broken, PowerCall
-from tests.harness.checker.log import ENGINE, FAULTS, INTENT, MEMORY, Entry
+from tests.harness.checker.log import ENGINE, FAULTS, INTENT, Entry
 
 EFFECTS = {"GracefulRestart": "restart", "ForceOff": "power_off", "On": "power_on"}
 ON_THE_WAY = 1  # seconds from a worker's last check until the BMC has noted its call
@@ -208,13 +208,9 @@ def _goes_on(old, new):
         return "got a new intent"
     if new.record().get("signal") and (not old.record().get("signal") or _step_of(old) != _step_of(new)):
         return "got a signal"
-    if old.record().get("id") in _outcomes(new, "RemediationSucceeded"):
+    if new.has_success_of(old.record()):
         return "was restored"
     return None
-
-
-def _outcomes(version, code):
-    return [outcome["id"] for outcome in version.record(MEMORY).get("outcomes", []) if outcome["code"] == code]
 
 
 def _step_of(version):

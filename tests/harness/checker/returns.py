@@ -3,16 +3,15 @@
 from itertools import pairwise
 
 from tests.harness.checker.facts import Broken
-from tests.harness.checker.log import ENGINE, FAULTS, MEMORY
+from tests.harness.checker.log import ENGINE, FAULTS
 
 
 def fresh_evidence(log, _):
     """What the Node showed when the engine called a reboot a success must be from after its last boot."""
     for versions in log.nodes.values():
         for place, (old, new) in enumerate(pairwise(versions), 1):
-            run, outcomes = old.record(), new.record(MEMORY).get("outcomes", [])
-            succeeded = any((one["id"], one["code"]) == (run.get("id"), "RemediationSucceeded") for one in outcomes)
-            if new.user == ENGINE and succeeded and run.get("action") == "reboot" and run.get("signal"):
+            run = old.record()
+            if new.user == ENGINE and new.has_success_of(run) and run.get("action") == "reboot" and run.get("signal"):
                 for what in _old_evidence(run, versions[:place], new):
                     yield Broken(12, f"{new.name} was returned although {what}", (old, new))
 
