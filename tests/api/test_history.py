@@ -177,6 +177,21 @@ def test_a_deleted_file_becomes_a_new_history_with_a_gap(fresh, apis, ours):
     assert doctor(fresh)["history"][0] == "warning"
 
 
+def test_a_reader_waits_for_the_history_that_replaces_a_deleted_file_to_be_filled(stopped, apis):
+    status = json.loads((RELEASED / "v1/status.json").read_text())
+    stopped.configure({"history": {"keep": "3650d"}})
+    stopped.redis.hset("nodemend:v1:runs", mapping={n: json.dumps(status | {"id": str(n)}) for n in range(2000)})
+    stopped.redis.zadd("nodemend:v1:ended", dict.fromkeys(range(2000), status["ended"]))
+    api = apis().start()
+    api.admin.client.report()
+    stopped.redis.set("nodemend:v1:history-began", time.time() - 3600)
+
+    api.file.unlink()
+
+    until(lambda: "was lost" in api.admin.request("GET", "/gaps").data.decode())
+    assert len(api.admin.client.history(limit=5000)) == 2000
+
+
 def test_the_first_start_imports_the_released_history_under_each_nodes_pool(stopped, apis, cluster):
     status = json.loads((RELEASED / "v1/status.json").read_text())
     cluster.node({"pool": "a"}, name=status["node"])

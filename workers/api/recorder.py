@@ -55,6 +55,7 @@ class Recorder:
         self._importer, self._auditor, self._caught_up = importer, auditor, caught_up
         self._is_open = self._nodes_changed = False
         self._failure, self._cursor = "", ""
+        self._reopened = False  # in this step, which will show whether the failure is over
         self._stale = True  # the present state has to be taken from Redis
         self._snapshot: journal.Snapshot | None = None
         self._stepped_at, self._wrote_at, self._pruned_at = time.monotonic(), -math.inf, -math.inf
@@ -80,7 +81,7 @@ class Recorder:
 
         with self._moved:
             self._awaited.set()
-            self._moved.wait_for(lambda: current() or self.problem, _PATIENCE_SECONDS)
+            self._moved.wait_for(lambda: current() or (self.problem and not self._reopened), _PATIENCE_SECONDS)
             return current() and not self.problem
 
     def run(self, stop: threading.Event) -> None:
@@ -106,7 +107,7 @@ class Recorder:
         if failure != self._failure:
             log.warning(failure or "the history is being recorded again")
         with self._moved:
-            self._failure, self._stepped_at = failure, time.monotonic()
+            self._failure, self._stepped_at, self._reopened = failure, time.monotonic(), False
             self._moved.notify_all()
 
     def _step(self) -> bool:
@@ -131,6 +132,7 @@ class Recorder:
         first, _ = journal.after(self._redis, "", 1)
         earlier, began = history_service.began(self._redis), first[0].at if first else shared_clock.now()
         is_new = self._database.migrate(self._cluster, began)
+        self._reopened = True
         with self._database.writing() as connection:
             if is_new and 0 < earlier < began - 1:
                 gaps.store(connection, Interruption(earlier, began, "the database that had this time was lost"))
