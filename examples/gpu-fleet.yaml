@@ -1,6 +1,6 @@
 # A fleet of NVIDIA GPU servers with BMCs. A hardware fault drains its node, saves a bug report, reboots, and runs a
 # DCGM burn-in. If that fails, a power cycle follows; if it fails again, the node is parked and you get a ticket.
-# It has not run on GPUs. docs/gpu-fleet.md says what to install, and gives NVIDIA's guidance for each XID.
+# It has not run on GPUs. docs/reference/gpu-fleet.md says what to install, and gives NVIDIA's guidance for each XID.
 
 node_selector: nvidia.com/gpu.present=true
 
@@ -23,7 +23,7 @@ verify:
   jobs: [burn-in]
 on_failure: park
 
-# For 400 servers. In a real year of such a fleet, no fault would have waited for a place: docs/year.md
+# For 400 servers. In a real year of such a fleet, no fault would have waited for a place: docs/explanation/year.md
 budget: {max_concurrent: 10, max_parked: 10%}
 
 notify:
@@ -35,7 +35,7 @@ notify:
     events: [fenced, breaker_open, breaker_closed]
 
 # The first rule that matches counts. SysLogs* are checks of NVSentinel's syslog monitor; GpuXid, GpuRowRemapFailed and
-# GpuTooHot are the alerts in docs/gpu-fleet.md. With `cancel_on_recovery: false`, a monitor that forgets a fault cannot
+# GpuTooHot are the alerts in docs/reference/gpu-fleet.md. With `cancel_on_recovery: false`, a monitor that forgets a fault cannot
 # return the node without a burn-in.
 rules:
   # XIDs, by the Immediate Action in NVIDIA's catalog.

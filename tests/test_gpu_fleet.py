@@ -91,7 +91,9 @@ def test_an_application_error_starts_nothing_whatever_its_monitor_recommends():
 
 
 def test_the_manual_has_the_same_table():
-    rows = re.findall(r"(?m)^\| ([\d, -]+) \|.+\| (Nothing|Reboot|Park) \|$", (ROOT / "docs/gpu-fleet.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| ([\d, -]+) \|.+\| (Nothing|Reboot|Park) \|$", (ROOT / "docs/reference/gpu-fleet.md").read_text()
+    )
     actions = {"Nothing": None, "Reboot": "reboot", "Park": "drain"}
 
     listed = {code: actions[word] for codes, word in rows for code in numbers(codes)}

@@ -1,1 +1,1 @@
-"""Replays a fleet's real faults through the engine's decisions, in virtual time. docs/year.md has the results."""
+"""Replays real faults through the engine's decisions, in virtual time. docs/explanation/year.md has the results."""

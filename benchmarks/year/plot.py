@@ -1,4 +1,4 @@
-"""The plot in docs/year.md: the faults that are open over the year, and what each budget makes of them."""
+"""The plot in docs/explanation/year.md: the faults that are open over the year, and what each budget makes of them."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate

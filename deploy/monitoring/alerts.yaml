@@ -13,7 +13,7 @@ groups:
           severity: critical
         annotations:
           summary: No nodemend controller leads, or the leader cannot be scraped.
-          runbook: docs/runbook.md#nodemendnoleader
+          runbook: docs/reference/runbook.md#nodemendnoleader
 
       - alert: NodemendNoWorkers
         expr: last_over_time(max(nodemend_workers)[5m:30s]) == 0
@@ -22,7 +22,7 @@ groups:
           severity: critical
         annotations:
           summary: No nodemend worker consumes, so no run advances.
-          runbook: docs/runbook.md#nodemendnoworkers
+          runbook: docs/reference/runbook.md#nodemendnoworkers
 
       - alert: NodemendBreakerOpen
         expr: last_over_time(max(nodemend_breaker_open)[5m:30s]) == 1
@@ -31,7 +31,7 @@ groups:
           severity: critical
         annotations:
           summary: More nodes are unhealthy than budget.max_unhealthy allows, so the breaker is open.
-          runbook: docs/runbook.md#nodemendbreakeropen
+          runbook: docs/reference/runbook.md#nodemendbreakeropen
 
       - alert: NodemendPoolBreakerOpen
         expr: last_over_time(max by (pool) (nodemend_pool_breaker_open)[5m:30s]) == 1
@@ -40,7 +40,7 @@ groups:
           severity: critical
         annotations:
           summary: The breaker of the pool {{ $labels.pool }} is open.
-          runbook: docs/runbook.md#nodemendpoolbreakeropen
+          runbook: docs/reference/runbook.md#nodemendpoolbreakeropen
 
       - alert: NodemendFailedNodes
         expr: last_over_time(max(nodemend_runs{state="failed"})[5m:30s]) > 0
@@ -49,7 +49,7 @@ groups:
           severity: warning
         annotations:
           summary: "Nodes whose run failed and that wait for a person: {{ $value }}."
-          runbook: docs/runbook.md#nodemendfailednodes
+          runbook: docs/reference/runbook.md#nodemendfailednodes
 
       - alert: NodemendHeldNodes
         expr: last_over_time(max(nodemend_runs{state="held"})[5m:30s]) > 0
@@ -58,7 +58,7 @@ groups:
           severity: warning
         annotations:
           summary: "Nodes that are held, keep their places and wait for a person: {{ $value }}."
-          runbook: docs/runbook.md#nodemendheldnodes
+          runbook: docs/reference/runbook.md#nodemendheldnodes
 
       - alert: NodemendLostNodes
         expr: last_over_time(max(nodemend_budget_lost)[5m:30s]) > 0
@@ -67,7 +67,7 @@ groups:
           severity: critical
         annotations:
           summary: "Nodes that nodemend took and that never came back: {{ $value }}."
-          runbook: docs/runbook.md#nodemendlostnodes
+          runbook: docs/reference/runbook.md#nodemendlostnodes
 
       - alert: NodemendUnknownNodes
         expr: increase(max(nodemend_alerts_without_node_total)[1h:30s]) > 0
@@ -75,7 +75,7 @@ groups:
           severity: warning
         annotations:
           summary: In the last hour an alert or a health event named no node, or none that nodemend could match.
-          runbook: docs/runbook.md#nodemendunknownnodes
+          runbook: docs/reference/runbook.md#nodemendunknownnodes
 
       - alert: NodemendSetAside
         expr: last_over_time(max(nodemend_set_aside)[5m:30s]) > 0
@@ -84,7 +84,7 @@ groups:
           severity: warning
         annotations:
           summary: "Watches, nodes or inputs that nodemend goes on without: {{ $value }}."
-          runbook: docs/runbook.md#nodemendsetaside
+          runbook: docs/reference/runbook.md#nodemendsetaside
 
       - alert: NodemendStageTimeouts
         expr: increase(max by (stage) (nodemend_stage_timeouts_total)[15m:30s]) > 0
@@ -92,7 +92,7 @@ groups:
           severity: warning
         annotations:
           summary: Stage {{ $labels.stage }} passed its deadline in the last 15 minutes.
-          runbook: docs/runbook.md#nodemendstagetimeouts
+          runbook: docs/reference/runbook.md#nodemendstagetimeouts
 
       - alert: NodemendStageErrors
         expr: increase(max by (stage) (nodemend_stage_errors_total)[10m:30s]) > 0
@@ -101,7 +101,7 @@ groups:
           severity: warning
         annotations:
           summary: Stage {{ $labels.stage }} keeps meeting errors of the API server or a provider.
-          runbook: docs/runbook.md#nodemendstageerrors
+          runbook: docs/reference/runbook.md#nodemendstageerrors
 
       # A closed window is expected. A pause and the breaker have their own alerts.
       - alert: NodemendQueueOld
@@ -112,7 +112,7 @@ groups:
           severity: warning
         annotations:
           summary: A run has been queued for more than 6 hours.
-          runbook: docs/runbook.md#nodemendqueueold
+          runbook: docs/reference/runbook.md#nodemendqueueold
 
       - alert: NodemendPausedLong
         expr: last_over_time(max(nodemend_paused)[5m:30s]) == 1
@@ -121,7 +121,7 @@ groups:
           severity: warning
         annotations:
           summary: nodemend has been paused for more than 4 hours.
-          runbook: docs/runbook.md#nodemendpausedlong
+          runbook: docs/reference/runbook.md#nodemendpausedlong
 
       - alert: NodemendIntakeRefusing
         expr: increase(max by (status) (nodemend_intake_refused_total)[10m:30s]) > 0
@@ -130,7 +130,7 @@ groups:
           severity: warning
         annotations:
           summary: Intake keeps refusing health events with status {{ $labels.status }}.
-          runbook: docs/runbook.md#nodemendintakerefusing
+          runbook: docs/reference/runbook.md#nodemendintakerefusing
 
       - alert: NodemendIntakeBacklog
         expr: last_over_time(max(nodemend_intake_backlog)[5m:30s]) > 100
@@ -139,7 +139,7 @@ groups:
           severity: warning
         annotations:
           summary: "Requests and health events that wait for the controller: {{ $value }}."
-          runbook: docs/runbook.md#nodemendintakebacklog
+          runbook: docs/reference/runbook.md#nodemendintakebacklog
 
       - alert: NodemendIntakePoison
         expr: increase(max(nodemend_intake_poison_total)[1h:30s]) > 0
@@ -147,7 +147,7 @@ groups:
           severity: warning
         annotations:
           summary: The controller set aside a request or health event that it could not use in the last hour.
-          runbook: docs/runbook.md#nodemendintakepoison
+          runbook: docs/reference/runbook.md#nodemendintakepoison
 
       - alert: NodemendPowerOnOwed
         expr: last_over_time(max(nodemend_power_on_owed)[5m:30s]) > 0
@@ -156,7 +156,7 @@ groups:
           severity: critical
         annotations:
           summary: "Machines that nodemend may have powered off, and cannot power on: {{ $value }}."
-          runbook: docs/runbook.md#nodemendpoweronowed
+          runbook: docs/reference/runbook.md#nodemendpoweronowed
 
       - alert: NodemendMachineLeftOff
         expr: last_over_time(max(nodemend_machines_left_off)[5m:30s]) > 0
@@ -165,7 +165,7 @@ groups:
           severity: critical
         annotations:
           summary: "Fenced machines that are off, and that nothing will power on: {{ $value }}."
-          runbook: docs/runbook.md#nodemendmachineleftoff
+          runbook: docs/reference/runbook.md#nodemendmachineleftoff
 
       - alert: NodemendFenceUnproved
         expr: increase(max(nodemend_fences_total{result="no_proof"})[15m:30s]) > 0
@@ -173,7 +173,7 @@ groups:
           severity: critical
         annotations:
           summary: A dead node could not be proved off in the last 15 minutes, so its pods have not failed over.
-          runbook: docs/runbook.md#nodemendfenceunproved
+          runbook: docs/reference/runbook.md#nodemendfenceunproved
 
       - alert: NodemendParkedNodes
         expr: last_over_time(max(nodemend_nodes_parked)[5m:30s]) > 0
@@ -182,7 +182,7 @@ groups:
           severity: warning
         annotations:
           summary: "Nodes that the engine has parked for repair: {{ $value }}."
-          runbook: docs/runbook.md#nodemendparkednodes
+          runbook: docs/reference/runbook.md#nodemendparkednodes
 
       # These series first appear at 1, which increase() does not see. The second half finds one that is younger than
       # the leader's other series, so neither a failover nor a new Prometheus makes an old count look new.
@@ -196,7 +196,7 @@ groups:
           severity: warning
         annotations:
           summary: In the last hour the Job {{ $labels.name }} ended as {{ $labels.result }}, so it did not do its work.
-          runbook: docs/runbook.md#nodemendjobcannotstart
+          runbook: docs/reference/runbook.md#nodemendjobcannotstart
 
       # A chat's digest may wait for 2 minutes.
       - alert: NodemendReceiverDown
@@ -206,7 +206,7 @@ groups:
           severity: warning
         annotations:
           summary: Notifications have waited 10 minutes for the receiver {{ $labels.receiver }}.
-          runbook: docs/runbook.md#nodemendreceiverdown
+          runbook: docs/reference/runbook.md#nodemendreceiverdown
 
       - alert: NodemendNotificationsDropped
         expr: increase(max by (receiver, why) (nodemend_notifications_dropped_total)[1h:30s]) > 0
@@ -214,7 +214,7 @@ groups:
           severity: warning
         annotations:
           summary: In the last hour notifications for {{ $labels.receiver }} were dropped ({{ $labels.why }}).
-          runbook: docs/runbook.md#nodemendnotificationsdropped
+          runbook: docs/reference/runbook.md#nodemendnotificationsdropped
 
       - alert: NodemendHistoryDown
         expr: last_over_time(max(nodemend_history_recording)[5m:30s]) == 0
@@ -223,7 +223,7 @@ groups:
           severity: warning
         annotations:
           summary: The history has not been recorded for 5 minutes, since no API runs or its database is away or full.
-          runbook: docs/runbook.md#nodemendhistorydown
+          runbook: docs/reference/runbook.md#nodemendhistorydown
 
       - alert: NodemendHistoryGap
         expr: time() - last_over_time((max(nodemend_history_gap_timestamp_seconds) > 0)[5m:30s]) < 3600
@@ -231,4 +231,4 @@ groups:
           severity: warning
         annotations:
           summary: In the last hour the history got a gap of over a minute, which nothing can fill.
-          runbook: docs/runbook.md#nodemendhistorygap
+          runbook: docs/reference/runbook.md#nodemendhistorygap

@@ -31,7 +31,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No nodemend controller leads, or the leader cannot be scraped.
-              runbook: docs/runbook.md#nodemendnoleader
+              runbook: docs/reference/runbook.md#nodemendnoleader
       - {eval_time: 20m, alertname: NodemendNoLeader, exp_alerts: []}
 
   - name: no controller can be scraped
@@ -49,7 +49,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No nodemend controller leads, or the leader cannot be scraped.
-              runbook: docs/runbook.md#nodemendnoleader
+              runbook: docs/reference/runbook.md#nodemendnoleader
 
   - name: no worker consumes across a failover, then no longer
     interval: 1m
@@ -67,7 +67,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: No nodemend worker consumes, so no run advances.
-              runbook: docs/runbook.md#nodemendnoworkers
+              runbook: docs/reference/runbook.md#nodemendnoworkers
       - {eval_time: 20m, alertname: NodemendNoWorkers, exp_alerts: []}
       - {eval_time: 30m, alertname: NodemendNoWorkers, exp_alerts: []}
 
@@ -99,7 +99,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: More nodes are unhealthy than budget.max_unhealthy allows, so the breaker is open.
-              runbook: docs/runbook.md#nodemendbreakeropen
+              runbook: docs/reference/runbook.md#nodemendbreakeropen
       - {eval_time: 20m, alertname: NodemendBreakerOpen, exp_alerts: []}
       - {eval_time: 30m, alertname: NodemendBreakerOpen, exp_alerts: []}
 
@@ -133,7 +133,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Nodes whose run failed and that wait for a person: 2."
-              runbook: docs/runbook.md#nodemendfailednodes
+              runbook: docs/reference/runbook.md#nodemendfailednodes
       - {eval_time: 20m, alertname: NodemendFailedNodes, exp_alerts: []}
       - {eval_time: 30m, alertname: NodemendFailedNodes, exp_alerts: []}
 
@@ -166,7 +166,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Nodes that are held, keep their places and wait for a person: 1."
-              runbook: docs/runbook.md#nodemendheldnodes
+              runbook: docs/reference/runbook.md#nodemendheldnodes
       - {eval_time: 14m, alertname: NodemendLostNodes, exp_alerts: []}
       - eval_time: 16m
         alertname: NodemendLostNodes
@@ -174,7 +174,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "Nodes that nodemend took and that never came back: 2."
-              runbook: docs/runbook.md#nodemendlostnodes
+              runbook: docs/reference/runbook.md#nodemendlostnodes
       - {eval_time: 24m, alertname: NodemendSetAside, exp_alerts: []}
       - eval_time: 26m
         alertname: NodemendSetAside
@@ -182,7 +182,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Watches, nodes or inputs that nodemend goes on without: 1."
-              runbook: docs/runbook.md#nodemendsetaside
+              runbook: docs/reference/runbook.md#nodemendsetaside
 
   - name: an alert names no node
     interval: 1m
@@ -197,7 +197,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: In the last hour an alert or a health event named no node, or none that nodemend could match.
-              runbook: docs/runbook.md#nodemendunknownnodes
+              runbook: docs/reference/runbook.md#nodemendunknownnodes
       - {eval_time: 75m, alertname: NodemendUnknownNodes, exp_alerts: []}
 
   - name: a timeout that only the next leader shows
@@ -215,14 +215,14 @@ tests:
           - exp_labels: {severity: warning, stage: drain}
             exp_annotations:
               summary: Stage drain passed its deadline in the last 15 minutes.
-              runbook: docs/runbook.md#nodemendstagetimeouts
+              runbook: docs/reference/runbook.md#nodemendstagetimeouts
       - eval_time: 23m
         alertname: NodemendStageTimeouts
         exp_alerts:
           - exp_labels: {severity: warning, stage: drain}
             exp_annotations:
               summary: Stage drain passed its deadline in the last 15 minutes.
-              runbook: docs/runbook.md#nodemendstagetimeouts
+              runbook: docs/reference/runbook.md#nodemendstagetimeouts
       - {eval_time: 28m, alertname: NodemendStageTimeouts, exp_alerts: []}
 
   - name: a timeout of long ago is not news after a failover, or after Redis is lost
@@ -251,7 +251,7 @@ tests:
           - exp_labels: {severity: warning, stage: drain}
             exp_annotations:
               summary: Stage drain passed its deadline in the last 15 minutes.
-              runbook: docs/runbook.md#nodemendstagetimeouts
+              runbook: docs/reference/runbook.md#nodemendstagetimeouts
       - {eval_time: 26m, alertname: NodemendStageTimeouts, exp_alerts: []}
 
   - name: poison that only the next leader shows
@@ -269,14 +269,14 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The controller set aside a request or health event that it could not use in the last hour.
-              runbook: docs/runbook.md#nodemendintakepoison
+              runbook: docs/reference/runbook.md#nodemendintakepoison
       - eval_time: 68m
         alertname: NodemendIntakePoison
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The controller set aside a request or health event that it could not use in the last hour.
-              runbook: docs/runbook.md#nodemendintakepoison
+              runbook: docs/reference/runbook.md#nodemendintakepoison
       - {eval_time: 73m, alertname: NodemendIntakePoison, exp_alerts: []}
 
   - name: poison of long ago is not news after a failover, or after Redis is lost
@@ -305,7 +305,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The controller set aside a request or health event that it could not use in the last hour.
-              runbook: docs/runbook.md#nodemendintakepoison
+              runbook: docs/reference/runbook.md#nodemendintakepoison
       - {eval_time: 71m, alertname: NodemendIntakePoison, exp_alerts: []}
 
   - name: errors go on across a failover, then stop
@@ -323,7 +323,7 @@ tests:
           - exp_labels: {severity: warning, stage: remediate}
             exp_annotations:
               summary: Stage remediate keeps meeting errors of the API server or a provider.
-              runbook: docs/runbook.md#nodemendstageerrors
+              runbook: docs/reference/runbook.md#nodemendstageerrors
       - {eval_time: 41m, alertname: NodemendStageErrors, exp_alerts: []}
 
   - name: a burst of errors before a failover
@@ -353,7 +353,7 @@ tests:
           - exp_labels: {severity: warning, status: "401"}
             exp_annotations:
               summary: Intake keeps refusing health events with status 401.
-              runbook: docs/runbook.md#nodemendintakerefusing
+              runbook: docs/reference/runbook.md#nodemendintakerefusing
       - {eval_time: 41m, alertname: NodemendIntakeRefusing, exp_alerts: []}
 
   - name: a burst of refusals before a failover
@@ -383,7 +383,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: A run has been queued for more than 6 hours.
-              runbook: docs/runbook.md#nodemendqueueold
+              runbook: docs/reference/runbook.md#nodemendqueueold
       - {eval_time: 40m, alertname: NodemendQueueOld, exp_alerts: []}
 
   - name: old runs that wait for a window, a pause or the breaker, and a young one
@@ -415,7 +415,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: nodemend has been paused for more than 4 hours.
-              runbook: docs/runbook.md#nodemendpausedlong
+              runbook: docs/reference/runbook.md#nodemendpausedlong
       - {eval_time: 260m, alertname: NodemendPausedLong, exp_alerts: []}
 
   - name: a backlog lasts across a failover, then drains
@@ -433,7 +433,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Requests and health events that wait for the controller: 500."
-              runbook: docs/runbook.md#nodemendintakebacklog
+              runbook: docs/reference/runbook.md#nodemendintakebacklog
       - {eval_time: 20m, alertname: NodemendIntakeBacklog, exp_alerts: []}
       - {eval_time: 35m, alertname: NodemendIntakeBacklog, exp_alerts: []}
 
@@ -461,7 +461,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "Machines that nodemend may have powered off, and cannot power on: 2."
-              runbook: docs/runbook.md#nodemendpoweronowed
+              runbook: docs/reference/runbook.md#nodemendpoweronowed
       - {eval_time: 16m, alertname: NodemendPowerOnOwed, exp_alerts: []}
 
   - name: a fenced machine is left off for a while
@@ -477,7 +477,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "Fenced machines that are off, and that nothing will power on: 1."
-              runbook: docs/runbook.md#nodemendmachineleftoff
+              runbook: docs/reference/runbook.md#nodemendmachineleftoff
       - {eval_time: 16m, alertname: NodemendMachineLeftOff, exp_alerts: []}
 
   - name: one fence frees its pods, and a later one finds no proof
@@ -495,7 +495,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: A dead node could not be proved off in the last 15 minutes, so its pods have not failed over.
-              runbook: docs/runbook.md#nodemendfenceunproved
+              runbook: docs/reference/runbook.md#nodemendfenceunproved
       - {eval_time: 26m, alertname: NodemendFenceUnproved, exp_alerts: []}
 
   - name: nodemend_nodes_parked rises, and falls again
@@ -511,7 +511,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Nodes that the engine has parked for repair: 2."
-              runbook: docs/runbook.md#nodemendparkednodes
+              runbook: docs/reference/runbook.md#nodemendparkednodes
       - {eval_time: 16m, alertname: NodemendParkedNodes, exp_alerts: []}
 
   - name: the breaker of one pool is open for a while
@@ -529,7 +529,7 @@ tests:
           - exp_labels: {severity: critical, pool: h100}
             exp_annotations:
               summary: The breaker of the pool h100 is open.
-              runbook: docs/runbook.md#nodemendpoolbreakeropen
+              runbook: docs/reference/runbook.md#nodemendpoolbreakeropen
       - {eval_time: 16m, alertname: NodemendPoolBreakerOpen, exp_alerts: []}
 
   - name: a Job cannot start for the first time, and later again
@@ -549,14 +549,14 @@ tests:
           - exp_labels: {severity: warning, name: logs, result: not_started}
             exp_annotations:
               summary: In the last hour the Job logs ended as not_started, so it did not do its work.
-              runbook: docs/runbook.md#nodemendjobcannotstart
+              runbook: docs/reference/runbook.md#nodemendjobcannotstart
       - eval_time: 65m
         alertname: NodemendJobCannotStart
         exp_alerts:
           - exp_labels: {severity: warning, name: logs, result: not_started}
             exp_annotations:
               summary: In the last hour the Job logs ended as not_started, so it did not do its work.
-              runbook: docs/runbook.md#nodemendjobcannotstart
+              runbook: docs/reference/runbook.md#nodemendjobcannotstart
       - {eval_time: 71m, alertname: NodemendJobCannotStart, exp_alerts: []}
       - {eval_time: 99m, alertname: NodemendJobCannotStart, exp_alerts: []}
       - eval_time: 100m
@@ -565,7 +565,7 @@ tests:
           - exp_labels: {severity: warning, name: logs, result: not_started}
             exp_annotations:
               summary: In the last hour the Job logs ended as not_started, so it did not do its work.
-              runbook: docs/runbook.md#nodemendjobcannotstart
+              runbook: docs/reference/runbook.md#nodemendjobcannotstart
       - {eval_time: 165m, alertname: NodemendJobCannotStart, exp_alerts: []}
 
   - name: an old count of Jobs is not new to a new Prometheus, after a failover, or when Redis loses it
@@ -604,7 +604,7 @@ tests:
           - exp_labels: {severity: warning, name: burn-in, result: lost}
             exp_annotations:
               summary: In the last hour the Job burn-in ended as lost, so it did not do its work.
-              runbook: docs/runbook.md#nodemendjobcannotstart
+              runbook: docs/reference/runbook.md#nodemendjobcannotstart
 
   - name: a receiver is down across a failover, while a chat only waits for its digests
     interval: 1m
@@ -625,7 +625,7 @@ tests:
           - exp_labels: {severity: warning, receiver: tickets}
             exp_annotations:
               summary: Notifications have waited 10 minutes for the receiver tickets.
-              runbook: docs/runbook.md#nodemendreceiverdown
+              runbook: docs/reference/runbook.md#nodemendreceiverdown
       - {eval_time: 15m, alertname: NodemendReceiverDown, exp_alerts: []}
 
   - name: a notification is refused during a failover, and an old count stays quiet
@@ -647,7 +647,7 @@ tests:
           - exp_labels: {severity: warning, receiver: tickets, why: refused}
             exp_annotations:
               summary: In the last hour notifications for tickets were dropped (refused).
-              runbook: docs/runbook.md#nodemendnotificationsdropped
+              runbook: docs/reference/runbook.md#nodemendnotificationsdropped
       - {eval_time: 75m, alertname: NodemendNotificationsDropped, exp_alerts: []}
 
   - name: the database is away across a failover, and leaves a gap
@@ -667,7 +667,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The history has not been recorded for 5 minutes, since no API runs or its database is away or full.
-              runbook: docs/runbook.md#nodemendhistorydown
+              runbook: docs/reference/runbook.md#nodemendhistorydown
       - {eval_time: 11m, alertname: NodemendHistoryDown, exp_alerts: []}
       - {eval_time: 8m, alertname: NodemendHistoryGap, exp_alerts: []}
       - eval_time: 11m
@@ -676,5 +676,5 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: In the last hour the history got a gap of over a minute, which nothing can fill.
-              runbook: docs/runbook.md#nodemendhistorygap
+              runbook: docs/reference/runbook.md#nodemendhistorygap
       - {eval_time: 71m, alertname: NodemendHistoryGap, exp_alerts: []}

@@ -1,4 +1,4 @@
-"""Adds up a period. docs/reports.md defines each figure."""
+"""Adds up a period. docs/reference/reports.md defines each figure."""
 
 import heapq
 import math

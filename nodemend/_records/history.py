@@ -1,4 +1,4 @@
-"""What the history answers. Public: add fields, never change one. docs/reports.md defines each figure."""
+"""What the history answers. Public: add fields, never change one. docs/reference/reports.md defines each figure."""
 
 from datetime import datetime
 from typing import Any

@@ -1,4 +1,4 @@
-"""An HTTP service of the operator's own. docs/providers/webhook.md is the contract."""
+"""An HTTP service of the operator's own. docs/reference/providers/webhook.md is the contract."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The release meets what a later one writes. That one is a copy of this tree, grown as docs/extending.md says."""
+"""The release meets what a later one writes. That one is a copy of this tree, grown as docs/how-to/extend.md says."""
 
 import json
 import shutil
@@ -29,10 +29,10 @@ def grown(tmp_path_factory):
     """With the manual's example stage, and the policy key `drain.later`."""
     folder = tmp_path_factory.mktemp("grown")
     package = shutil.copytree(ROOT / "nodemend", folder / "nodemend")
-    for block in blocks("extending.md", "python")[:2]:
+    for block in blocks("how-to/extend.md", "python")[:2]:
         name, source = block.removeprefix("# ").split("\n", 1)
         (package / name.removeprefix("nodemend/")).write_text(source)
-    for diff in blocks("extending.md", "diff"):
+    for diff in blocks("how-to/extend.md", "diff"):
         old, new = ("".join(line[1:] for line in diff.splitlines(True) if line[0] != other) for other in "+-")
         edit(package / "_decisions/stages/table.py", old, new)
     edit(package / "config/policy.py", "class Drain(Section):\n", "class Drain(Section):\n    later: bool = False\n")
@@ -77,7 +77,7 @@ def test_the_release_finishes_what_uses_nothing_new_and_leaves_the_rest_alone(st
     assert "corrupt" not in stopped.log.read_text().lower()
     assert len(cluster.writes("nodes", keyed.name) + cluster.writes("nodes", staged.name)) == before
     assert cluster.places() == sorted([plain.name, keyed.name, staged.name])
-    assert shell(cluster, blocks("upgrades.md", "sh")[0]).split() == sorted([keyed.name, staged.name])
+    assert shell(cluster, blocks("how-to/upgrade.md", "sh")[0]).split() == sorted([keyed.name, staged.name])
 
     stopped.stop()
     grown.start(stopped)

@@ -1,4 +1,4 @@
-"""A platform team's service, written from docs/providers/webhook.md alone, with the faults that a network adds."""
+"""A platform's service, written from docs/reference/providers/webhook.md alone, with a network's faults."""
 
 import base64
 import hashlib

@@ -1,1 +1,1 @@
-"""Real kubelets behind simulated BMCs, in namespaces of their own. docs/lab.md describes it."""
+"""Real kubelets behind simulated BMCs, in namespaces of their own. docs/explanation/lab.md describes it."""

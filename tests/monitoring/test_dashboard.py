@@ -134,7 +134,7 @@ def test_every_panel_has_data_and_every_rule_reads_metrics_that_exist(engine, cl
         assert selectors
         assert [selector for selector in selectors if not prometheus.values(selector)] == []
     exposed = {name for name in prometheus.get("label/__name__/values") if METRIC.match(name)}
-    documented = set(METRIC.findall((ROOT / "docs/metrics.md").read_text()))
+    documented = set(METRIC.findall((ROOT / "docs/reference/metrics.md").read_text()))
     assert {re.sub("_(bucket|sum|count)$", "", name) for name in exposed} <= documented
 
 
@@ -150,5 +150,5 @@ def test_a_rule_is_documented_and_has_unit_tests_that_fire_and_that_do_not(rule)
 
     assert {bool(check["exp_alerts"]) for check in checks} == {True, False}
     assert rule["annotations"]["summary"]
-    assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
-    assert f"`{rule['alert']}`" in (ROOT / "docs/metrics.md").read_text()
+    assert rule["annotations"]["runbook"] == f"docs/reference/runbook.md#{rule['alert'].lower()}"
+    assert f"`{rule['alert']}`" in (ROOT / "docs/reference/metrics.md").read_text()

@@ -50,7 +50,7 @@ def test_a_type_from_another_package_takes_settings_and_power_cycles(stopped, cl
 
 
 def test_the_example_on_the_page_passes_the_conformance_suite(tmp_path, installed):
-    page = (ROOT / "docs/providers/writing.md").read_text()
+    page = (ROOT / "docs/how-to/write-a-provider.md").read_text()
     assert all((PACKAGE / name).read_text() in page for name in ("rack_provider.py", "test_rack.py"))
     shutil.copy(PACKAGE / "test_rack.py", tmp_path)
 

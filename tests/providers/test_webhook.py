@@ -98,7 +98,7 @@ class TestWithoutStatus(TestWithStatus):
 
 
 def test_the_request_is_the_one_on_the_page(provider, service, secret, monkeypatch):
-    page = (ROOT / "docs/providers/webhook.md").read_text()
+    page = (ROOT / "docs/reference/providers/webhook.md").read_text()
     head, body = re.search(r"```http\nPOST .*?\n(.*?)\n\n(.*?)\n```", page, re.DOTALL).groups()
     service.secret = re.search(r"signed with `(whsec_.*?)`", page)[1]
     secret.write_text(service.secret)

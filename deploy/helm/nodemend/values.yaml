@@ -1,4 +1,4 @@
-# docs/install.md describes each value.
+# docs/how-to/install.md describes each value.
 
 image:
   repository: ""  # required: build the Dockerfile and push it to a registry of yours
@@ -6,7 +6,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# nodemend's settings file, as docs/settings.md describes it. It goes into a ConfigMap, so it takes no receiver's URL.
+# nodemend's settings file, as docs/reference/settings.md describes it. It goes into a ConfigMap, so it takes no receiver's URL.
 settings: {}
 logFormat: json
 

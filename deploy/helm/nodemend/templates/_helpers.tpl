@@ -69,7 +69,7 @@ labels: {{- include "nodemend.labels" . | nindent 2 }}
 {{- end }}
 
 {{- define "nodemend.image" -}}
-{{- $repository := required "set image.repository: build the Dockerfile and push it, as docs/install.md shows" .Values.image.repository -}}
+{{- $repository := required "set image.repository: build the Dockerfile and push it, as docs/how-to/install.md shows" .Values.image.repository -}}
 image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
