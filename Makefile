@@ -8,7 +8,7 @@ OVER_HTTP := tests/client tests/cli/test_cli.py tests/cli/test_showing.py tests/
 	tests/tasks/test_fence_by_hand.py $(addprefix tests/workers/controller/test_,steering.py batches.py preview.py)
 INTEGRATIONS := tests/rolls tests/kube tests/providers tests/monitoring tests/sandbox tests/test_examples.py
 
-.PHONY: help demo install test integrations api fuzz packaging handover lab lab-chart lab-bench chaos sweep soak bench year lint alerts proto schema
+.PHONY: help demo install test integrations api fuzz packaging handover lab lab-chart lab-bench chaos sweep soak bench year console console-build console-types docs reference lint alerts proto schema
 
 help:
 	@echo "make demo          Set everything up, then watch nodes being remediated on a local control plane"
@@ -27,6 +27,10 @@ help:
 	@echo "make soak          1,000 runs under 200 random faults; SEED=... repeats one, RUNS=... shortens it"
 	@echo "make bench         Measure the engine beside kubectl and the floor; CASES=... names some"
 	@echo "make year          Replay a year of real faults under several budgets; TRACE=... is the path of the trace"
+	@echo "make console       Lint the console, and test it in a browser; needs Node.js 20 and Chromium"
+	@echo "make console-build Build the console again, after a change in console/; needs Node.js 20"
+	@echo "make docs          Build the manual into site/, and run its commands and settings"
+	@echo "make reference     Write the manual's reference for settings, commands and the API again, from the code"
 	@echo "make lint          Check style, types and imports"
 	@echo "make alerts        Test the Prometheus alert rules; needs promtool"
 	@echo "make schema        Write the Helm chart's schema for settings again, after a change to them"
@@ -34,7 +38,7 @@ help:
 	@echo "The first of these creates $(VENV) with $(PYTHON), which must be 3.11 or later; PYTHON=... names another."
 
 demo: $(VENV)/installed
-	@$(BIN)/nodemend demo
+	@$(BIN)/nodemend demo $$([ -t 0 ] && [ -t 1 ] && echo --keep)
 
 install: $(VENV)/installed
 	@echo "The command is $(BIN)/nodemend. To put it on your PATH: . $(BIN)/activate"
@@ -79,11 +83,32 @@ soak: $(VENV)/installed-dev
 	SOAK_RUNS=$(or $(RUNS),1000) SOAK_SEED=$(SEED) $(BIN)/pytest tests/chaos/test_soak.py
 
 bench: $(VENV)/installed-dev
-	$(BIN)/python -m benchmarks $(or $(CASES),--plot docs/benchmarks.png --plot-rolls docs/rolls.png)
+	$(BIN)/python -m benchmarks $(or $(CASES),--plot docs/images/benchmarks.png --plot-rolls docs/images/rolls.png)
 
 year: $(VENV)/installed-dev
-	$(BIN)/python -m benchmarks.year $(TRACE) --plot docs/year.png
+	$(BIN)/python -m benchmarks.year $(TRACE) --plot docs/images/year.png
 	$(BIN)/python -m benchmarks.year $(TRACE) --report
+
+console: $(VENV)/installed-dev console/node_modules/installed console-types
+	cd console && npm run --silent lint
+	built=$$(mktemp -d) && (cd console && node build.js "$$built") && diff -rq "$$built" workers/api/static \
+		&& rm -r "$$built" || { echo "workers/api/static is out of date: make console-build" >&2; exit 1; }
+	$(BIN)/pytest -n 2 --dist worksteal tests/console
+
+console-build: console/node_modules/installed console-types
+	cd console && npm run --silent format && npm run --silent build
+
+console-types: $(VENV)/installed-dev console/node_modules/installed
+	$(BIN)/python -c 'import json; from nodemend.workers.api import app; print(json.dumps(app.create(lambda: None).openapi()))' \
+		>console/openapi.json
+	cd console && npm run --silent types
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/pytest -n 2 --dist loadgroup tests/manual
+
+reference: $(VENV)/installed-dev
+	$(BIN)/python -m tools.reference
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -114,6 +139,10 @@ $(VENV)/created:
 		echo "Name another one, as in: make $(MAKECMDGOALS) PYTHON=python3.13"; \
 		exit 1; } >&2
 	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+console/node_modules/installed: console/package.json console/package-lock.json
+	cd console && npm ci --no-audit --no-fund --loglevel=error
 	@touch $@
 
 $(VENV)/installed: $(VENV)/created pyproject.toml constraints.txt

@@ -10,6 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 from nodemend._errors import InvalidInputError
 from nodemend.config.fields import Port, Secret
 from nodemend.config.sections import Check, Section
+from nodemend.config.urls import host_and_port
 
 
 def on_loopback(host: str) -> bool:
@@ -51,6 +52,11 @@ class Api(Section):
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_proxy: bool = Field(False, description="A proxy in front of the API provides TLS.")
     requests_per_second: int = Field(100, ge=1, description="The most that each caller may ask, over 10 seconds.")
+    banner: str = Field("", max_length=300, description="A line at the top of the console, such as the cluster's name.")
+
+    @property
+    def is_local(self) -> bool:
+        return on_loopback(self.host) and not self.tls_proxy
 
     def checks(self) -> list[Check]:
         return [lambda: _both_or_neither(self.tls_cert, self.tls_key)]
@@ -86,6 +92,23 @@ class Flower(Section):
     host: str = Field("127.0.0.1", description="The address on which Flower listens.")
     port: Port = Field(5555, description="Its port.")
     basic_auth: Secret | None = Field(None, description="user:password.")
+    url: str | None = Field(None, description="Where the console's links lead. By default, to `host` and `port`.")
+
+    @field_validator("url")
+    @classmethod
+    def _for_a_browser(cls, url: str | None) -> str | None:
+        if not url:
+            return None
+        parts = urlsplit(url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+            raise ValueError("write it as https://host[:port][/path]; every user of the console sees it")
+        return parts._replace(fragment="").geturl().rstrip("/")
+
+    @property
+    def link(self) -> str:
+        """One that listens everywhere is in a container, and most likely reached through a forwarded port."""
+        host = "127.0.0.1" if self.host in ("0.0.0.0", "::") else self.host
+        return self.url or f"http://{host_and_port(host, self.port)}"
 
     @field_validator("basic_auth")
     @classmethod

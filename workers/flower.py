@@ -20,6 +20,7 @@ from tornado.web import RequestHandler
 from nodemend._errors import UnavailableError
 from nodemend.config.listeners import require_password
 from nodemend.config.settings import Settings
+from nodemend.config.urls import host_and_port
 from nodemend.tasks.app import app, broker_url, use_redis
 from nodemend.workers import startup
 
@@ -30,8 +31,7 @@ _SILENCE_SECONDS = 6  # each worker sends an event every two
 
 
 def address(settings: Settings) -> str:
-    host = settings.flower.host
-    return f"http://{f'[{host}]' if ':' in host else host}:{settings.flower.port}"
+    return f"http://{host_and_port(settings.flower.host, settings.flower.port)}"
 
 
 def run(settings: Settings, redis_url: str) -> None:

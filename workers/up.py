@@ -63,6 +63,8 @@ def run(settings: Settings, context: str | None, flags: Sequence[str], stop: thr
             env["NODEMEND_API__PORT"] = str(free_port(settings.api.port))
         for part in parts:
             command = [sys.executable, "-m", "nodemend", part, *flags]
+            if part == _API and settings.api.is_local:
+                command.append("--sign-in-link")
             children.append(stack.enter_context(Child(part, command, env=env)))
         _supervise(children, stop)
 

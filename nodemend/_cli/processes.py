@@ -28,7 +28,7 @@ def up(
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Controller, worker, API and Flower together. Without a Redis URL, also a Redis."""
+    """Controller, worker, API with console, and Flower together. Without a Redis URL, also a Redis."""
     settings = options.checked_settings(config, redis_url, assignments)
     from nodemend.workers import logs, signals, up
 
@@ -91,19 +91,22 @@ def worker(
 
 @app.command(rich_help_panel=_PANEL)
 def api(
+    sign_in_link: Annotated[
+        bool, Option("--sign-in-link", help="Print a link that signs in as this kubeconfig's user, once, on loopback.")
+    ] = False,
     assignments: Set = None,
     output: Logs = Format.text,
     redis_url: RedisUrl = None,
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Serve the HTTP API under Kubernetes RBAC, and keep the history."""
+    """Serve the console and the HTTP API under Kubernetes RBAC, and keep the history."""
     settings = options.settings(config, redis_url, assignments)
     from nodemend.workers import logs
     from nodemend.workers.api import process
 
     logs.configure(json=output is Format.json)
-    process.run(settings, context)
+    process.run(settings, context, sign_in_link=sign_in_link)
 
 
 @app.command(rich_help_panel=_PANEL)

@@ -3,8 +3,8 @@
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
@@ -21,22 +21,37 @@ if TYPE_CHECKING:
 app = Typer()
 
 _PANEL = "Try it without a cluster"
-_BURN_IN = """A burn-in that fails parks its node, and its ticket is printed here:
+_FLEET = 96
+_TO_TRY = """\
+  nodemend reboot gpu-2 --wait
+  nodemend report --server {up.api}   # through the API, as the kubeconfig's user
+  nodemend reboot gpu-3 --wait --policy remediate.provider=bmc   # by its simulated BMC
+
+A burn-in that fails parks its node, and its ticket is printed here:
 
   {kubectl} annotate node gpu-5 sandbox.nodemend.io/fails-burn-in='GPU 3: Fail'
   nodemend reboot gpu-5 --wait --policy verify.jobs=burn-in --policy on_failure=park
   {kubectl} annotate node gpu-5 sandbox.nodemend.io/fails-burn-in-   # the repair
   nodemend verify gpu-5 --wait
-"""
+
+To see the console under a role, sign out, and paste the token that one of these prints:
+
+{roles}
+
+Health events go to {up.intake}
+The API is at {up.api}
+Flower is at {up.flower}
+The console is at {up.console} (this link signs you in as admin, once)"""
 
 
 @app.command(rich_help_panel=_PANEL)
 def demo(
-    keep: Annotated[bool, Option("--keep", help="Stay up afterwards, to look at Flower.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Stay up afterwards, to look at the console and Flower.")] = False,
     output: Output = Format.text,
 ) -> None:
     """A guided run on a real local control plane with simulated nodes."""
     from nodemend._sandbox.demo import Demo
+    from nodemend._sandbox.fleet import SMALLEST
 
     lines = display.Lines()
 
@@ -52,69 +67,72 @@ def demo(
 
     tell("Starting etcd, kube-apiserver, the controller manager, the scheduler, Redis and nodemend on loopback.")
     tickets: list[dict[str, Any]] = []
-    with _open_sandbox(tickets.append, engine=True) as (box, rack, up):
+    with _open_sandbox(SMALLEST, tickets.append) as (box, rack, up):
         assert up is not None
-        tell(f"Flower is at {up.flower}", "")
+        tell(f"Watch it in the console, at {up.console}\nFlower is at {up.flower}", "")
         Demo(box, rack, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show, tickets).play()
         if keep:
-            tell(f"\nFlower stays at {up.flower} until Ctrl-C.", "")
+            tell(f"\nFlower stays at {up.flower} until Ctrl-C.\nThe console is at {up.console}", "")
             signal.pause()
-    tell("\nEverything is stopped. `nodemend sandbox` leaves such a cluster up to play with.", "")
+    tell(f"\nEverything is stopped. `nodemend sandbox` leaves a larger fleet up, with the console at {up.api}/", "")
 
 
 @app.command(rich_help_panel=_PANEL)
 def sandbox(
     engine: Annotated[bool, Option(help="Also run `nodemend up`, or leave that to you.")] = True,
+    nodes: Annotated[
+        int | None,
+        Option(
+            min=6,
+            max=5000,
+            show_default=f"{_FLEET}, or 6 with --no-engine",
+            help="With more than 6 it has pools, racks, gangs, nodes in trouble and a month of simulated history.",
+        ),
+    ] = None,
     output: Output = Format.text,
 ) -> None:
     """A real local control plane with simulated nodes, until Ctrl-C."""
     from nodemend._sandbox.demo_cluster import write_bmc_settings
+    from nodemend._sandbox.fleet import SMALLEST
+    from nodemend._sandbox.roles import ROLES
     from nodemend._sandbox.tickets import as_printed
 
-    def print_ticket(ticket: dict[str, Any]) -> None:
-        display.aside(f"\n{as_printed(ticket)}")
+    is_up = False
 
-    with _open_sandbox(print_ticket, engine=engine) as (box, rack, up):
-        bmc_settings = write_bmc_settings(box, rack)
+    def print_ticket(ticket: dict[str, Any]) -> None:
+        if is_up:
+            display.aside(f"\n{as_printed(ticket)}")
+
+    size = nodes or (_FLEET if engine else SMALLEST)
+    if output is Format.text:
+        display.aside(f"Starting a control plane with {size:,} simulated nodes on loopback.")
+    with _open_sandbox(size, print_ticket if engine else None) as (box, rack, up):
+        bmc_settings, kubectl = write_bmc_settings(box, rack), shlex.quote(str(box.programs / "kubectl"))
         variables = {"KUBECONFIG": str(box.control_plane.kubeconfig("admin")), "NODEMEND_REDIS_URL": box.redis_url}
+        tokens = {role: f"{kubectl} create token {role} --audience nodemend" for role in ROLES}
         if output is Format.json:
-            where: dict[str, Any] = {"env": variables, "bin": str(box.programs)}
-            where |= {name: up and getattr(up, name) for name in ("flower", "intake", "api")}
+            where: dict[str, Any] = {"env": variables, "bin": str(box.programs), "roles": tokens}
+            where |= {name: up and getattr(up, name) for name in ("flower", "intake", "api", "console")}
             display.print_json(where | {"bmc_settings": str(bmc_settings)}, indent=None)
         else:
             exports = "".join(f"  export {name}={shlex.quote(value)}\n" for name, value in variables.items())
             display.say(f"The sandbox is up, until Ctrl-C. In another terminal:\n\n{exports}", "")
-            kubectl = shlex.quote(str(box.programs / "kubectl"))
             display.say(f"  {kubectl} get nodes")
             if up:
-                display.say("  nodemend reboot gpu-2 --wait")
-                display.say(f"  nodemend report --server {up.api}   # through the API, as the kubeconfig's user")
-                display.say("  nodemend reboot gpu-3 --wait --policy remediate.provider=bmc   # by its simulated BMC\n")
-                display.say(_BURN_IN.format(kubectl=kubectl))
+                roles = "\n".join(f"  {command}   # {ROLES[role].about}" for role, command in tokens.items())
+                display.say(_TO_TRY.format(kubectl=kubectl, up=up, roles=roles))
             else:
                 display.say(f"  nodemend up   # or, to reboot by the simulated BMCs: --config {bmc_settings}\n")
-            addresses = up and f"Health events go to {up.intake}\nThe API is at {up.api}\nFlower is at {up.flower}"
-            display.say(addresses or "The engine is yours to start.")
+                display.say("The engine is yours to start.")
+        is_up = True
         signal.pause()
 
 
-@contextmanager
 def _open_sandbox(
-    on_ticket: Callable[[dict[str, Any]], None], *, engine: bool
-) -> Iterator[tuple["Sandbox", "Rack", "Engine | None"]]:
-    from nodemend._sandbox import demo_cluster, sandbox, tickets
-    from nodemend._sandbox.rack import Rack
+    size: int, on_ticket: Callable[[dict[str, Any]], None] | None
+) -> AbstractContextManager[tuple["Sandbox", "Rack", "Engine | None"]]:
+    from nodemend._sandbox import demo_cluster
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: sys.exit())
-    with ExitStack() as stack:
-        box = stack.enter_context(sandbox.running())
-        rack = Rack(box, powers_off_in=1, powers_on_in=2, restarts_in=3)
-        stack.enter_context(rack.bmcs)
-        up = None
-        if engine:
-            up = stack.enter_context(demo_cluster.engine(box, rack, stack.enter_context(tickets.serving(on_ticket))))
-        demo_cluster.populate(box, rack)
-        if up:
-            demo_cluster.await_engine(up, Client(box.redis_url))
-        yield box, rack, up
+    return demo_cluster.running(size, on_ticket)

@@ -4,16 +4,17 @@ from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, tuple_
 
 from nodemend._client.results import run_from
 from nodemend._history import pages
-from nodemend._history.tables import OPEN, runs
+from nodemend._history.tables import OPEN, runs, spans
 from nodemend._records.explanations import explanation
 from nodemend._records.questions import Page, Question
 from nodemend._records.status import Status, TimelineItem
 from nodemend._values.actions import UNDER_WAY, UNKNOWN
 from nodemend._values.codes import Code
+from nodemend._values.uuids import canonical
 
 _TIMELINE_KEPT = 200
 _DECODER = msgspec.json.Decoder(Status)
@@ -68,7 +69,11 @@ def lost(status: Status, now: float) -> Status:
 def page(connection: Connection, question: Question) -> Page[Status]:
     """Those that have ended or come to rest."""
     wanted = runs.c.state.in_(question.outcomes) if question.outcomes else runs.c.state.not_in(UNDER_WAY)
-    rows, more = pages.page(connection, select(runs).where(wanted), runs.c.changed, question)
+    query = select(runs).where(wanted)
+    if question.system_uuid is not None:
+        its = select(spans.c.node, spans.c.node_uid).where(spans.c.machine == canonical(question.system_uuid))
+        query = query.where(tuple_(runs.c.node, runs.c.node_uid).in_(its))
+    rows, more = pages.page(connection, query, runs.c.changed, question)
     return Page([_DECODER.decode(row.status) for row in rows], more)
 
 

@@ -26,6 +26,7 @@ TOKEN_BYTES = 16 << 10
 _YES_SECONDS, _NO_SECONDS = 5, 1  # from the question. A right that has just been given should work at once
 _KEPT = 20_000
 _AT_ONCE, _WAITING_AT_MOST = 8, 512
+_SELF = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 _NODE_NAME = "authentication.kubernetes.io/node-name"
 
 
@@ -52,6 +53,7 @@ class _Status(msgspec.Struct):
     authenticated: bool = False
     audiences: tuple[str, ...] = ()
     user: _User = msgspec.field(default_factory=_User)
+    own: _User = msgspec.field(default_factory=_User, name="userInfo")
     allowed: bool = False
 
 
@@ -105,6 +107,14 @@ class Reviews:
     def user_of_our_audience(self, token: str) -> Future[User | None]:
         return self._once((AUDIENCE, fingerprint(token)), lambda: self._user(token, [AUDIENCE]))
 
+    def own_user(self) -> Future[User | None]:
+        """Whom this process's kubeconfig stands for."""
+
+        def ask() -> User | None:
+            return _named(self._api.write("POST", _SELF, {}, _Review).status.own)
+
+        return self._once(_SELF, ask)
+
     def allowed(self, user: User, verb: str, resource: str, name: str = "") -> Future[bool]:
         """Without a name, it is asked for all."""
 
@@ -120,10 +130,7 @@ class Reviews:
 
     def _user(self, token: str, audiences: list[str]) -> User | None:
         status = self._review("authentication.k8s.io/v1/tokenreviews", {"token": token, "audiences": audiences})
-        found = status.user
-        if not (status.authenticated and found.username and set(audiences) <= set(status.audiences)):
-            return None
-        return User(found.username, found.uid, found.groups, tuple(sorted(found.extra.items())))
+        return _named(status.user) if status.authenticated and set(audiences) <= set(status.audiences) else None
 
     def _review(self, path: str, spec: dict[str, Any]) -> _Status:
         return self._api.write("POST", f"/apis/{path}", {"spec": spec}, _Review).status
@@ -137,6 +144,10 @@ class Reviews:
             asked = self._asked[key] = _Asked(time.monotonic(), self._threads.submit(ask))
         asked.answer.add_done_callback(lambda _: self._room.release())
         return asked.answer
+
+
+def _named(found: _User) -> User | None:
+    return User(found.username, found.uid, found.groups, tuple(sorted(found.extra.items()))) if found.username else None
 
 
 def _outdated(asked: _Asked) -> bool:

@@ -17,6 +17,7 @@ class Question(Struct, frozen=True, kw_only=True, omit_defaults=True):
     until: float | None = None
     node: str | None = None
     user: str | None = None
+    system_uuid: str | None = None
     outcomes: tuple[str, ...] = ()
     pools: tuple[str, ...] | None = None  # None stands for all
     limit: int = PAGE_AT_MOST

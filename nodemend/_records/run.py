@@ -22,6 +22,11 @@ _FAULTS_NOTED = 4
 _Policy = Annotated[Policy, BeforeValidator(Policy.shared)]
 
 
+def signal_id(run_id: str, step_index: int) -> str:
+    """Platforms act once for each."""
+    return f"{run_id}-{step_index + 1}" if step_index else run_id
+
+
 class RunRequest(Stored):
     """What was asked for, and by whom."""
 
@@ -267,8 +272,7 @@ class Run(Record, RunSpec):
         return self.signal_id_of(self.signal.step if self.signal else 0)
 
     def signal_id_of(self, index: int) -> str:
-        """Platforms act once for each."""
-        return f"{self.id}-{index + 1}" if index else self.id
+        return signal_id(self.id, index)
 
     @property
     def provider(self) -> str:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from nodemend._client import Client, Run
 from nodemend._errors import NodemendError
-from nodemend._sandbox import demo_cluster
+from nodemend._sandbox import demo_cluster, troubles
 from nodemend._sandbox.demo_cluster import NAMESPACE
-from nodemend._sandbox.machines import FAILS
 from nodemend._sandbox.objects import Json, ready_condition
 from nodemend._sandbox.rack import Rack
 from nodemend._sandbox.sandbox import Sandbox
@@ -17,20 +16,6 @@ from nodemend._sandbox.waiting import until
 from nodemend._values.codes import Code
 
 _PATIENCE = 60
-_EVENT = {
-    "nodeName": "gpu-1",
-    "agent": "gpu-monitor",
-    "checkName": "XID",
-    "errorCode": ["79"],
-    "isFatal": True,
-    "recommendedAction": "RESTART_BM",
-}
-_BAD_MEMORY = _EVENT | {
-    "nodeName": "gpu-5",
-    "errorCode": ["48"],
-    "message": "double-bit ECC error",
-    "entitiesImpacted": [{"entityType": "GPU", "entityValue": "3"}],
-}
 
 
 @dataclass
@@ -54,8 +39,7 @@ class Demo:
 
     def _reboot(self) -> None:
         self.heading("A GPU fails on gpu-1, which runs a database with a volume and a PodDisruptionBudget")
-        self.aside(f"$ echo '{json.dumps(_EVENT)}' | nodemend publish -")
-        self.client.publish(_EVENT)
+        self._publish(troubles.xid("gpu-1", 79))
         run = self._follow(self._first_run("gpu-1"), to=Code.DRAIN_BLOCKED)
         self.aside("The database's owner relaxes the budget. nodemend sees it on its watch.")
         budget = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/postgres"
@@ -78,19 +62,18 @@ class Demo:
 
     def _burn_in(self) -> None:
         self.heading("gpu-5 has bad memory. Its logs are captured, it is rebooted, and it fails its burn-in")
-        self._fail_burn_in("gpu-5", "GPU 3: memory test: Fail, 14 uncorrectable ECC errors")
-        self.aside(f"$ echo '{json.dumps(_BAD_MEMORY)}' | nodemend publish -")
-        self.client.publish(_BAD_MEMORY)
+        self._publish(troubles.bad_memory(self.sandbox, "gpu-5"))
         run = self._follow(self._first_run("gpu-5"))
         until("the ticket", lambda: self.tickets)
         self._expect(self._follow(run), "parked")
         self.aside(as_printed(self.tickets[0]))
         self.aside("A technician replaces the GPU.\n$ nodemend verify gpu-5 --wait")
-        self._fail_burn_in("gpu-5", None)
+        troubles.fail_burn_in(self.sandbox, "gpu-5", None)
         self._expect(self._follow(self.client.verify("gpu-5")), "succeeded")
 
-    def _fail_burn_in(self, node: str, output: str | None) -> None:
-        self.sandbox.objects.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {f"{FAILS}burn-in": output}}})
+    def _publish(self, event: Json) -> None:
+        self.aside(f"$ echo '{json.dumps(event)}' | nodemend publish -")
+        self.client.publish(event)
 
     def _terminate(self) -> None:
         self.heading("Terminate gpu-2")

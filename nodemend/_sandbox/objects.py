@@ -59,9 +59,11 @@ class Objects:
         }
         return self.create("/api/v1/nodes", {"metadata": metadata, "spec": spec, "status": status})
 
-    def add_workload(self, kind: str, namespace: str, name: str, replicas: int = 1, **spec: Any) -> None:
+    def add_workload(
+        self, kind: str, namespace: str, name: str, replicas: int = 1, labels: Json | None = None, **spec: Any
+    ) -> None:
         """A Deployment, StatefulSet or DaemonSet whose pods have the label app=`name`."""
-        template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(**spec)}
+        template = {"metadata": {"labels": {"app": name, **(labels or {})}}, "spec": pod_spec(**spec)}
         body: Json = {"selector": {"matchLabels": {"app": name}}, "template": template}
         if kind != "DaemonSet":
             body["replicas"] = replicas

@@ -3,8 +3,8 @@
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from nodemend._kube.api import Api
@@ -36,20 +36,14 @@ class Sandbox:
         self.machines = self.machines_class(Api.connect(kubeconfig=self.control_plane.kubeconfig("machines")))
         stack.callback(self.machines.stop)
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, user: str = "nodemend") -> dict[str, str]:
         """For nodemend's processes: this cluster and this Redis, and none of the user's own settings."""
         inherited = {key: value for key, value in os.environ.items() if not key.upper().startswith("NODEMEND_")}
-        ours = {"KUBECONFIG": str(self.control_plane.kubeconfig("nodemend")), "NODEMEND_REDIS_URL": self.redis_url}
+        ours = {"KUBECONFIG": str(self.control_plane.kubeconfig(user)), "NODEMEND_REDIS_URL": self.redis_url}
         ours["XDG_STATE_HOME"] = str(self.folder / "state")  # where the history goes
         return inherited | ours | {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
 
-    def nodemend(self, *arguments: str) -> Child:
+    def nodemend(self, *arguments: str, user: str = "nodemend") -> Child:
         """Start one of nodemend's commands against this sandbox."""
         command = [sys.executable, "-m", "nodemend", *arguments]
-        return Child(f"nodemend {arguments[0]}", command, env=self.environment(), log=self.folder / "nodemend.log")
-
-
-@contextmanager
-def running() -> Iterator[Sandbox]:
-    with ExitStack() as stack:
-        yield Sandbox(stack)
+        return Child(f"nodemend {arguments[0]}", command, env=self.environment(user), log=self.folder / "nodemend.log")

@@ -24,6 +24,7 @@ from nodemend._store.connection import Redis
 from nodemend._text import count, some
 from nodemend._values.actions import ACTIONS
 from nodemend.workers.api.call import Call
+from nodemend.workers.api.directory import Listed
 from nodemend.workers.api.reader import Reader, forbidden, pool_of_node
 
 T = TypeVar("T", Request, Command)
@@ -85,6 +86,22 @@ class Actor:
         self._session.publish(events)
         record = replace(self.call.asked[0], detail=f"{count(len(events), 'event')} for {some(nodes, 10) or 'no node'}")
         self._services.auditor.add([replace(record, node=nodes.pop()) if len(nodes) == 1 else record])
+
+    def all_verbs(self) -> Grant:
+        everywhere = self._verbs([*rights.POOL_VERBS, *rights.FLEET_VERBS], [""])[""]
+        others = [verb for verb in rights.POOL_VERBS if verb not in everywhere]
+        return {ALL_POOLS: everywhere} | self._verbs(others, self._services.pools)
+
+    def check(
+        self, node: str, listed: Listed | None, inputs: Sequence[Request | Command]
+    ) -> list[tuple[list[Need], str | None]]:
+        """What each would need, and the refusal that it would get for that. Nothing is sent."""
+        pool, run = pool_of_node(self.call, node, listed), listed.run if listed else None
+        needs = [rights.needs(given, pool, run) for given in inputs]
+        grant = self._grant([need for own in needs for need in own])
+        lacking = [[(need, "") for need in rights.missing(grant, own)] for own in needs]
+        refusals = [str(forbidden(self.call, own)) if own else None for own in lacking]
+        return list(zip(needs, refusals, strict=True))
 
     def run(self, status: Status, *, full: bool) -> msgspec.Raw:
         """The answer to what the caller has asked for. They get it even without `get`."""

@@ -10,16 +10,19 @@ from anyio import to_thread
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from nodemend._errors import InvalidInputError
 from nodemend._text import printable, shorten
 from nodemend._values.problems import explain_each
 from nodemend.workers.api import rules
+from nodemend.workers.api.call import PREFIX
+from nodemend.workers.api.console import Console
 from nodemend.workers.api.document import document
-from nodemend.workers.api.guard import PREFIX, Guard
+from nodemend.workers.api.guard import Guard
 from nodemend.workers.api.problems import MalformedError, problem
-from nodemend.workers.api.routes import changes, history, requests, status
+from nodemend.workers.api.routes import caller, changes, history, requests, status
 from nodemend.workers.api.services import Services
 
 _THREADS = 256  # most of them wait for the controller's answer to a command
@@ -46,7 +49,9 @@ def create(services: Callable[[], Services | None]) -> FastAPI:
     )
     app.openapi = partial(document, app)  # type: ignore[method-assign]
     app.add_middleware(Guard, services=services)
-    for part in (requests, status, history, changes):
+    app.add_middleware(Console)
+    app.add_middleware(GZipMiddleware, compresslevel=4)
+    for part in (requests, status, history, changes, caller):
         app.include_router(part.router, prefix=PREFIX)
 
     @app.get("/healthz", include_in_schema=False)

@@ -1,6 +1,7 @@
 """One HTTP request: who makes it, and what the audit is to say of it."""
 
 import asyncio
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +14,12 @@ from nodemend._kube.reviews import User
 from nodemend._records.journal import AuditRecord
 from nodemend._store import shared_clock
 from nodemend._text import printable, shorten
+from nodemend.workers.api import sign_in
 from nodemend.workers.api.problems import UnauthenticatedError, kind_of
 from nodemend.workers.api.services import Services
 
+PREFIX = "/api/v1"
+_SIGN_IN = f"POST {PREFIX}/sign-in"
 _REFUSED_NODES_KEPT = 20  # of one request
 
 
@@ -24,6 +28,7 @@ class Call:
     services: Services
     route: str  # such as "POST /api/v1/runs"
     token: str | None = field(repr=False)
+    is_local: bool
     user: User | None = None
     documents: list[Any] = field(default_factory=list)  # the JSON in its body
     asked: list[AuditRecord] = field(default_factory=list)  # once that is known
@@ -35,7 +40,7 @@ class Call:
     async def authenticate(self) -> User:
         if self.token is None:
             raise UnauthenticatedError("send a Kubernetes token as 'Authorization: Bearer <token>'")
-        if not (review := self.services.reviews.user(self.token)).done():
+        if not (review := self._review(self.token)).done():
             waiting = asyncio.wrap_future(review)
             waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([waiting], timeout=reviews.ANSWER_SECONDS)
@@ -48,6 +53,17 @@ class Call:
                 "audience; `kubectl create token ACCOUNT --audience nodemend` makes one"
             )
         return self.user
+
+    def _review(self, token: str) -> Future[User | None]:
+        if not (sign_in.is_code(token) or sign_in.is_session(token)):
+            return self.services.reviews.user(token)
+        if not self.is_local:
+            raise UnauthenticatedError("a sign-in link works only on loopback, and not through a proxy; use a token")
+        if sign_in.is_code(token) and self.route == _SIGN_IN:
+            self.services.sign_in.require_code(token)
+        else:
+            self.services.sign_in.require_session(token)
+        return self.services.reviews.own_user()
 
     def record(self, action: str, answer: str = "", detail: str = "") -> AuditRecord:
         return AuditRecord(

@@ -17,6 +17,7 @@ from nodemend._records.base import UnreadableError
 from nodemend._records.objects import Meta, Node
 from nodemend._records.run import Run
 from nodemend._records.status import Status
+from nodemend._values.codes import Code
 from nodemend.config.pools import DEFAULT
 from nodemend.config.settings import Settings
 
@@ -30,12 +31,16 @@ class Listed(NamedTuple):
     uid: str
     labels: dict[str, str]
     pool: str
-    managed: bool
+    exclusion: Code | None  # why it is not managed
     ready: str | None
     cordoned: bool
     gpus: int
     system_uuid: str
     record: str  # its run's
+
+    @property
+    def managed(self) -> bool:
+        return self.exclusion is None
 
     @property
     def run(self) -> Run | None:
@@ -95,12 +100,13 @@ class Directory:
         return found
 
     def _listed(self, node: Node) -> Listed:
+        exclusion = scope.exclusion(node, self._settings)
         return Listed(
             node.name,
             node.uid,
             node.labels,
             self._settings.pool_for(node.labels) or DEFAULT,
-            scope.exclusion(node, self._settings) is None,
+            exclusion.code if exclusion else None,
             node.ready,
             node.cordoned,
             gpus_of(node),

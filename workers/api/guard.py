@@ -25,16 +25,17 @@ from nodemend._errors import ForbiddenError, InvalidInputError, NodemendError, T
 from nodemend._intake import documents
 from nodemend._kube import reviews
 from nodemend._text import printable, shorten
-from nodemend.workers.api.call import Call
+from nodemend.workers.api import origins
+from nodemend.workers.api.call import PREFIX, Call
 from nodemend.workers.api.problems import MalformedError, RateLimitedError, UnauthenticatedError, kind_of, response_for
 from nodemend.workers.api.services import Services
 from nodemend.workers.api.subscribers import STREAMS_A_USER
 
 log = structlog.get_logger()
 
-PREFIX = "/api/v1"
 PUBLIC = ("/healthz", "/openapi.json", f"{PREFIX}/openapi.json")
 _POSTS_THAT_READ = (f"{PREFIX}/runs/lookup", f"{PREFIX}/previews")
+_WHO_AM_I = f"GET {PREFIX}/me"
 _WINDOW_SECONDS = 10
 _AT_ONCE_A_USER = 64 + STREAMS_A_USER
 _SMALL_BYTES, _BODY_SECONDS = 64 << 10, 30
@@ -71,6 +72,7 @@ class Guard:
             call = self._call(request := Request(scope, receive))
             async with self._admitted(call, request), AsyncExitStack() as held:
                 if request.method == "POST":
+                    origins.require_own_site(request)
                     receive = await self._with_body(call, request, held)
                 await self._app(scope, receive, answer)
         except ClientDisconnect:
@@ -87,7 +89,8 @@ class Guard:
         if (services := self._services()) is None:
             raise UnavailableError("the API has not reached the API server and Redis yet; its log says why")
         route = shorten(printable(f"{request.method} {request.scope['path']}"), 300)
-        call = request.state.call = Call(services, route, reviews.bearer(request.headers.get("Authorization", "")))
+        token = reviews.bearer(request.headers.get("Authorization", ""))
+        call = request.state.call = Call(services, route, token, origins.is_local(request))
         return call
 
     @asynccontextmanager
@@ -157,6 +160,8 @@ class Guard:
         """A caller who is refused without end must not fill the database."""
         changes = scope["method"] == "POST" and scope["path"] not in _POSTS_THAT_READ
         if not kind_of(error).answer or not (changes or isinstance(error, ForbiddenError)):
+            return
+        if call.token is None and call.route == _WHO_AM_I:  # so the console asks whether a proxy signs its user in
             return
         records, limit = call.refusal(error), _REFUSALS_A_USER if call.user else _REFUSALS_WITHOUT_ONE
         if self._limiter.hit(limit, "refusals", call.name):

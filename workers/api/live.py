@@ -73,8 +73,8 @@ class Live:
         while not stop.wait(_GATHER_SECONDS):
             try:
                 self._catch_up()
-                if self._subscribers.any and seen != (now := status_store.fleet_texts(self._redis)):
-                    self._subscribers.tell(Changes(fleet=True))
+                if self._subscribers.count and seen != (now := status_store.fleet_texts(self._redis)):
+                    self._subscribers.tell(Changes(fleet={}))
                     seen = now
                 self.problem = ""
                 journal.await_after(self._redis, self._cursor, _IDLE_SECONDS)
@@ -111,12 +111,13 @@ class Live:
             self._ordered = None
             if status:
                 rendered = changes.runs[status.id] = Rendered(status)
+                changes.nodes[status.node] = {}
                 if status.ended is None:
                     self._runs[status.id] = rendered
         for entry in entries:
             if entry.kind == journal.NODE:
                 with suppress(msgspec.DecodeError):
-                    changes.nodes.add(msgspec.json.decode(entry.text, type=NodeState).node)
+                    changes.nodes[msgspec.json.decode(entry.text, type=NodeState).node] = {}
         self._cursor = entries[-1].id
         self._subscribers.tell(changes)
 

@@ -24,6 +24,7 @@ Verb = Literal["cancel", "retry", "park", "release", "verify", "extend", "fence"
 NodeName = Annotated[str, Field(json_schema_extra=dict(_NAME))]
 _Nodes = Annotated[list[NodeName], Field(min_length=1, max_length=_NODES_AT_MOST)]
 _Words = Annotated[list[str], Field(max_length=_FILTERS_AT_MOST)]
+_Labels = Annotated[_Words, Field(description="The keys of the labels to show with a node, or `*` for all.")]
 _Reason = Annotated[str, Field(description="Why; it is shown in the status, in Events and in the audit.")]
 _Policy = Annotated[dict[str, Any] | None, Field(description="Keys of the policy, as in the settings.")]
 _Params = Annotated[dict[str, Any] | None, Field(description="They reach the platform with the signal.")]
@@ -157,7 +158,8 @@ class RunsQuery(_Paged, Detail):
 
 class NodesQuery(_Paged):
     selector: str | None = Field(None, max_length=4096, description="As in kubectl.")
-    label: _Words = Field([], description="The keys of the labels to show.")
+    node: NodeName | None = None
+    label: _Labels = []
 
 
 class RollsQuery(_Query):
@@ -184,6 +186,7 @@ class _Log(_Paged, Period):
 
 class HistoryQuery(_Log, Detail):
     outcome: _Words = Field([], description="Only runs in these states.")
+    system_uuid: str | None = Field(None, max_length=64, description="Only this machine's, whatever its Node's name.")
 
 
 class AuditQuery(_Log):
@@ -198,5 +201,7 @@ class ReportQuery(_InPools, Period):
 
 class ChangesQuery(_Query):
     node: NodeName | None = Field(None, description="Only this node's.")
+    label: _Labels = []
+    runs: bool = Field(True, description="With `false`, a run's change comes only as its node's.")
     brief: bool = Field(False, description="Send only `changed`, with no data, for any number of changes.")
     seconds: float | None = Field(None, ge=0, allow_inf_nan=False, description="End the stream after so long.")

@@ -22,8 +22,10 @@ _IDLE_SECONDS = 75  # longer than a load balancer keeps a connection
 _GRACE_SECONDS = 3
 
 
-def run(settings: Settings, context: str | None) -> None:
+def run(settings: Settings, context: str | None, *, sign_in_link: bool = False) -> None:
     require_tls(settings.api)
+    if sign_in_link and not settings.api.is_local:
+        raise InvalidInputError("--sign-in-link needs api.host on loopback, and no api.tls_proxy")
     stop, services = signals.stop_event(), None
     server = _server(settings.api, app.create(lambda: services))
     address = f"{'https' if settings.api.tls_cert else 'http'}://{host_and_port(settings.api.host, settings.api.port)}"
@@ -35,6 +37,10 @@ def run(settings: Settings, context: str | None) -> None:
             stack.callback(services.close)
             services.start(address)
             log.info(f"the API is at {address}")
+            if sign_in_link:
+                services.sign_in.offer(address)
+            else:
+                log.info(f"the console is at {address}/")
         stop.wait()
         server.should_exit = True
         serving.join(_GRACE_SECONDS + 1)

@@ -27,6 +27,7 @@ from nodemend.workers.api.importer import Importer
 from nodemend.workers.api.lemons import LemonKeeper
 from nodemend.workers.api.live import Live, Rendered
 from nodemend.workers.api.recorder import Recorder
+from nodemend.workers.api.sign_in import SignIn
 from nodemend.workers.api.subscribers import Changes, Subscribers
 
 log = structlog.get_logger()
@@ -41,6 +42,7 @@ class Services:
         self.pools = settings.pool_names() or [DEFAULT]
         self.session = Session(startup.redis_url(settings, connections.identity))
         self.reviews = Reviews(connections.cluster.api)
+        self.sign_in = SignIn(discovery.folder_for(connections.identity))
         self.subscribers: Subscribers[Rendered] = Subscribers()
         self.directory = Directory(settings, connections.cluster, self._node_changed)
         self.live, self.auditor = Live(self.session.redis, self.subscribers), Auditor(self.session.redis)
@@ -78,14 +80,22 @@ class Services:
         if self._other_pools:
             raise UnavailableError(f"{OTHER_POOLS}; restart it with the engine's settings")
 
+    @property
+    def history_problem(self) -> str:
+        """Why it is not being recorded."""
+        if self._recorder.problem and not self.directory.listed.is_set():
+            return "the history is not recorded until the API can list the Nodes"
+        return self._recorder.problem
+
     def close(self) -> None:
+        self.sign_in.withdraw()
         self.auditor.await_sent(2)
         self.reviews.close()
         with suppress(RedisError):
             history_service.retire(self.session.redis)
 
     def _node_changed(self, name: str | None) -> None:
-        self.subscribers.tell(Changes(nodes={name}) if name else Changes(everything=True))
+        self.subscribers.tell(Changes(nodes={name: {}}) if name else Changes(everything=True))
 
     def _compare_pools(self) -> None:
         """While no leader says, the last answer stands."""
@@ -108,11 +118,8 @@ class Services:
     def _send_heartbeats(self, address: str) -> None:
         redis = self.session.redis
         while not self.stop.is_set():
-            problem = self._recorder.problem
-            if problem and not self.directory.listed.is_set():
-                problem = "the history is not recorded until the API can list the Nodes"
             last_gap, why = self._recorder.last_gap
-            status = ApiStatus(address, self._database.address, self._lacks, problem, last_gap, why)
+            status = ApiStatus(address, self._database.address, self._lacks, self.history_problem, last_gap, why)
             with suppress(RedisError):
                 shared_clock.follow(redis)
                 self._compare_pools()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -14,12 +14,14 @@ T = TypeVar("T")
 STREAMS, STREAMS_A_USER = 512, 64
 _PILED_UP_AT_MOST = 2000
 
+Texts = dict[Hashable, bytes]  # of one change, as streams have sent it. Each change comes with a new, empty one
+
 
 @dataclass
 class Changes(Generic[T]):
     runs: dict[str, T] = field(default_factory=dict)
-    nodes: set[str] = field(default_factory=set)
-    fleet: bool = False
+    nodes: dict[str, Texts] = field(default_factory=dict)
+    fleet: Texts | None = None
     everything: bool = False  # some were missed, so the lists must be read again
 
 
@@ -33,8 +35,9 @@ class Subscriber(Generic[T]):
         own = self._changes
         own.runs |= changes.runs
         own.nodes |= changes.nodes
-        own.fleet |= changes.fleet
-        if own.everything or changes.everything or len(own.runs) + len(own.nodes) > _PILED_UP_AT_MOST:
+        if changes.fleet is not None:
+            own.fleet = changes.fleet
+        if own.everything or changes.everything or max(len(own.runs), len(own.nodes)) > _PILED_UP_AT_MOST:
             self._changes = Changes(everything=True)
         self._arrived.set()
 
@@ -52,8 +55,8 @@ class Subscribers(Generic[T]):
         self._loop: asyncio.AbstractEventLoop | None = None
 
     @property
-    def any(self) -> bool:
-        return bool(self._open)
+    def count(self) -> int:
+        return len(self._open)
 
     def tell(self, changes: Changes[T]) -> None:
         if self._open and self._loop:

@@ -13,11 +13,12 @@ from starlette.responses import Response, StreamingResponse
 from nodemend import _arguments as arguments
 from nodemend import _csv
 from nodemend._client.wire import WireRun
-from nodemend._errors import ForbiddenError
+from nodemend._errors import ForbiddenError, InvalidInputError
 from nodemend._records.history import AuditEntry, Gap, Report
 from nodemend._records.questions import Page, Question
 from nodemend._records.status import Status
 from nodemend._text import printable
+from nodemend._values.uuids import is_uuid
 from nodemend.workers.api import rules
 from nodemend.workers.api.document import answers, json
 from nodemend.workers.api.models import AuditQuery, HistoryQuery, Period, ReportQuery
@@ -35,10 +36,10 @@ _EXPORTED_AT_ONCE = 500
 def history(reader: rules.Lists, query: Annotated[HistoryQuery, Query()]) -> Response:
     """The runs that have ended or come to rest, newest first."""
     outcomes = tuple(arguments.outcomes(query.outcome))
-    question, ask = (
-        query.paged("history", reader.among(query.pools), outcomes=outcomes),
-        reader.services.answers.history,
-    )
+    if query.system_uuid is not None and not is_uuid(query.system_uuid):
+        raise InvalidInputError("system_uuid: it is no UUID, or one that identifies no machine")
+    wanted = {"outcomes": outcomes, "system_uuid": query.system_uuid}
+    question, ask = query.paged("history", reader.among(query.pools), **wanted), reader.services.answers.history
 
     def row(status: Status) -> Any:
         return msgspec.json.decode(reader.run(replace(status, timeline=[])))

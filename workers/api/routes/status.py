@@ -1,8 +1,10 @@
 """The routes that show the present."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
+from importlib.metadata import version
 from itertools import islice
 from typing import Annotated, TypeVar
 
@@ -12,50 +14,48 @@ from starlette.responses import Response
 
 from nodemend import _arguments as arguments
 from nodemend._advice import next_step_for_node
-from nodemend._client.results import Engine, Fault, HeardEvent, fault_from, run_from
+from nodemend._client.results import Engine, Fault, HeardEvent, run_from
 from nodemend._client.wire import WireRun
 from nodemend._errors import UnavailableError
 from nodemend._history.pages import cursor_for, position_of
 from nodemend._records.questions import Page
 from nodemend._records.reports import Fleet, Roll
 from nodemend._records.status import Status
-from nodemend._store import faults, history_service, status_store
+from nodemend._store import status_store
 from nodemend._text import printable
 from nodemend._values.selectors import matches
 from nodemend.workers.api import live, rules
-from nodemend.workers.api.directory import Listed
 from nodemend.workers.api.document import answers, json
 from nodemend.workers.api.models import Detail, LookupBody, NodeInPath, NodesQuery, RollsQuery, RunsQuery
+from nodemend.workers.api.nodes import Node, shown_nodes
 from nodemend.workers.api.problems import NotFoundError
 from nodemend.workers.api.reader import Reader
+from nodemend.workers.api.stages import Stage, stages_of
 
 T = TypeVar("T")
 
 router = APIRouter()
 
 _Detail = Annotated[Detail, Query()]
+_RunId = Annotated[str, Path(alias="id", max_length=64)]
+_VERSION = version("nodemend")
 
 
-class RunSummary(Struct):
-    id: str
-    action: str
-    state: str
-    stage: str | None
-    code: str
+class About(Struct):
+    version: str
+    pools: list[str]
+    """Those that the caller may `get`."""
+    banner: str
+    flower: str | None
+    """Where a browser finds it. None if it is not enabled."""
+    history_problem: str | None
+    """Why the history is not being recorded."""
 
 
-class Node(Struct):
-    node: str
-    pool: str
-    managed: bool
-    ready: str | None
-    cordoned: bool
-    gpus: int
-    system_uuid: str | None
-    labels: dict[str, str]
-    lemon: bool
-    faults: list[Fault]
-    run: RunSummary | None
+class Label(Struct):
+    key: str
+    values: int
+    """How many different ones it has."""
 
 
 class NodeStatus(Struct):
@@ -100,11 +100,16 @@ def look_up(reader: rules.Lists, body: LookupBody, query: _Detail) -> Response:
 
 
 @router.get("/runs/{id}", **answers(WireRun))
-def run(reader: rules.Lists, run_id: Annotated[str, Path(alias="id", max_length=64)], query: _Detail) -> Response:
+def run(reader: rules.Lists, run_id: _RunId, query: _Detail) -> Response:
     """A run. For a request that has joined another run, that one."""
-    if (status := _find(reader, [run_id], passable=())[0]) is None:
-        raise NotFoundError("id: no run has it")
-    return json(reader.run(status, full=query.full))
+    return json(reader.run(_require(reader, run_id), full=query.full))
+
+
+@router.get("/runs/{id}/stages", **answers(Page[Stage]))
+def stages(reader: rules.Lists, run_id: _RunId) -> Response:
+    """The stages that a run has been through and those that lie ahead, with their tasks."""
+    listed = reader.services.directory.get((status := _require(reader, run_id)).node)
+    return json(Page(stages_of(status, listed.run if listed else None)))
 
 
 @router.get("/rolls", **answers(Page[Roll]))
@@ -123,11 +128,22 @@ def nodes(reader: rules.Lists, query: Annotated[NodesQuery, Query()]) -> Respons
     directory, pools = reader.services.directory, reader.among(query.pools)
     selector = "" if query.selector is None else arguments.selector(query.selector)
     directory.require_fresh()
-    names = directory.names()
+    names = directory.names() if query.node is None else [arguments.node(query.node)]
     rest = islice(names, bisect_right(names, position_of(query.cursor)[1]) if query.cursor else 0, None)
     in_pools = (one for one in map(directory.get, rest) if one and (pools is None or one.pool in pools))
     found, more = _page((one for one in in_pools if not selector or matches(selector, one.labels)), query.limit)
-    return json(Page(shown_nodes(reader, found, query.label), cursor_for(0, found[-1].name) if more else None))
+    return json(Page(shown_nodes(reader.services, found, query.label), cursor_for(0, found[-1].name) if more else None))
+
+
+@router.get("/labels", **answers(Page[Label]))
+def labels(reader: rules.Lists) -> Response:
+    """The keys of the nodes' labels."""
+    directory, values = reader.services.directory, defaultdict(set)
+    directory.require_fresh()
+    for one in map(directory.get, directory.names()):
+        for key, value in one.labels.items() if one and reader.may_get(one.pool) else ():
+            values[key].add(value)
+    return json(Page([Label(key, len(values[key])) for key in sorted(values)]))
 
 
 @router.get("/nodes/{node}", **answers(NodeStatus))
@@ -164,32 +180,19 @@ def engine(reader: rules.Lists) -> Response:
     return json(reader.services.session.engine())
 
 
-def shown_nodes(reader: Reader, listed: list[Listed], labels: Iterable[str]) -> list[Node]:
-    if not listed:
-        return []
-    session = reader.services.session
-    with session.reaching():
-        current = reader.services.live.by_node()
-        standing = faults.open_on(session.redis, [one.name for one in listed])
-        lemons = {lemon.node for lemon in history_service.lemons(session.redis)}
-    return [
-        Node(
-            *(one.name, one.pool, one.managed, one.ready, one.cordoned, one.gpus, one.system_uuid or None),
-            labels={key: one.labels[key] for key in labels if key in one.labels},
-            lemon=one.name in lemons,
-            faults=[fault_from(fault, {}) for fault in standing[one.name]],
-            run=_summary(current, one.name),
-        )
-        for one in listed
-    ]
+@router.get("/about", **answers(About))
+def about(reader: rules.Lists) -> Response:
+    """What a console needs to know of this installation."""
+    services, settings = reader.services, reader.services.settings
+    pools = list(filter(reader.may_get, services.pools))
+    flower = settings.flower.link if settings.flower.enabled else None
+    return json(About(_VERSION, pools, settings.api.banner, flower, services.history_problem or None))
 
 
-def _summary(current: Mapping[str, Status], name: str) -> RunSummary | None:
-    if (status := current.get(name)) is None:
-        return None
-    return RunSummary(
-        status.id, "verify" if status.verify_only else status.action, status.state, status.stage, status.code
-    )
+def _require(reader: Reader, run_id: str) -> Status:
+    if (status := _find(reader, [run_id], passable=())[0]) is None:
+        raise NotFoundError("id: no run has it")
+    return status
 
 
 def _find(reader: Reader, ids: list[str], passable: tuple[type[Exception], ...]) -> list[Status | None]:

@@ -1,0 +1,54 @@
+import { useState } from "preact/hooks";
+import { about, engine } from "../api/installation";
+import { fleet } from "../api/live";
+import type { Node } from "../api/types";
+import { count, number } from "../format";
+import { Badge } from "../ui/Badge";
+import { Icon } from "../ui/Icon";
+import { Card } from "../ui/layout";
+import { Sentence } from "../ui/Sentence";
+import { Elapsed } from "../ui/Time";
+import { needsOfNodes, needsOfTheEngine } from "./needs";
+
+const FIRST = 5;
+
+export function Attention({ nodes }: { nodes: readonly Node[] }) {
+  const [shown, setShown] = useState(FIRST);
+  const needs = [...needsOfTheEngine(fleet.value, engine.value, about.value), ...needsOfNodes(nodes)];
+  const lemons = fleet.value?.lemons?.length ?? 0;
+  const aside = lemons > 0 && (
+    <a href="#/reports">
+      <Icon name="lemon" /> {count(lemons, "lemon")}
+    </a>
+  );
+  return (
+    <Card
+      title={needs.length ? `Needs a person (${number(needs.length)})` : "Needs a person"}
+      aside={aside}
+      kind="attention"
+    >
+      {needs.length === 0 && (
+        <p class="all-clear look-ok">
+          <Icon name="look" /> Nothing does. Failed, held and parked nodes will show here.
+        </p>
+      )}
+      <ul>
+        {needs.slice(0, shown).map((need) => (
+          <li key={need.subject + need.state}>
+            <Badge state={need.state} look={need.look} />
+            <strong>{need.href ? <a href={need.href}>{need.subject}</a> : need.subject}</strong>
+            <span class={need.since ? "why clipped" : "why"} title={need.why}>
+              <Sentence text={need.why} />
+            </span>
+            <span class="muted">{need.since && <Elapsed at={need.since} />}</span>
+          </li>
+        ))}
+      </ul>
+      {needs.length > shown && (
+        <button type="button" class="more" onClick={() => setShown(shown + 50)}>
+          Show more ({number(needs.length - shown)} left)
+        </button>
+      )}
+    </Card>
+  );
+}

@@ -1,0 +1,160 @@
+import { useState } from "preact/hooks";
+import { allPages, answer, api } from "../api/client";
+import { useQuery } from "../api/query";
+import { lacks } from "../api/session";
+import type { Action, BatchBody, Preview } from "../api/types";
+import { capital, count, number, some } from "../format";
+import { lossesOf, machineSteps, Warnings } from "../node/Consequences";
+import { EFFECTS } from "../node/wording";
+import { nodeHref, parameter, rollHref, route } from "../router";
+import { ActionButton } from "../ui/ActionButton";
+import { Badge } from "../ui/Badge";
+import { Confirm, type Send } from "../ui/Confirm";
+import { Card, Tile } from "../ui/layout";
+import { Empty, Loaded } from "../ui/Notice";
+import { Sentence } from "../ui/Sentence";
+import { Table } from "../ui/Table";
+import { Time } from "../ui/Time";
+import { Gangs } from "./Gangs";
+
+type Planned = { body: BatchBody; previews: Preview[]; leftOut: string[]; restarted: string[] };
+
+/** As with `-l` on the command line, parked nodes are left out. */
+async function plan(signal: AbortSignal): Promise<Planned> {
+  const given = (name: string) => parameter(name).trim() || undefined;
+  const [pool, kernel] = [given("pool"), given("kernel")];
+  const query = { pool: pool ? [pool] : [], selector: given("selector") };
+  const options = {
+    action: (given("action") ?? "reboot") as Action,
+    max_concurrent: given("max_concurrent"),
+    canary: given("canary"),
+    when_idle: given("when_idle"),
+    in_window: !!given("in_window"),
+    policy: kernel ? { verify: { kernel } } : undefined,
+  };
+  const found = await allPages((page) =>
+    answer(api.GET("/api/v1/nodes", { params: { query: { ...query, ...page } }, signal })),
+  );
+  const { taken = [], left = [] } = Object.groupBy(found, (node) =>
+    node.managed && node.run?.state !== "parked" ? "taken" : "left",
+  );
+  const body = { ...options, nodes: taken.map((node) => node.node) };
+  const previews = taken.length ? (await answer(api.POST("/api/v1/previews", { body, signal }))).items : [];
+  previews.sort((one, other) => (one.turn ?? previews.length + 1) - (other.turn ?? previews.length + 1));
+  const atRest = taken.filter((node) => ["held", "failed"].includes(node.run?.state ?? ""));
+  return { body, previews, leftOut: left.map((node) => node.node), restarted: atRest.map((node) => node.node) };
+}
+
+export function Plan() {
+  const query = useQuery(route.value.query.toString(), plan);
+  return (
+    <Loaded query={query} what="the plan">
+      {(planned) =>
+        planned.previews.length ? (
+          <Shown planned={planned} at={query.at as Date} />
+        ) : (
+          <Empty title="No node matches">
+            Change the pool or the selector. Parked and unmanaged nodes are left out.
+          </Empty>
+        )
+      }
+    </Loaded>
+  );
+}
+
+function Shown({ planned, at }: { planned: Planned; at: Date }) {
+  const { previews, leftOut, restarted } = planned;
+  const gangs = previews.flatMap((one) => one.interrupts ?? []);
+  const skipped = previews.filter((one) => one.verdict === "skipped").length;
+  const warnings = [
+    ...(restarted.length ? [`${some(restarted)}: held or failed, and a stronger action starts such a run again`] : []),
+    ...new Set(previews.flatMap((one) => (one.problem ? `${one.node}: ${one.problem}` : []))),
+    ...new Set(previews.flatMap(lossesOf)),
+  ];
+  return (
+    <Card title="The plan" aside={<Start planned={planned} />} kind="plan">
+      <dl class="tiles">
+        <Tile
+          name="Nodes"
+          value={number(previews.length - skipped)}
+          note={`${skipped} skipped · ${leftOut.length} left out`}
+        />
+        <Tile
+          name="Start at once"
+          value={number(previews.filter((one) => one.verdict === "admitted").length)}
+          note="The rest queue"
+        />
+        <Tile
+          name="Gangs interrupted"
+          value={number(gangs.length)}
+          note={count(
+            gangs.reduce((sum, gang) => sum + gang.gpus, 0),
+            "GPU",
+          )}
+        />
+      </dl>
+      <p class="muted">
+        As of <Time at={at} as="clock" />. Nothing has started.
+        {leftOut.length > 0 && ` Left out, as parked or not managed: ${some(leftOut)}.`}
+      </p>
+      <Warnings texts={warnings} />
+      {gangs.length > 0 && <Gangs name="gangs that it would interrupt" gangs={gangs} withRoom />}
+      <h3>Order</h3>
+      <Table
+        name="the nodes in their order"
+        rows={previews}
+        first={25}
+        keyOf={(one) => one.node}
+        columns={[
+          ["Turn", (one) => one.turn ?? "–", "number"],
+          [
+            "Node",
+            (one) => (
+              <>
+                <a href={nodeHref(one.node)}>{one.node}</a>
+                {one.canary && " (canary)"}
+              </>
+            ),
+          ],
+          ["Would be", (one) => <Badge state={one.verdict} />],
+          ["Gangs", (one) => some(one.gangs ?? [], 2) || "–"],
+          ["Why", (one) => <Sentence text={one.why} />, "text"],
+        ]}
+      />
+    </Card>
+  );
+}
+
+function Start({ planned: { body, previews } }: { planned: Planned }) {
+  const [isAsked, setAsked] = useState(false);
+  const nodes = count(body.nodes.length, "node");
+  const pools = [...new Set(previews.map((one) => one.pool ?? "default"))];
+  const how = [...new Set(previews.map(machineSteps))].filter(Boolean);
+  const send: Send = async (reason, header) => {
+    const { batch } = await answer(api.POST("/api/v1/batches", { params: { header }, body: { ...body, reason } }));
+    location.hash = rollHref(batch);
+  };
+  return (
+    <>
+      <ActionButton forbidden={lacks(body.action, pools)} kind="primary" onClick={() => setAsked(true)}>
+        Start the roll
+      </ActionButton>
+      {isAsked && (
+        <Confirm
+          title={`${capital(body.action)} ${nodes}`}
+          button="Start the roll"
+          toType={body.nodes.length === 1 ? body.nodes[0] : `${body.action} ${body.nodes.length} nodes`}
+          send={send}
+          onClose={() => setAsked(false)}
+        >
+          <p>
+            It takes the {nodes} of the plan, in {some(pools)}, and none that match later. For each:{" "}
+            {EFFECTS[body.action]}
+          </p>
+          {how.length > 0 && <p>Their machines: {how.join("; or ")}.</p>}
+          <p>It passes the breaker{body.in_window ? "" : " and the windows"}, but not the budget or a pause.</p>
+        </Confirm>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,102 @@
+import type { ComponentChildren } from "preact";
+import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { ApiError, messageOf } from "../api/client";
+import { connection } from "../api/live";
+import { NOT_LIVE } from "./ActionButton";
+import { Input } from "./fields";
+import { Notice } from "./Notice";
+import { Sentence } from "./Sentence";
+
+export type Send = (reason: string, header: { "Idempotency-Key": string }) => Promise<unknown>;
+type Props = {
+  title: string;
+  button: string;
+  /** What has to be typed, for an action that destroys something or passes a safeguard. */
+  toType?: string;
+  /** Why it cannot be sent now. Empty while that is being found out. */
+  obstacle?: string;
+  /** The values of the fields among the children. */
+  content?: string;
+  send: Send;
+  onClose: () => void;
+  children: ComponentChildren;
+};
+
+const IN_DOUBT = "It may have reached the engine all the same. Sending it again unchanged does nothing twice.";
+
+/** Says what an action will do, takes its reason, and sends it. */
+export function Confirm({ title, button, toType, obstacle, content, send, onClose, children }: Props) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const attempt = useRef({ of: "", key: "" });
+  const id = useId();
+  const [reason, setReason] = useState("");
+  const [typed, setTyped] = useState("");
+  const [sending, setSending] = useState(false);
+  const [failure, setFailure] = useState("");
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+
+  const stopped = connection.value.state === "lost" ? NOT_LIVE : obstacle;
+  const isReady = stopped === undefined && !sending && reason.trim() && (!toType || typed.trim() === toType);
+
+  async function submit(event: Event) {
+    event.preventDefault();
+    if (!isReady) {
+      return;
+    }
+    const of = JSON.stringify([reason.trim(), content]);
+    if (attempt.current.of !== of) {
+      attempt.current = { of, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+    }
+    setSending(true);
+    try {
+      await send(reason.trim(), { "Idempotency-Key": attempt.current.key });
+      dialog.current?.close();
+    } catch (error) {
+      const inDoubt = error instanceof ApiError && error.code === "unreachable";
+      setFailure(`${messageOf(error)}. ${inDoubt ? IN_DOUBT : ""}`);
+      setSending(false);
+    }
+  }
+
+  return (
+    <dialog ref={dialog} aria-labelledby={id} onClose={onClose} onCancel={(event) => sending && event.preventDefault()}>
+      <form onSubmit={submit}>
+        <h2 id={id}>{title}</h2>
+        {children}
+        <Input
+          label="Reason"
+          hint="It goes into the audit, with your name."
+          value={reason}
+          onValue={setReason}
+          required
+          autoFocus
+        />
+        {toType && (
+          <Input
+            label={
+              <>
+                Type <code>{toType}</code> to confirm
+              </>
+            }
+            value={typed}
+            onValue={setTyped}
+            required
+          />
+        )}
+        {(stopped || failure) && (
+          <Notice tone="error">
+            <Sentence text={failure || `${stopped}.`} />
+          </Notice>
+        )}
+        <footer>
+          <button type="button" disabled={sending} onClick={() => dialog.current?.close()}>
+            Back
+          </button>
+          <button type="submit" class={toType ? "danger" : "primary"} disabled={!isReady}>
+            {sending ? "Sending…" : button}
+          </button>
+        </footer>
+      </form>
+    </dialog>
+  );
+}

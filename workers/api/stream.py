@@ -1,0 +1,118 @@
+"""One caller's stream of changes, as server-sent events.
+
+A storm must not cost more for each stream that watches it. So the first stream to send a change of a node or of the
+fleet keeps the event's text with that change, where the others find it; and the more streams there are, the longer
+each lets changes gather.
+"""
+
+import asyncio
+import math
+import threading
+import time
+from collections.abc import AsyncIterator, Iterator
+
+import msgspec
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
+from starlette.concurrency import run_in_threadpool
+
+from nodemend._errors import NodemendError, UnavailableError
+from nodemend.workers.api.live import Rendered
+from nodemend.workers.api.models import ChangesQuery
+from nodemend.workers.api.nodes import shown_nodes
+from nodemend.workers.api.problems import Problem, kind_of
+from nodemend.workers.api.reader import Reader, pool_of_node
+from nodemend.workers.api.subscribers import Changes, Subscriber, Texts
+
+_CHECK_SECONDS = 1  # between two checks of the caller's rights, and two lines at most
+_GATHER_SECONDS, _GATHER_SECONDS_A_STREAM = 0.05, 0.015
+_rendering = threading.Lock()
+
+
+class Stream:
+    def __init__(self, reader: Reader, query: ChangesQuery, subscriber: Subscriber[Rendered]) -> None:
+        self._reader, self._query, self._subscriber = reader, query, subscriber
+        self._services, self._checked_at = reader.services, time.monotonic()
+        self._labels, self._shown = frozenset(query.label), self._visible_nodes()
+
+    async def lines(self) -> AsyncIterator[bytes]:
+        ends = time.monotonic() + (math.inf if self._query.seconds is None else self._query.seconds)
+        yield _event("reset", {})
+        wrote_at = time.monotonic()
+        try:
+            while not self._services.stop.is_set() and (now := time.monotonic()) < ends:
+                found = await self._subscriber.take(min(wrote_at + _CHECK_SECONDS, ends) - now)
+                if time.monotonic() - self._checked_at >= _CHECK_SECONDS:
+                    self._checked_at = time.monotonic()
+                    await self._reader.call.authenticate()
+                    found.everything |= await run_in_threadpool(self._check)
+                text = await self._text(found)
+                if text or time.monotonic() - wrote_at >= _CHECK_SECONDS:
+                    yield text or KEEPALIVE_COMMENT
+                    wrote_at = time.monotonic()
+                    await asyncio.sleep(self._gather_seconds() if text else _GATHER_SECONDS)
+        except NodemendError as error:
+            yield _event("error", Problem(str(error), kind_of(error).code))
+
+    def _gather_seconds(self) -> float:
+        if self._query.brief:
+            return _GATHER_SECONDS
+        return min(max(self._services.subscribers.count * _GATHER_SECONDS_A_STREAM, _GATHER_SECONDS), _CHECK_SECONDS)
+
+    def _check(self) -> bool:
+        """Returns whether the caller's pools have changed."""
+        before, reader = self._reader.pools, Reader.of(self._reader.call)
+        reader.require_some()
+        if (node := self._query.node) and reader.pools is not None:
+            reader.require(pool_of_node(reader.call, node, self._services.directory.get(node)), node)
+        if problem := self._services.live.problem:
+            raise UnavailableError(problem)
+        if not self._query.brief:
+            self._services.directory.require_fresh()
+        self._reader = reader
+        return reader.pools != before
+
+    async def _text(self, found: Changes[Rendered]) -> bytes:
+        if found.everything:
+            self._shown = self._visible_nodes()
+            return _event("reset", {})
+        only = self._query.node
+        runs = [one for one in found.runs.values() if only in (None, one.status.node)] if self._query.runs else []
+        runs = [one for one in runs if self._reader.sees(one.status)]
+        if self._query.brief:
+            return _event("changed", {}) if runs or found.fleet is not None else b""
+        nodes = {name: texts for name, texts in found.nodes.items() if only in (None, name)}
+        if not (runs or nodes or found.fleet is not None):
+            return b""
+        return await run_in_threadpool(b"".join, self._events(runs, nodes, found.fleet))
+
+    def _events(self, runs: list[Rendered], nodes: dict[str, Texts], fleet: Texts | None) -> Iterator[bytes]:
+        reader, services = self._reader, self._services
+        yield from (_event("run", reader.run(one)) for one in runs)
+        listed = [one for one in map(services.directory.get, sorted(nodes)) if one and reader.may_get(one.pool)]
+        with _rendering:
+            unwritten = [one for one in listed if self._labels not in nodes[one.name]]
+            for node in shown_nodes(services, unwritten, self._labels):
+                nodes[node.node][self._labels] = _event("node", node)
+            if fleet is not None and reader.pools not in fleet:
+                fleet[reader.pools] = _event("fleet", reader.fleet())
+        yield from (nodes[one.name][self._labels] for one in listed)
+        present = {one.name for one in listed}
+        for name in sorted(nodes.keys() - present):
+            if self._shown is None or name in self._shown:
+                yield _event("gone", {"node": name})
+        if self._shown is not None:
+            self._shown.difference_update(nodes)
+            self._shown |= present
+        if fleet is not None:
+            yield fleet[reader.pools]
+
+    def _visible_nodes(self) -> set[str] | None:
+        """Those whose going the caller may learn of. None stands for all."""
+        if self._reader.pools is None or self._query.brief:
+            return None
+        directory = self._services.directory
+        return {name for name in directory.names() if self._reader.may_get(directory.pool(name))}
+
+
+def _event(name: str, data: object) -> bytes:
+    return format_sse_event(event=name, data_str=msgspec.json.encode(data).decode())
