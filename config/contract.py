@@ -19,7 +19,7 @@ _Template = Annotated[Text, AfterValidator(label_template), schema.LABEL_TEMPLAT
 
 class SignalLabel(Section):
     key: LabelKey
-    value: _Template = Field("requested", description="The label's value; {reason} stands for the run's reason.")
+    value: _Template = Field("requested", description="The label's value. `{reason}` stands for the run's reason.")
 
 
 class RebootLabel(SignalLabel):

@@ -17,9 +17,14 @@ _NOT_THEIRS = must_be(
 
 
 class GateTaint(Section):
-    key: LabelKey = Field(json_schema_extra={"allOf": [_NOT_THEIRS]})
-    value: LabelValue = ""
-    effect: AnyCase[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]] = "NoSchedule"
+    key: LabelKey = Field(
+        description="The taint's key, not under `node.kubernetes.io/`. No two gates may share key and effect.",
+        json_schema_extra={"allOf": [_NOT_THEIRS]},
+    )
+    value: LabelValue = Field("", description="The taint's value.")
+    effect: AnyCase[Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]] = Field(
+        "NoSchedule", description="The taint's effect."
+    )
 
     @field_validator("key")
     @classmethod
@@ -30,14 +35,16 @@ class GateTaint(Section):
 
 
 class GateCondition(ConditionMatch):
-    fresh: bool = Field(True, description="After a reboot it counts only once it has been reported again.")
+    fresh: bool = Field(
+        True, description="After a reboot, verify waits until it is reported again. Turn it off if it is set only once."
+    )
 
 
 class Gate(Section):
-    name: Name
-    nodes: Selector = Field("", description="The nodes that it guards.")
+    name: Name = Field(description="A unique name, of at most 58 characters.")
+    nodes: Selector = Field("", description="A selector for the nodes that it guards. By default it guards all.")
     conditions: Many[GateCondition] = Field(min_length=1, description="All of them must hold.")
     taint: GateTaint
     mode: AnyCase[Literal["bootstrap", "continuous"]] = Field(
-        "bootstrap", description="Once per Node, or whenever they fail."
+        "bootstrap", description="The taint is on until the conditions first hold, or whenever they do not hold."
     )

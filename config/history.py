@@ -21,8 +21,10 @@ _Keep = Annotated[
 
 
 class History(Section):
-    url: Secret | None = Field(None, description="An sqlite:/// or postgresql:// URL. Without it, an SQLite file.")
-    keep: _Keep = duration("400d", "How long the history keeps what has ended.")
+    url: Secret | None = Field(
+        None, description="An `sqlite:///` or `postgresql://` URL. By default it is an SQLite file."
+    )
+    keep: _Keep = duration("400d", "How long the history keeps what has ended. At most `3650d`.")
 
     @field_validator("url")
     @classmethod
@@ -56,5 +58,7 @@ class History(Section):
 
 class Lemons(Section):
     faults: int = Field(3, ge=1, le=1000, description="How many faults make a lemon; those that overlap count as one.")
-    within: Timeout = duration("28d", "In how long a time.")
-    then: AnyCase[Literal["report", "drain"]] = Field("report", description="Whether a lemon is also drained.")
+    within: Timeout = duration("28d", "The time within which those faults count.")
+    then: AnyCase[Literal["report", "drain"]] = Field(
+        "report", description="Whether a lemon is only reported, or also drained."
+    )

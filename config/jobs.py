@@ -9,10 +9,12 @@ _LEAST_KEEP = 60
 
 
 class Job(Section):
-    pod: Mapped[dict[str, JsonValue]] = Field(description="A PodSpec. nodemend pins it to the node.")
+    pod: Mapped[dict[str, JsonValue]] = Field(
+        description="A PodSpec. It may not have `nodeName`, or a `restartPolicy` other than `Never`."
+    )
     timeout: Timeout = duration("30m", "How long it may run. It has as long again to start.")
     required: bool = Field(False, description="In `remediate.before`: unless it passes, the run fails.")
-    keep: Timeout = duration("24h", "How long it stays once it has finished, for `kubectl logs`.")
+    keep: Timeout = duration("24h", "How long it stays once it has finished, for `kubectl logs`. At least `1m`.")
 
     @field_validator("keep")
     @classmethod

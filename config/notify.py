@@ -46,9 +46,11 @@ _Event = Annotated[
 
 
 class Receiver(Section):
-    name: Name
-    events: Many[_Event] = Field(["failed", "held", "parked"], min_length=1, description="What it is told of.")
-    url: Secret | None = Field(None, description="Where CloudEvents are posted.")
+    name: Name = Field(description="A unique name, of at most 58 characters.")
+    events: Many[_Event] = Field(
+        ["failed", "held", "parked"], min_length=1, description="The events that the receiver is told of."
+    )
+    url: Secret | None = Field(None, description="An `http://` or `https://` URL, to which CloudEvents are posted.")
     url_file: Path | None = Field(None, description="A file with that URL.")
     secret_file: Path | None = Field(None, description="A file with the secret that signs each CloudEvent.")
     ca_file: Path | None = Field(None, description="The authorities to trust for `url`, in place of the system's.")

@@ -54,26 +54,40 @@ def _depth(value: JsonValue) -> int:
 
 
 class PodMatch(Section):
-    namespace: Text = Field("*", description="The pod's namespace; * and ? are wildcards.")
-    selector: Selector = Field("", description="A selector on the pod's labels.")
+    namespace: Text = Field("*", description="The pod's namespace. `*` and `?` are wildcards.")
+    selector: Selector = Field("", description="A selector on the pod's labels. By default any pod fits.")
 
 
 class Fence(Section):
-    enabled: bool = Field(True, description="Power off a node whose Ready is Unknown, and free its pods at once.")
-    timeout: Timeout = duration("5m", "How long it may take to prove the machine off and free its volumes.")
+    enabled: bool = Field(
+        True, description="Fence a node whose Ready is `Unknown`, if a step's provider can prove the machine off."
+    )
+    timeout: Timeout = duration(
+        "5m", "How long it may take to prove the machine off, and to free its pods and volumes."
+    )
 
 
 class Drain(Section):
     timeout: Timeout = duration("30m", "How long the drain may take.")
     on_timeout: AnyCase[Literal["fail", "force", "continue"]] = Field(
-        "fail", description="Fail the run, delete the pods that refused eviction, or go on with them in place."
+        "fail",
+        description="At the deadline: fail the run, delete the pods that refused eviction, or leave them and go on.",
     )
     settle: Duration = duration("5s", "The least time that a drain takes, for pods already on their way to the node.")
-    stuck_after: Duration = duration("2m", "How long past its grace period a pod counts as gone.")
-    respect_do_not_disrupt: bool = Field(True, description="Wait for pods marked do-not-disrupt.")
-    wait_for: Many[PodMatch] = Field([], description="More pods to wait for instead of evicting them.")
-    skip: Many[PodMatch] = Field([], description="Pods to leave in place, as those of a DaemonSet are.")
-    pod_events: bool = Field(False, description="Write an Event on each pod that is evicted.")
+    stuck_after: Duration = duration("2m", "How long past its grace period a terminating pod counts as gone.")
+    respect_do_not_disrupt: bool = Field(
+        True, description="Wait for pods marked do-not-disrupt, instead of evicting them."
+    )
+    wait_for: Many[PodMatch] = Field(
+        [], description="More pods to wait for instead of evicting them. A pod must match both keys of one entry."
+    )
+    skip: Many[PodMatch] = Field(
+        [],
+        description="Pods to leave in place, as a DaemonSet's are. An entry that matches every pod is refused.",
+    )
+    pod_events: bool = Field(
+        False, description="Write an Event on each evicted pod, for its owner. That is one more request a pod."
+    )
 
     @field_validator("skip")
     @classmethod
@@ -86,7 +100,7 @@ class Drain(Section):
 class Volumes(Section):
     timeout: Timeout = duration("10m", "How long volumes may take to detach.")
     on_timeout: AnyCase[Literal["fail", "continue"]] = Field(
-        "fail", description="Fail the run, or go on with them attached."
+        "fail", description="At the deadline: fail the run, or go on with the volumes attached."
     )
 
 
@@ -100,11 +114,13 @@ def _snake_case(value: object) -> object:
 
 
 class Step(Section):
-    provider: _ProviderName = Field(description="label, delete, an installed provider, or one in `providers`.")
+    provider: _ProviderName = Field(description="`label`, `delete`, an installed provider, or one in `providers`.")
     method: Annotated[AnyCase[Method], BeforeValidator(_snake_case), schema.METHOD] | None = Field(
-        None, description="By default power_cycle, if the provider has it, else restart."
+        None, description="By default it is `power_cycle` if the provider has that, and else `restart`."
     )
-    timeout: Timeout | None = Field(None, description="How long the machine has; by default remediate.timeout.")
+    timeout: Timeout | None = Field(
+        None, description="How long the machine has, from the step's signal. By default it is `remediate.timeout`."
+    )
 
 
 def _each_once(names: list[str]) -> list[str]:
@@ -118,9 +134,15 @@ _Jobs = Annotated[Many[Name], Field(max_length=5), AfterValidator(_each_once)]
 
 class Remediate(Section):
     timeout: Timeout = duration("30m", "How long the platform has, from the signal.")
-    provider: _ProviderName = Field("label", description="label, delete, an installed provider, or one in `providers`.")
-    steps: Many[Step] = Field([], max_length=8, description="In place of `provider`: each follows if the last fails.")
-    params: Mapped[dict[str, JsonValue]] = Field({}, description="Passed to the platform with the signal.")
+    provider: _ProviderName = Field(
+        "label", description="`label`, `delete`, an installed provider, or one in `providers`."
+    )
+    steps: Many[Step] = Field(
+        [], max_length=8, description="In place of `provider`: each step follows if the one before it fails."
+    )
+    params: Mapped[dict[str, JsonValue]] = Field(
+        {}, description="JSON values that are passed to the platform with the signal."
+    )
     before: _Jobs = Field([], description="Jobs that run after the drain, and before the first step.")
 
     @field_validator("steps")
@@ -148,15 +170,21 @@ def _not_a_float(value: object) -> object:
 
 class Verify(Section):
     timeout: Timeout = duration("15m", "How long the rebooted node has to prove healthy.")
-    stable_for: Duration = duration("0s", "How long it must stay so.")
-    allocatable: Mapped[dict[LabelKey, Quantity]] = Field({}, description="The least it must offer of each resource.")
-    same_resources: bool = Field(
-        True, description="Without `allocatable`, it must offer the extended resources that it had when last healthy."
+    stable_for: Duration = duration("0s", "How long the node must stay healthy.")
+    allocatable: Mapped[dict[LabelKey, Quantity]] = Field(
+        {}, description="The least quantity that the node must offer of each resource. It replaces `same_resources`."
     )
-    labels: Mapped[dict[LabelKey, LabelValue]] = Field({}, description="Labels that it must have.")
-    jobs: _Jobs = Field([], description="Jobs that must pass, after those checks.")
+    same_resources: bool = Field(
+        True,
+        description="The node must offer the extended resources, such as GPUs, that it had when last healthy. "
+        "Turn it off for a reboot that changes them, as a MIG change does.",
+    )
+    labels: Mapped[dict[LabelKey, LabelValue]] = Field(
+        {}, description="Labels that the node must carry, with their values. A label outlives a reboot."
+    )
+    jobs: _Jobs = Field([], description="Jobs that must pass, after the other checks.")
     kernel: Annotated[Text, BeforeValidator(_not_a_float), AfterValidator(kernels.pattern)] = Field(
-        "", description="A pattern, such as 6.8.*, for the kernel that it must have booted."
+        "", description="A pattern, such as `6.8.*`, for the kernel that the node must have booted."
     )
 
 

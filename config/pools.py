@@ -13,16 +13,20 @@ DEFAULT = "default"  # the pool of the nodes that are in no other
 
 
 class PoolBudget(Section):
-    max_concurrent: Many[Limit] = Field([], description="How many of its nodes may be out of service.")
+    max_concurrent: Many[Limit] = Field(
+        [], description="How many of its nodes may be out of service. A percentage is of the pool."
+    )
     max_unhealthy: Limit | None = Field(None, description="With more unhealthy nodes than this, its breaker is open.")
 
 
 class Pool(Overriding):
-    name: Name
-    nodes: Selector = Field("", description="Its nodes, but for those of an earlier pool.")
-    policy: Policy = Field(Policy(), description="Overrides for its runs; only the keys given count.")
+    name: Name = Field(description="A unique name, of at most 58 characters. `default` takes no `nodes`.")
+    nodes: Selector = Field(
+        "", description="A selector for its nodes; by default, all. An earlier pool's nodes are left out."
+    )
+    policy: Policy = Field(Policy(), description="Any keys of the policy, for its runs. Only the keys given count.")
     budget: PoolBudget = PoolBudget()
-    windows: Many[Window] | None = Field(None, description="In place of the fleet's; [] means at any time.")
+    windows: Many[Window] | None = Field(None, description="Windows in place of the fleet's. `[]` means at any time.")
 
     def checks(self) -> list[Check]:
         return [self._default_is_the_rest]

@@ -49,15 +49,25 @@ class EventMatch(Section):
 
     model_config = ConfigDict(json_schema_extra=schema.NO_BLANKS)
 
-    agent: Many[Text] = []
-    component_class: Many[Text] = Field([], alias="componentClass")
-    check_name: Many[Text] = Field([], alias="checkName")
-    error_code: Many[Text] = Field([], alias="errorCode")
-    entity_type: Many[Text] = Field([], alias="entityType")
-    recommended_action: Many[_Recommended] = Field([], alias="recommendedAction")
-    custom_recommended_action: Many[Text] = Field([], alias="customRecommendedAction")
-    is_fatal: bool | None = Field(None, alias="isFatal")
-    metadata: Mapped[dict[Text, Many[Text]]] = {}
+    agent: Many[Text] = Field([], description="The monitor that sent it. For an alert it is `alertmanager`.")
+    component_class: Many[Text] = Field([], alias="componentClass", description="The kind of part, such as `GPU`.")
+    check_name: Many[Text] = Field([], alias="checkName", description="The check, or an alert's name.")
+    error_code: Many[Text] = Field([], alias="errorCode", description="One of its error codes, such as an XID.")
+    entity_type: Many[Text] = Field(
+        [], alias="entityType", description="The type of one of its entities, such as `PCI`."
+    )
+    recommended_action: Many[_Recommended] = Field(
+        [],
+        alias="recommendedAction",
+        description="What the monitor recommends, such as `RESTART_BM`. It has no wildcards.",
+    )
+    custom_recommended_action: Many[Text] = Field(
+        [], alias="customRecommendedAction", description="The monitor's own word for what it recommends."
+    )
+    is_fatal: bool | None = Field(None, alias="isFatal", description="Whether it is fatal.")
+    metadata: Mapped[dict[Text, Many[Text]]] = Field(
+        {}, description="For each key, the values that match. An alert's labels are its metadata."
+    )
 
     def checks(self) -> list[Check]:
         return [self._no_blanks]
@@ -78,20 +88,36 @@ class EventMatch(Section):
 class Rule(Overriding):
     model_config = ConfigDict(json_schema_extra=schema.rule_checks(_TAKE_THE_MACHINE_DOWN))
 
-    name: Name
-    event: EventMatch | None = None
-    condition: LastingCondition | None = None
-    nodes: Selector = Field("", description="The nodes to which it applies.")
-    action: AnyCase[Literal["ignore", "cordon", "drain", "reboot", "terminate"]]
-    policy: Policy = Field(Policy(), description="Overrides for its runs; only the keys given count.")
-    planned: bool = Field(False, description="Maintenance, not a fault: it queues behind faults.")
+    name: Name = Field(description="A unique name, of at most 58 characters.")
+    event: EventMatch | None = Field(
+        None, description="The health events that it matches. It may be empty only with the action `ignore`."
+    )
+    condition: LastingCondition | None = Field(
+        None,
+        description="In place of `event`: the node condition that it matches. A `Ready` rule that reboots or "
+        "terminates must give `status`.",
+    )
+    nodes: Selector = Field("", description="A selector for the nodes to which it applies; by default, all.")
+    action: AnyCase[Literal["ignore", "cordon", "drain", "reboot", "terminate"]] = Field(description="What it starts.")
+    policy: Policy = Field(Policy(), description="Any keys of the policy, for its runs. Only the keys given count.")
+    planned: bool = Field(
+        False,
+        description="It is maintenance. Its runs queue behind faults, go in a roll's order, and neither quarantine "
+        "the node nor count toward the breaker.",
+    )
     when_idle: Timeout | None = Field(
         None, description="With `planned`: how long a node may wait for its gangs and marked pods to end."
     )
-    ignore_windows: bool = Field(False, description="Its runs start at any time.")
-    wait_for_recovery: bool = Field(False, description="A reboot does not clear the fault; a healthy event must.")
+    ignore_windows: bool = Field(False, description="Its runs start outside the windows too.")
+    wait_for_recovery: bool = Field(
+        False,
+        description="A reboot does not clear the fault, so verify waits for a healthy event. It is for monitors that "
+        "report health after a boot.",
+    )
     cancel_on_recovery: bool | None = Field(
-        None, description="Call the run off if the fault clears before the signal. Default: true, but false for alerts."
+        None,
+        description="Call the run off if its faults clear before the signal. By default it is `true`, but `false` "
+        "for alerts. Turn it off for a monitor that forgets its faults when it restarts.",
     )
 
     def checks(self) -> list[Check]:
@@ -121,5 +147,5 @@ class Rule(Overriding):
 
 class Repeats(Section):
     limit: int = Field(3, ge=1, le=100, description="How many automatic reboots a node may have.")
-    within: Timeout = duration("24h", "In how long a time.")
+    within: Timeout = duration("24h", "The time within which those reboots count.")
     then: AnyCase[Literal["drain", "terminate"]] = Field("drain", description="What a further fault gets instead.")

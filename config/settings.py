@@ -39,10 +39,12 @@ T = TypeVar("T")
 
 class Budget(Section):
     max_concurrent: Many[Limit] = Field(
-        ["10%", "10"], min_length=1, description="How many nodes may be out of service; the smallest limit wins."
+        ["10%", "10"],
+        min_length=1,
+        description="How many nodes may be out of service. The smallest limit applies, and 0 admits none.",
     )
     per_label: Mapped[dict[LabelKey, Limit]] = Field(
-        {}, description="The limit for the nodes that share a value of a label."
+        {}, description="For each label key, the limit on the nodes that share a value of it."
     )
     max_quarantined: Limit = Field("10%", description="How many faulty nodes may be cordoned while they queue.")
     max_unhealthy: Limit = Field("30%", description="With more unhealthy nodes than this, the breaker is open.")
@@ -65,17 +67,28 @@ class Settings(BaseSettings, Policy):
         env_prefix="NODEMEND_", env_nested_delimiter="__", env_ignore_empty=True, enable_decoding=False, frozen=True
     )
 
-    redis_url: SecretStr | None = Field(None, description="Redis. Without it, `up` starts one of its own.")
+    redis_url: SecretStr | None = Field(None, description="The URL of Redis. Without it, `up` starts a Redis.")
     namespace: Annotated[Text, AfterValidator(names.namespace_name)] | None = Field(
-        None, description="Of the Lease and the ledger: the pod's own, else default."
+        None, description="Where the Lease and the ledger are. By default it is the pod's own, or else `default`."
     )
-    lease: Duration = duration("15s", "How soon a dead leader's or worker's work is taken over.")
-    requests_per_second: float = Field(500, ge=1, description="The most that each process asks of the API server.")
+    lease: Duration = duration("15s", "How soon a dead leader's or worker's work is taken over. At least `1s`.")
+    requests_per_second: float = Field(
+        500,
+        ge=1,
+        description="The most that each controller or worker asks of the API server, in bursts of up to one second's "
+        "worth. Lease renewals are exempt, and so is a watch that would wait over 5 s.",
+    )
     dry_run: bool = Field(False, description="Decide and report, but change no node or pod.")
-    node_selector: Selector = Field("", description="The nodes that nodemend manages.")
-    ignore_labels: Many[LabelMatch] = Field([], description="key=value or key; a node with any of them is left alone.")
+    node_selector: Selector = Field(
+        "", description="A selector for the nodes that nodemend manages. By default it manages all."
+    )
+    ignore_labels: Many[LabelMatch] = Field(
+        [], description="Each is `key=value` or `key`. A node with any of them is left alone."
+    )
     protect_selector: Selector | None = Field(
-        None, description="Nodes that are drained and terminated when deleted.", json_schema_extra={"minLength": 1}
+        None,
+        description="A selector for the nodes that are drained and terminated when someone deletes them.",
+        json_schema_extra={"minLength": 1},
     )
     include_control_plane: bool = Field(False, description="Manage control-plane nodes too, one at a time.")
     providers: Mapped[dict[Name, Mapped[dict[str, JsonValue]]]] = Field(
@@ -85,17 +98,21 @@ class Settings(BaseSettings, Policy):
         "nodemend-jobs", description="Where Jobs and the `node` provider's pods run."
     )
     jobs: Mapped[dict[Name, Job]] = Field({}, description="Jobs, by name, for `remediate.before` and `verify.jobs`.")
-    notify: Many[Receiver] = Field([], max_length=32, description="Who is told of what.")
+    notify: Many[Receiver] = Field([], max_length=32, description="The receivers of notifications.")
     cluster_name: Name | None = Field(None, description="What notifications call this cluster.")
     budget: Budget = Budget()
-    windows: Many[Window] = Field([], description="When a drain may start; with none, at any time.")
-    pools: Many[Pool] = Field([], description="Groups of nodes with their own policy; the first that matches counts.")
+    windows: Many[Window] = Field([], description="When a drain may start. With no window, it may at any time.")
+    pools: Many[Pool] = Field(
+        [], description="Groups of nodes. A node is in the first that matches, or else in the pool `default`."
+    )
     gang_keys: Many[LabelKey] = Field(
-        [], max_length=32, description="More pod labels or annotations whose value names a job that restarts as one."
+        [], max_length=32, description="More pod labels or annotations whose value names a gang."
     )
     label: Contract = Contract()
     repeats: Repeats = Repeats()
-    rules: Many[Rule] = Field([], description="What events and conditions start; the first that matches counts.")
+    rules: Many[Rule] = Field(
+        [], description="What health events and conditions start. The first rule that matches counts."
+    )
     gates: Many[Gate] = Field([], description="Taints that stay until a node's conditions hold.")
     http: Http = Http()
     grpc: Grpc = Grpc()

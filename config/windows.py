@@ -56,12 +56,16 @@ _Time = Annotated[Text, AfterValidator(_time), schema.TIME]
 
 class Window(Section):
     days: Annotated[Many[_Day], AfterValidator(_days)] = Field(
-        _SHORT, description="On which it opens: sat, mon-fri, weekends.", json_schema_extra={"minItems": 1}
+        _SHORT,
+        description="The days on which it opens: `Sat`, `saturday`, `mon-fri`, `weekdays`, `weekends`, or a list.",
+        json_schema_extra={"minItems": 1},
     )
-    start: _Time = Field("00:00", description="When it opens.")
-    end: _Time = Field("24:00", description="When it closes; the next day if earlier.")
+    start: _Time = Field(
+        "00:00", description="When it opens: `17:00`, quoted or not, or `5pm`. A bare number is refused."
+    )
+    end: _Time = Field("24:00", description="When it closes. If that is before `start`, it closes on the next day.")
     timezone: Annotated[Text, AfterValidator(time_zone)] = Field(
-        "UTC", description="An IANA name, such as Europe/Berlin."
+        "UTC", description="An IANA name, such as `Europe/Berlin`. For `PST` or `UTC+2` the error suggests one."
     )
 
     def checks(self) -> list[Check]:

@@ -28,7 +28,10 @@ _WHERE = "Connection"
 _Check = Callable[["Settings"], Iterable[str]]
 
 Where = tuple[str | None, Path | None, str | None, str | None]  # --redis-url, --config, --context and --server
-Nodes = Annotated[list[str] | None, Argument(metavar="NODE...", help="Node names.")]
+Nodes = Annotated[
+    list[str] | None,
+    Argument(metavar="NODE...", help="Node names. node/gpu-7 works too, as `kubectl get -o name` prints it."),
+]
 Selector = Annotated[str | None, Option("--selector", "-l", help="Also the nodes whose labels match, as in kubectl.")]
 Output = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="How to print.")]
 Logs = Annotated[Format, Option("--output", "-o", case_sensitive=False, help="The format of the log.")]
@@ -51,7 +54,7 @@ Since = Annotated[
         help="A duration ago (12h), or a time (2027-01-04, 2027-01-04T22:00); UTC unless it says otherwise.",
     ),
 ]
-Until = Annotated[str | None, Option(metavar="WHEN", help="Likewise.")]
+Until = Annotated[str | None, Option(metavar="WHEN", help="The end of the period, written as for --since.")]
 Limit = Annotated[int, Option(min=1, help="How many to show at most.")]
 Pools = Annotated[list[str] | None, Option(metavar="NAME", help="Only this pool. Repeatable.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, such as drain.timeout=1h.")]

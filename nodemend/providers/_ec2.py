@@ -44,8 +44,14 @@ _ENDED = ("shutting-down", "terminated")
 
 
 class Ec2Settings(ProviderSettings):
-    region: Text | None = Field(None, description="By default, that of the zone in the Node's provider ID.")
-    endpoint_url: Text | None = Field(None, description="In place of AWS's own, for both EC2 and Auto Scaling.")
+    region: Text | None = Field(
+        None,
+        description="The only region to ask. By default it is that of the zone in the Node's provider ID, if boto3 "
+        "knows it, and else boto3's own.",
+    )
+    endpoint_url: Text | None = Field(
+        None, description="One endpoint for both EC2 and Auto Scaling, in place of AWS's."
+    )
 
     def checks(self) -> list[Check]:
         return [self._region, self._endpoint_url]

@@ -37,9 +37,15 @@ def usual_name(key: str) -> str:
 
 
 class FenceAgentSettings(TargetSettings):
-    agent: Text = Field(description="The agent's name, such as fence_ipmilan, or its path.")
-    options: Mapped[dict[Text, Template]] = Field({}, description="The agent's other options. Values are templates.")
-    option_files: Mapped[dict[Text, Path]] = Field({}, description="Options that are secret, each with its file.")
+    agent: Text = Field(
+        description="A name such as `fence_ipmilan`, looked for on `PATH` and in `/usr/sbin`; or a path."
+    )
+    options: Mapped[dict[Text, Template]] = Field(
+        {}, description="The other options in the agent's manual page, by their STDIN names. Values are templates."
+    )
+    option_files: Mapped[dict[Text, Path]] = Field(
+        {}, description="Options that are secret, each with its file: `{community: /etc/nodemend/pdu/community}`."
+    )
 
     @staticmethod
     def parse_address(text: str) -> Address:

@@ -67,8 +67,12 @@ def _address(text: str) -> str:
 class JanitorSettings(ProviderSettings):
     address: Annotated[Text, AfterValidator(_address)] = Field(description="The janitor-provider's host and port.")
     ca_file: Path | None = Field(None, description="The authorities to trust. Without it there is no TLS.")
-    token_file: Path | None = Field(None, description="A file with the bearer token, such as a service account's.")
-    insecure: bool = Field(False, description="Allow the token to be sent without TLS.")
+    token_file: Path | None = Field(
+        None, description="A file with a service account's token, for the audience that the server expects."
+    )
+    insecure: bool = Field(
+        False, description="Allow the token to be sent without TLS. A certificate is always checked."
+    )
 
     def checks(self) -> list[Check]:
         return [self._transport]

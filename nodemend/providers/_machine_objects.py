@@ -21,7 +21,7 @@ _MOST_SECONDS_KEPT = 30
 
 class NamespaceSettings(ProviderSettings):
     namespace: Annotated[Text, AfterValidator(names.namespace_name)] | None = Field(
-        None, description="The only namespace to look in. By default, all."
+        None, description="The only namespace in which to look for Machines and hosts. By default it looks in all."
     )
 
 

@@ -53,14 +53,20 @@ _BAD_RUNTIME = ("CreateContainerError", "RunContainerError")
 
 
 class NodeSettings(ProviderSettings):
-    image: Text = Field("busybox:1.37", description="The pod's image. It needs sh, cat, date and the command.")
-    image_pull_secrets: Many[Text] = Field([], description="The names of Secrets in job_namespace.")
+    image: Text = Field("busybox:1.37", description="The pod's image. It needs `sh`, `cat`, `date` and the command.")
+    image_pull_secrets: Many[Text] = Field([], description="The names of Secrets in `job_namespace`.")
     command: Many[Text] = Field(
         ["nsenter", "-t", "1", "-m", "--", "systemctl", "reboot"],
-        description="The program that reboots the host, and its arguments.",
+        description="The program that reboots the host, and its arguments. They are passed as written.",
     )
-    privileged: bool = Field(True, description="Whether the pod is privileged, with the host's processes and network.")
-    boot_id_file: Text = Field("/proc/sys/kernel/random/boot_id", description="The host's file with its boot ID.")
+    privileged: bool = Field(
+        True,
+        description="Whether the pod is privileged, with the host's processes and network. `false` needs a `command`.",
+    )
+    boot_id_file: Text = Field(
+        "/proc/sys/kernel/random/boot_id",
+        description="The host's file with its boot ID. One outside `/proc` is mounted read-only, and must exist.",
+    )
 
     def checks(self) -> list[Check]:
         return [self._image, self._command, self._privilege, self._boot_id_file]

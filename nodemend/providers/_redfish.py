@@ -28,8 +28,10 @@ _SYSTEM_PATH = re.compile(r"(/(?!\.+(/|$))[^/?#{}]+)+/?")
 
 
 class RedfishSettings(TargetSettings):
-    ca_file: Path | None = Field(None, description="The authorities that sign the BMCs' certificates, as PEM.")
-    insecure: bool = Field(False, description="Accept any certificate.")
+    ca_file: Path | None = Field(
+        None, description="The BMCs' authorities, or their own certificates, as PEM. By default the system's are used."
+    )
+    insecure: bool = Field(False, description="Accept any certificate, and the ciphers of old BMCs.")
 
     @staticmethod
     def parse_address(text: str) -> Address:

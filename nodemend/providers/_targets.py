@@ -16,11 +16,17 @@ from nodemend.providers._machine_provider import ProviderSettings
 
 
 class TargetSettings(ProviderSettings):
-    address: Template = Field("", description="Where a node's BMC is. {name} and {short_name} are the Node's.")
-    inventory: Path | None = Field(None, description="A CSV or YAML file of nodes and addresses, in place of address.")
+    address: Template = Field(
+        "", description="Where a node's BMC is. `{name}` is the Node's name, and `{short_name}` its part before a dot."
+    )
+    inventory: Path | None = Field(
+        None, description="A CSV or YAML file of nodes and addresses, in place of `address`."
+    )
     system: Template = Field("", description="Which of the machines at that address. A template too.")
     username: Text = Field("", description="The login, unless the inventory gives one.")
-    password_file: Path | None = Field(None, description="Holds the password, unless the inventory names another.")
+    password_file: Path | None = Field(
+        None, description="A file with the password alone, unless the inventory names another."
+    )
 
     @staticmethod
     def parse_address(text: str) -> Address:

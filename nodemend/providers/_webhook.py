@@ -50,9 +50,11 @@ _Url = Annotated[Text, AfterValidator(_url)]
 
 
 class WebhookSettings(ProviderSettings):
-    url: _Url = Field(description="Where each effect is posted. It may hold {name} and {short_name}.")
+    url: _Url = Field(description="Where each effect is posted. It may hold `{name}` and `{short_name}`.")
     secret_file: Path = Field(description="A file with the secret that signs each request.")
-    status_url: _Url | None = Field(None, description="Gives a machine's power; with {name} or {short_name}.")
+    status_url: _Url | None = Field(
+        None, description="Gives a machine's power. It must hold `{name}` or `{short_name}`."
+    )
     ca_file: Path | None = Field(None, description="The authorities to trust, in place of the system's.")
     insecure: bool = Field(False, description="Accept any certificate.")
 

@@ -1,0 +1,1 @@
+"""What builds the manual. None of it is installed with nodemend."""
