@@ -97,7 +97,7 @@ services:
     <<: *nodemend
     command: [worker]
     environment: *engine-environment
-    # Add the files of providers and receivers in compose.override.yaml, as docs/reference/processes.md shows.
+    # Add the files of providers and receivers in compose.override.yaml, as docs/how-to/compose.md shows.
     volumes: *engine-files
     deploy:
       replicas: ${WORKERS:-2}
@@ -106,7 +106,7 @@ services:
       # A worker is named after its host, which is its container.
       test: [CMD, nodemend, worker, --check]
 
-  # It listens on its container's loopback, until compose.override.yaml gives it TLS, as docs/reference/processes.md shows.
+  # It listens on its container's loopback, until compose.override.yaml gives it TLS, as docs/how-to/compose.md shows.
   api:
     <<: *nodemend
     command: [api]

@@ -1,5 +1,5 @@
 # Fences a node whose kubelet has stopped reporting, so that its StatefulSets' pods start elsewhere within seconds, and
-# then reboots it. docs/reference/fencing.md explains each choice.
+# then reboots it. docs/how-to/dead-node.md explains each choice.
 
 providers:
   bmc:

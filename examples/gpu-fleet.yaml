@@ -1,6 +1,7 @@
 # A fleet of NVIDIA GPU servers with BMCs. A hardware fault drains its node, saves a bug report, reboots, and runs a
 # DCGM burn-in. If that fails, a power cycle follows; if it fails again, the node is parked and you get a ticket.
-# It has not run on GPUs. docs/reference/gpu-fleet.md says what to install, and gives NVIDIA's guidance for each XID.
+# It has not run on GPUs. docs/how-to/gpu-fleet.md says what to install.
+# docs/reference/gpu-fleet.md gives NVIDIA's guidance for each XID.
 
 node_selector: nvidia.com/gpu.present=true
 
@@ -35,8 +36,8 @@ notify:
     events: [fenced, breaker_open, breaker_closed]
 
 # The first rule that matches counts. SysLogs* are checks of NVSentinel's syslog monitor; GpuXid, GpuRowRemapFailed and
-# GpuTooHot are the alerts in docs/reference/gpu-fleet.md. With `cancel_on_recovery: false`, a monitor that forgets a fault cannot
-# return the node without a burn-in.
+# GpuTooHot are the alerts in docs/reference/gpu-fleet.md. With `cancel_on_recovery: false`, a monitor that forgets
+# a fault cannot return the node without a burn-in.
 rules:
   # XIDs, by the Immediate Action in NVIDIA's catalog.
   - name: xid-application  # RESTART_APP: the job fails, and the GPU can take the next one

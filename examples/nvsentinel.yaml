@@ -1,7 +1,7 @@
 # NVSentinel's health monitors publish, and a platform that follows its label provider acts.
 # Run `nodemend relay` on each node to serve the socket that the monitors dial. To reach the controller from there,
 # set http.host, and give both the same NODEMEND_HTTP__TOKEN. Monitors that report on other nodes need --any-node.
-# NVSentinel's own connector wants the same socket; docs/reference/health-events.md says how to install the monitors alone.
+# NVSentinel's own connector wants the same socket; docs/how-to/nvsentinel.md says how to install the monitors alone.
 
 label:
   reboot: {key: nke.nvidia.com/reboot, value: requested-by-nvsentinel}

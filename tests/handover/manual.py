@@ -26,4 +26,4 @@ def shell(cluster, script):
 
 
 def remove_newer_marks(cluster):
-    return shell(cluster, blocks("how-to/upgrade.md", "sh")[1])
+    return shell(cluster, blocks("how-to/roll-back.md", "sh")[1])

@@ -77,7 +77,7 @@ def test_the_release_finishes_what_uses_nothing_new_and_leaves_the_rest_alone(st
     assert "corrupt" not in stopped.log.read_text().lower()
     assert len(cluster.writes("nodes", keyed.name) + cluster.writes("nodes", staged.name)) == before
     assert cluster.places() == sorted([plain.name, keyed.name, staged.name])
-    assert shell(cluster, blocks("how-to/upgrade.md", "sh")[0]).split() == sorted([keyed.name, staged.name])
+    assert shell(cluster, blocks("how-to/roll-back.md", "sh")[0]).split() == sorted([keyed.name, staged.name])
 
     stopped.stop()
     grown.start(stopped)

@@ -151,4 +151,4 @@ def test_a_rule_is_documented_and_has_unit_tests_that_fire_and_that_do_not(rule)
     assert {bool(check["exp_alerts"]) for check in checks} == {True, False}
     assert rule["annotations"]["summary"]
     assert rule["annotations"]["runbook"] == f"docs/reference/runbook.md#{rule['alert'].lower()}"
-    assert f"`{rule['alert']}`" in (ROOT / "docs/reference/metrics.md").read_text()
+    assert f"`{rule['alert']}`" in (ROOT / "docs/reference/runbook.md").read_text()

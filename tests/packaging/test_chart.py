@@ -69,8 +69,8 @@ def test_a_bad_value_is_refused_with_the_cause(helm, values, said):
     assert said in result.stderr
 
 
-def test_the_install_page_names_every_value_and_no_other():
-    table = (ROOT / "docs/how-to/install.md").read_text().partition("\n## Values\n")[2].partition("\n## ")[0]
+def test_the_charts_page_names_every_value_and_no_other():
+    table = (ROOT / "docs/reference/chart.md").read_text().partition("\n## Values\n")[2].partition("\n## ")[0]
     named = [name for cell in re.findall(r"(?m)^\| (`.+?) \|", table) for name in re.findall("`(.+?)`", cell)]
 
     assert sorted(named) == sorted(leaves(yaml.safe_load((CHART / "values.yaml").read_text())))

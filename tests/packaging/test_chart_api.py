@@ -18,7 +18,7 @@ CLASSES = "/apis/storage.k8s.io/v1/storageclasses"
 
 def documented_role():
     """The ClusterRole and its binding for one pool."""
-    written = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/reference/access.md").read_text())
+    written = re.findall(r"(?ms)^```yaml\n(.*?)^```", (ROOT / "docs/how-to/team-access.md").read_text())
     return list(yaml.safe_load_all(next(text for text in written if "resourceNames" in text)))
 
 

@@ -91,7 +91,7 @@ def test_a_missing_value_is_named(compose, name):
 
 def test_the_documented_override_gives_files_to_the_workers_alone(compose, tmp_path):
     override = re.search(
-        r"(?s)```yaml\n(# compose.override.yaml\n.*?)```", (ROOT / "docs/reference/processes.md").read_text()
+        r"(?s)```yaml\n(# compose.override.yaml\n.*?)```", (ROOT / "docs/how-to/compose.md").read_text()
     )[1]
     (tmp_path / "compose.override.yaml").write_text(override)
 
@@ -103,7 +103,7 @@ def test_the_documented_override_gives_files_to_the_workers_alone(compose, tmp_p
 
 def test_the_documented_override_publishes_the_api_with_tls(compose, tmp_path):
     overrides = re.findall(
-        r"(?s)```yaml\n(# compose.override.yaml\n.*?)```", (ROOT / "docs/reference/processes.md").read_text()
+        r"(?s)```yaml\n(# compose.override.yaml\n.*?)```", (ROOT / "docs/how-to/compose.md").read_text()
     )
     (tmp_path / "compose.override.yaml").write_text(overrides[1])
 

@@ -1,4 +1,4 @@
-# docs/how-to/install.md describes each value.
+# docs/reference/chart.md describes each value.
 
 image:
   repository: ""  # required: build the Dockerfile and push it to a registry of yours
@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# nodemend's settings file, as docs/reference/settings.md describes it. It goes into a ConfigMap, so it takes no receiver's URL.
+# nodemend's settings file, as docs/reference/settings.md describes it.
+# It goes into a ConfigMap, so it takes no receiver's URL.
 settings: {}
 logFormat: json
 
