@@ -93,7 +93,7 @@ console: $(VENV)/installed-dev console/node_modules/installed console-types
 	cd console && npm run --silent lint
 	built=$$(mktemp -d) && (cd console && node build.js "$$built") && diff -rq "$$built" workers/api/static \
 		&& rm -r "$$built" || { echo "workers/api/static is out of date: make console-build" >&2; exit 1; }
-	$(BIN)/pytest -n 2 --dist worksteal tests/console
+	$(BIN)/pytest -n 2 --dist loadgroup tests/console
 
 console-build: console/node_modules/installed console-types
 	cd console && npm run --silent format && npm run --silent build

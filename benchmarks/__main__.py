@@ -9,6 +9,7 @@ import psutil
 
 from benchmarks import (
     api,
+    console,
     costs,
     fences,
     figures,
@@ -37,6 +38,7 @@ CASES = {
         *(jobs.job_ends, jobs.notifications),
         *(rolls.roll, rolls.fault_in_a_roll, large_rolls.large_roll),
         *(api.api_request, api.api_pages, reports.reports),
+        *(console.console, console.watched_storm),
     )
 }
 

@@ -1,5 +1,6 @@
 """The sandbox's nodes: their pools and racks, and the training jobs on them."""
 
+import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -42,8 +43,9 @@ def add_nodes(sandbox: Sandbox, rack: Rack, size: int) -> list[Member]:
         name, labels = f"gpu-{number + 1}", labels_for(number, size)
         sandbox.machines.set(name, pods_stop_in=1, volumes_detach_in=2, platform_acts_in=3, acknowledges=True)
         sandbox.machines.set(name, jobs_end_in=1)
-        node = sandbox.objects.add_node(name, labels)
-        return Member(name, labels["pool"], node["metadata"]["uid"], rack.wire(name).uuid)
+        system = rack.bmcs.add(name, str(uuid.uuid4()))
+        node = sandbox.objects.add_node(name, labels, system.uuid)
+        return Member(name, labels["pool"], node["metadata"]["uid"], system.uuid)
 
     threads = ThreadPoolExecutor(8)
     try:

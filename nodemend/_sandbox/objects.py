@@ -44,7 +44,7 @@ class Objects:
     def add_namespace(self, name: str) -> None:
         self.create("/api/v1/namespaces", {"metadata": {"name": name}})
 
-    def add_node(self, name: str, labels: Mapping[str, str] | None = None, **spec: Any) -> Json:
+    def add_node(self, name: str, labels: Mapping[str, str] | None = None, system_uuid: str = "", **spec: Any) -> Json:
         resources = {"cpu": "64", "memory": "512Gi", "pods": "250", "nvidia.com/gpu": "8"}
         metadata = {
             "name": name,
@@ -55,7 +55,7 @@ class Objects:
             "capacity": resources,
             "allocatable": resources,
             "conditions": [ready_condition("True")],
-            "nodeInfo": {"bootID": str(uuid.uuid4()), "kernelVersion": "6.5.0-sandbox"},
+            "nodeInfo": {"bootID": str(uuid.uuid4()), "kernelVersion": "6.5.0-sandbox", "systemUUID": system_uuid},
         }
         return self.create("/api/v1/nodes", {"metadata": metadata, "spec": spec, "status": status})
 

@@ -32,9 +32,11 @@ ROUTES = {
         for path in (
             *("runs", "runs/{id}", "rolls", "nodes", "nodes/{node}", "nodes/{node}/events", "fleet", "engine"),
             *("history", "audit", "report", "gaps", "changes"),
+            *("about", "labels", "runs/{id}/stages", "nodes/{node}/actions"),
         )
     },
 }
+ABOUT_THE_CALLER = ("GET /me", "POST /sign-in", "POST /sign-out")  # they need a token, and no verb
 
 
 def error(response, status=403):
@@ -49,7 +51,7 @@ def test_every_route_needs_a_token_and_its_own_verb(api, cluster, ours):
         for method in route.methods
     }
     public = {"GET /healthz", "GET /openapi.json", "GET /api/v1/openapi.json"}
-    assert served - public == {route.replace(" ", " /api/v1") for route in ROUTES}
+    assert served - public == {route.replace(" ", " /api/v1") for route in (*ROUTES, *ABOUT_THE_CALLER)}
     verbs = {verb for verb, _ in ROUTES.values()}
     with_it = {verb: api.account(cluster, verb) for verb in verbs}
     without = {verb: api.account(cluster, " ".join(one for one in ALL if one != verb)) for verb in verbs}
@@ -57,6 +59,8 @@ def test_every_route_needs_a_token_and_its_own_verb(api, cluster, ours):
     strangers[1].token = None
     run = api.admin.client.submit(ours.name, "cordon").wait(45)
 
+    for route in ABOUT_THE_CALLER:
+        assert [one.request(*route.split()).status for one in strangers] == [401, 401], route
     for route, (verb, body) in ROUTES.items():
         method, path = route.format(node=ours.name, command="cancel", id=run.id).split()
         path += "?seconds=0" * (path == "/changes")
@@ -132,6 +136,10 @@ def test_nothing_that_a_team_reads_names_another_pools_node(api, engine, cluster
     assert theirs.name not in str(team.client.preview([ours.name], "reboot"))
     assert (team.client.select("pool"), [one.pool for one in team.client.report().pools]) == ([ours.name], ["a"])
     for path in (f"nodes/{theirs.name}", f"nodes/{theirs.name}/events", f"runs/{other.id}", "report?pool=b"):
+        assert "`get` on the pool b" in error(team.request("GET", f"/{path}"))
+    assert team.get(f"/nodes?node={theirs.name}")["items"] == []
+    assert ({one["values"] for one in team.get("/labels")["items"]}, team.get("/about")["pools"]) == ({1}, ["a"])
+    for path in (f"nodes/{theirs.name}/actions", f"runs/{other.id}/stages"):
         assert "`get` on the pool b" in error(team.request("GET", f"/{path}"))
     assert "pool b" in error(team.post("/previews", nodes=[ours.name, theirs.name], action="reboot"))
     refused = api.admin.client.audit(theirs.name, answers=["forbidden"], pools=["b"])

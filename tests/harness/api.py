@@ -105,15 +105,17 @@ class Api:
         self.http = urllib3.PoolManager(maxsize=32, retries=False, timeout=60)
         self.admin = Caller(self, token_of(engine.sandbox))
 
-    def spawn(self, *settings, env=None):
-        flags = [f"--set={flag}" for flag in (f"api.port={self.port}", f"history.url={self.database}", *settings)]
+    def spawn(self, *settings, env=None, flags=()):
+        settings = (f"api.port={self.port}", f"history.url={self.database}", *settings)
+        flags = [*flags, *(f"--set={setting}" for setting in settings)]
         config = ["--config", self.engine.config] if self.engine.config.exists() else []
         self.child = forks.Forked("api", ["api", *config, *flags], env=self.engine.env | (env or {}), log=self.log)
         return self.child
 
-    def start(self, *settings, env=None):
+    def start(self, *settings, **options):
         self.stop()
-        self.spawn(*settings, env=env).wait_until(lambda: self.http.request("GET", f"{self.url}/healthz").status == 200)
+        child = self.spawn(*settings, **options)
+        child.wait_until(lambda: self.http.request("GET", f"{self.url}/healthz").status == 200)
         return self
 
     def stop(self):

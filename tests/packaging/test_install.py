@@ -8,12 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 from uv import find_uv_bin
 
+from tests.harness.browser import chromium
 from tests.harness.paths import ROOT
-from tests.sandbox.test_sandbox import usual_ports_taken
+from tests.harness.sandbox_command import running_sandbox, usual_ports_taken
 
 NARRATION = [
+    r"the console, at http://127\.0\.0\.1:\d+/#nodemend-link-",
     r"Flower is at http://127\.0\.0\.1:\d+",
     r"shop/postgres-0: PodDisruptionBudget shop/postgres needs 1 healthy pod",
     r"gpu-1: waiting on volumes.*\s+shop-data: still attached",
@@ -21,15 +24,18 @@ NARRATION = [
     r"shop/postgres-0 runs again",
     r"gpu-2.*terminated",
     r"The Event on the Node: Warning RemediationTimeout: gpu-3",
-    r"Everything is stopped",
+    r"Everything is stopped.* the console at http://127\.0\.0\.1:\d+/\s*$",
 ]
 
 
-def run(*command, cwd):
+def outside_the_checkout():
     """Without the variables that could lead Python or git back to the checkout."""
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH" and not name.startswith("GIT_")}
-    env["GIT_CONFIG_GLOBAL"] = os.devnull
-    result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    return env | {"GIT_CONFIG_GLOBAL": os.devnull}
+
+
+def run(*command, cwd):
+    result = subprocess.run(command, cwd=cwd, env=outside_the_checkout(), capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -37,7 +43,7 @@ def run(*command, cwd):
 @pytest.fixture
 def source(tmp_path):
     """A copy of the working tree, since a build leaves files where it runs."""
-    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "venv")
+    ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "venv", "node_modules", "site")
     return shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
 
 
@@ -55,7 +61,7 @@ def git_url(source):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_the_demo_works_in_a_new_environment(package, source, tmp_path):
+def test_the_demo_and_the_console_work_in_a_new_environment(package, source, tmp_path):
     uv, venv = find_uv_bin(), tmp_path / "venv"
     run(uv, "venv", "--python", sys.executable, venv, cwd=tmp_path)
     pins = "source/constraints.txt"  # relative, since uv splits this argument at spaces
@@ -77,3 +83,11 @@ def test_the_demo_works_in_a_new_environment(package, source, tmp_path):
         said = run(venv / "bin/nodemend", "demo", cwd=tmp_path)
 
     assert re.search(r"[\s\S]*?".join(NARRATION), said), said
+
+    sandbox = running_sandbox("--nodes=8", program=[venv / "bin/nodemend"], cwd=tmp_path, env=outside_the_checkout())
+    with sandbox as where, chromium() as browser:
+        (page := browser.new_page()).goto(where["console"])
+        expect(page.get_by_role("link", name="gpu-8: In service")).to_be_visible(timeout=45_000)
+        with page.expect_response("**/assets/chart-*.js") as plots:
+            page.get_by_role("link", name="Reports").click()
+        assert plots.value.ok

@@ -8,7 +8,7 @@ import shlex
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -18,19 +18,8 @@ from platformdirs import user_cache_path
 
 from nodemend._programs import child, installer
 from tests.harness.engine import NODEMEND, cli, xid
+from tests.harness.sandbox_command import usual_ports_taken
 from tests.harness.waiting import until
-
-
-@contextmanager
-def usual_ports_taken():
-    """Sandboxes that start together would all find 5555 and 8470 free. Many tests can hold them like this at once."""
-    with ExitStack() as stack:
-        for port in (5555, 8470):
-            holder = stack.enter_context(socket.socket())
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            with suppress(OSError):
-                holder.bind(("127.0.0.1", port))
-        yield
 
 
 class Terminal:
@@ -122,13 +111,13 @@ def terminal(tmp_path, users_server):
 def test_it_works_on_loopback_apart_from_the_users_cluster_until_ctrl_c(terminal, users_server):
     before = terminal.kubeconfig_states()
     terminal.start()
-    terminal.wait_for(lambda: "Flower is at" in terminal.output.read_text())
+    terminal.wait_for(lambda: "The console is at" in terminal.output.read_text())
     said = terminal.output.read_text()
     env = terminal.env | dict(shlex.split(line)[0].split("=", 1) for line in re.findall(r"export (.*)", said))
 
     kubectl = shlex.split(re.search(r"(?m)^ +(.*kubectl.* get nodes)$", said)[1])
     nodes = subprocess.run(kubectl, env=env, capture_output=True, text=True, check=True).stdout
-    assert re.findall(r"(gpu-\d) +Ready", nodes) == [f"gpu-{number}" for number in range(1, 7)]
+    assert set(re.findall(r"(?m)^gpu-\d+", nodes)) == {f"gpu-{number}" for number in range(1, 97)}
     reboot = cli(*re.search(r"nodemend (reboot .*)", said)[1].split(), env=env)
     assert reboot.returncode == 0, reboot.stdout + reboot.stderr
     assert "rebooted, verified and back in service" in reboot.stdout
@@ -174,8 +163,8 @@ def test_ctrl_c_while_a_program_is_being_started_leaves_no_process(monkeypatch):
 
 
 def test_kill_9_leaves_no_process(terminal):
-    terminal.start()
-    terminal.wait_for(lambda: "Flower is at" in terminal.output.read_text())
+    terminal.start("--nodes", "6")
+    terminal.wait_for(lambda: "The console is at" in terminal.output.read_text())
     assert set(terminal.processes()) > set(psutil.Process(terminal.process.pid).children(recursive=True)) != set()
 
     terminal.process.kill()

@@ -14,7 +14,7 @@ export function Limits({ nodes }: { nodes: readonly Node[] }) {
       <Tile
         name="Schedulable"
         value={percent(share, 1)}
-        note={`${number(serving)} of ${count(managed.length, "managed node")}`}
+        note={`${number(serving)} of ${number(managed.length)} managed`}
       >
         <Bar parts={[["ok", serving]]} of={managed.length} />
       </Tile>

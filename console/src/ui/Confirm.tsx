@@ -83,10 +83,13 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
             required
           />
         )}
-        {(stopped || failure) && (
-          <Notice tone="error">
-            <Sentence text={failure || `${stopped}.`} />
-          </Notice>
+        {[failure, stopped && `${stopped}.`].map(
+          (text) =>
+            text && (
+              <Notice key={text} tone="error">
+                <Sentence text={text} />
+              </Notice>
+            ),
         )}
         <footer>
           <button type="button" disabled={sending} onClick={() => dialog.current?.close()}>

@@ -1,0 +1,53 @@
+"""Planning a roll, starting it and watching it."""
+
+from playwright.sync_api import expect
+
+from tests.console.screens import button, card, choose, confirm, tile
+from tests.harness.gangs import JOBSET
+
+
+def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin, engine, cluster, theirs):
+    idle, *busy = nodes = [cluster.node({"pool": "a"}, platform_acts_in=None) for _ in range(3)]
+    for node in busy:
+        node.pod(metadata={"labels": {JOBSET: "train"}})
+    engine.submit(parked := cluster.node({"pool": "a"}), "cordon").wait(45)
+    engine.client.park(parked.name)
+    page = admin("/rolls")
+    expect(page.get_by_role("main")).to_contain_text("No roll is under way")
+    page.get_by_role("link", name="Plan a roll").click()
+
+    page.get_by_label("Pool").select_option("a")
+    page.get_by_label("Canaries").fill("0")
+    button(page, "Show the plan").click()
+    expect(page.get_by_role("alert")).to_contain_text("canary")
+    page.get_by_label("Canaries").fill("1")
+    page.get_by_label("At a time").fill("1")
+    expect(button(page, "Start the roll")).to_have_count(0)
+    button(page, "Show the plan").click()
+
+    expect(card(page, "Table of the nodes in their order").get_by_role("row").nth(1)).to_contain_text(idle.name)
+    expect(tile(page, "Gangs interrupted")).to_contain_text("1")
+    expect(card(page, "The plan")).to_contain_text(f"Left out, as parked or not managed: {parked.name}")
+    assert [run.node for run in engine.client.runs()] == [parked.name]
+    latecomer = cluster.node({"pool": "a"})
+    confirm(choose(page, "Start the roll"), "new kernel", "reboot 3 nodes")
+
+    expect(page.get_by_role("main")).to_contain_text("0 of 3 nodes done")
+    batch = engine.client.batch(page.url.rpartition("/")[2])
+    assert {(run.node, run.reason) for run in batch.runs} == {(node.name, "new kernel") for node in nodes}
+    assert engine.client.status(latecomer.name) is None
+    idle.behave(platform_acts_in=0)
+    expect(page.get_by_role("main")).to_contain_text("1 of 3 nodes done")
+    expect(card(page, "Gangs interrupted")).to_contain_text(f"{cluster.namespace}/train")
+
+    confirm(choose(page, "Cancel the rest"), "enough for today")
+
+    expect(page.get_by_role("main")).to_contain_text("1 left out")
+    assert sorted(engine.client.status(node.name).state for node in busy) == ["cancelled", "running"]
+
+
+def test_a_viewer_gets_the_plan_and_cannot_start_it(api, cluster, tab, ours):
+    page = tab(api.url, api.account(cluster, "get").token, "/rolls/new?selector=pool%3Da&plan=1")
+
+    expect(button(page, "Start the roll")).to_have_accessible_description("You lack the verb reboot on the pool a")
+    expect(button(page, "Start the roll")).to_be_disabled()
