@@ -5,9 +5,11 @@ import inspect
 import json
 import time
 from importlib.metadata import entry_points
+from typing import get_args, get_origin
 
 import msgspec
 import pytest
+from pydantic import BaseModel
 from typer.main import get_command
 
 import nodemend
@@ -27,6 +29,7 @@ from nodemend._records.status import HealthEventEntry, OpenFault, Status
 from nodemend._records.steps import StepCache, StepMessage, StepReport
 from nodemend._store import metrics
 from nodemend._text import rfc3339
+from nodemend.config.policy import Policy
 from nodemend.config.settings import Settings
 from nodemend.providers import conformance
 from nodemend.tasks.app import app as celery
@@ -34,7 +37,6 @@ from nodemend.workers import worker  # noqa: F401  (importing it registers every
 from tests.harness.cluster import LEDGER
 from tests.harness.paths import RELEASED
 from tests.harness.waiting import until
-from tests.test_docs import settings_keys
 
 IN_KUBERNETES = {
     "run": Run,
@@ -188,6 +190,21 @@ def command_lines(command, path):
         yield from (f"command {path} {flag}" + " (required)" * one.required for flag in one.opts)
     for name, child in getattr(command, "commands", {}).items():
         yield from command_lines(child, f"{path} {name}")
+
+
+def settings_keys(model, prefix=""):
+    for name, field in model.model_fields.items():
+        key, kind = prefix + (field.alias or name), field.annotation
+        if is_model(kind) and kind is not Policy:  # a rule's policy has the keys of the top level
+            yield from settings_keys(kind, f"{key}.")
+            continue
+        yield key
+        if get_origin(kind) is list and is_model(item := get_args(kind)[0]):
+            yield from settings_keys(item, f"{key}[].")
+
+
+def is_model(kind):
+    return isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 def surface():

@@ -85,9 +85,10 @@ def keys(fields: dict[str, FieldInfo], prefix: str = "") -> Iterator[Key]:
         if model is None or (prefix and name in _SHOWN_ONCE):
             yield key
             continue
-        if field.annotation != model:  # a plain section is nothing but its keys
+        container = get_origin(field.annotation)
+        if container is not None:  # a plain section is nothing but its keys
             yield key
-        entry = _ENTRY.get(get_origin(field.annotation), ".")
+        entry = _ENTRY.get(container, ".")
         yield from keys(model.model_fields, key.path + entry)
 
 
