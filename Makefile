@@ -17,7 +17,7 @@ help:
 	@echo "make integrations  Test rolls, logins and TLS, the providers, the dashboard, the sandbox and the examples"
 	@echo "make api           Test RBAC and the history, on SQLite and PostgreSQL; then the client's tests again, over HTTP"
 	@echo "make fuzz          Drive the decisions, decoders, kubeconfigs and the API with generated input"
-	@echo "make packaging     Test the Helm chart, Compose, and installing from a wheel and from git"
+	@echo "make packaging     Test the Helm chart, Compose, and installing from a wheel and from git; needs Chromium"
 	@echo "make handover      Test upgrades and rollbacks against the last release, installed from git"
 	@echo "make lab           Test on real kubelets behind simulated BMCs; needs root"
 	@echo "make lab-chart     Build the image, install the chart on the lab, and kill its own nodes; needs buildah"

@@ -113,6 +113,7 @@ services:
     environment:
       <<: *engine-environment
       NODEMEND_API__PORT: "8480"
+      NODEMEND_FLOWER__PORT: "${FLOWER_PORT:-5555}"  # for the console's links
       XDG_STATE_HOME: /var/lib/nodemend
     volumes: [*kubeconfig, *settings, "history:/var/lib/nodemend"]
     healthcheck:

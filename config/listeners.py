@@ -105,8 +105,10 @@ class Flower(Section):
         return parts._replace(fragment="").geturl().rstrip("/")
 
     @property
-    def link(self) -> str:
+    def link(self) -> str | None:
         """One that listens everywhere is in a container, and most likely reached through a forwarded port."""
+        if not (self.url or self.enabled):
+            return None
         host = "127.0.0.1" if self.host in ("0.0.0.0", "::") else self.host
         return self.url or f"http://{host_and_port(host, self.port)}"
 

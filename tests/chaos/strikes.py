@@ -1,5 +1,6 @@
 """The faults that a sweep aims at one node's point, while other nodes are under way."""
 
+import os
 import signal
 import time
 from contextlib import suppress
@@ -42,6 +43,12 @@ FAULTS = [
     Fault("cancelled before", first=("cancel",), kinds=_HELD),
     Fault("cancelled after", then=("cancel",), kinds=_HELD),
 ]
+
+
+def faults_named(*, short, whole=None):
+    """Those of a short sweep, or of a whole one, which by default has all."""
+    names = short if os.environ.get("SWEEP_SHORT") else whole
+    return [fault for fault in FAULTS if names is None or fault.name in names]
 
 
 class Strike:

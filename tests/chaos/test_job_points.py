@@ -12,7 +12,7 @@ import pytest
 
 from nodemend import UnavailableError
 from tests.chaos.ladder_taps import LadderTap, Point
-from tests.chaos.strikes import FAULTS, LEASE, Strike
+from tests.chaos.strikes import LEASE, Strike, faults_named
 from tests.chaos.supervision import Supervised
 from tests.harness.engine import xid
 from tests.harness.jobs import created, fails, job, jobs_of
@@ -157,7 +157,7 @@ def sweep(stopped, cluster, receivers, fault):
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "fault",
-    [fault for fault in FAULTS if fault.name in ("killed before", "killed after", "reply lost", "frozen before")],
+    faults_named(short=["killed after"], whole=["killed before", "killed after", "reply lost", "frozen before"]),
     ids=lambda fault: fault.name,
 )
 def test_each_job_runs_once_and_each_node_gets_one_ticket(sweep, cluster, receivers, fault, record_property):

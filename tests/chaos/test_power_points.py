@@ -13,7 +13,7 @@ import pytest
 from nodemend import UnavailableError
 from nodemend._decisions.stages.power import SHOWS_WITHIN
 from tests.chaos.ladder_taps import LadderTap, Point
-from tests.chaos.strikes import CALL_TIMEOUT, FAULTS, LEASE, Strike
+from tests.chaos.strikes import CALL_TIMEOUT, LEASE, Strike, faults_named
 from tests.chaos.supervision import Supervised
 from tests.harness.engine import xid
 from tests.harness.rack import OFF_AND_ON, POWER_CYCLE, RESTART, TERMINATE
@@ -22,6 +22,7 @@ from tests.harness.waiting import until
 WORKERS, AT_ONCE = 3, 8
 TRIES = 4  # a fault that is aimed at another node can make a run pass its point by
 PATIENCE = SHOWS_WITHIN + 90
+SHORT = ("killed after", "frozen before", "cancelled in doubt")
 SHORT_RESTART = RESTART | {"timeout": "3s"}
 
 
@@ -151,7 +152,7 @@ def sweep(stopped, cluster, rack, fault):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", faults_named(short=SHORT), ids=lambda fault: fault.name)
 def test_no_machine_boots_twice_or_is_left_off_whatever_strikes_a_ladder(sweep, cluster, rack, fault, record_property):
     bystander, cases = rack.node(cluster), []
     with ThreadPoolExecutor(AT_ONCE) as pool:

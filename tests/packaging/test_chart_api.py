@@ -40,6 +40,13 @@ def test_without_the_api_nothing_expects_one(helm):
     assert "NODEMEND_API__ENABLED" in json.dumps(rendered["Deployment", "nodemend-controller"])
 
 
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_console_links_to_flower_only_if_there_is_one(helm, enabled):
+    rendered = helm.render(flower={"enabled": enabled})
+
+    assert ("NODEMEND_FLOWER__ENABLED" in json.dumps(rendered["Deployment", "nodemend-api"])) is not enabled
+
+
 def test_the_roles_grow_and_the_documented_one_is_the_operators_for_one_pool(helm):
     rendered = helm.render()
     viewer, operator, admin = (

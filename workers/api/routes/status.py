@@ -47,7 +47,7 @@ class About(Struct):
     """Those that the caller may `get`."""
     banner: str
     flower: str | None
-    """Where a browser finds it. None if it is not enabled."""
+    """Where a browser finds it. None if there is none."""
     history_problem: str | None
     """Why the history is not being recorded."""
 
@@ -185,7 +185,7 @@ def about(reader: rules.Lists) -> Response:
     """What a console needs to know of this installation."""
     services, settings = reader.services, reader.services.settings
     pools = list(filter(reader.may_get, services.pools))
-    flower = settings.flower.link if settings.flower.enabled else None
+    flower = settings.flower.link
     return json(About(_VERSION, pools, settings.api.banner, flower, services.history_problem or None))
 
 

@@ -7,6 +7,9 @@
 - {name: NODEMEND_API__PORT, value: "8480"}
 - {name: NODEMEND_API__TLS_PROXY, value: {{ quote $api.tlsProxy }}}
 - {name: NODEMEND_API__REQUESTS_PER_SECOND, value: {{ int64 $api.requestsPerSecond | quote }}}
+{{- if not .Values.flower.enabled }}
+- {name: NODEMEND_FLOWER__ENABLED, value: "false"}
+{{- end }}
 {{- if $api.tlsSecret }}
 - {name: NODEMEND_API__TLS_CERT, value: /etc/nodemend/tls/tls.crt}
 - {name: NODEMEND_API__TLS_KEY, value: /etc/nodemend/tls/tls.key}
