@@ -62,6 +62,7 @@ nav:
           - how-to/gates.md
           - how-to/limits.md
       - Day to day:
+          - how-to/console.md
           - how-to/stuck-run.md
           - how-to/tickets.md
           - how-to/repaired-node.md
@@ -86,6 +87,7 @@ nav:
           - reference/commands.md
           - reference/cli.md
           - reference/json.md
+          - reference/console.md
           - reference/api.md
           - reference/api-behaviour.md
           - reference/access.md

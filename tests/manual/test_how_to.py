@@ -24,7 +24,6 @@ HOW_TO = DOCS / "how-to"
 _HELM = "It needs an image and real kubelets. tests/packaging/ installs the chart on the sandbox."
 NOT_RUN = {
     "compose": "It needs Docker. tests/packaging/test_compose.py runs its services as processes.",
-    "console": "It needs a browser. tests/console/ has one.",
     "extend": "tests/handover/test_newer.py applies its code to a copy of the engine.",
     "gpu-fleet": _HELM,
     "install": _HELM,
@@ -129,7 +128,7 @@ def skipped(_):
 
 def test_every_page_is_run_here_or_says_why_not():
     run = {name.removeprefix("test_").replace("_", "-") for name in globals() if name.startswith("test_")}
-    assert {page.stem for page in HOW_TO.glob("*.md")} - run <= NOT_RUN.keys()
+    assert {page.stem for page in HOW_TO.glob("*.md")} - run == NOT_RUN.keys()
 
 
 def test_the_api_server_takes_every_manifest(sandbox):
@@ -295,6 +294,12 @@ def test_team_access(reader):
     reader.parts.append("api")
     reader.cluster.node(name="db-1")
     reader.follow()
+
+
+def test_console(reader):
+    """Only its commands. tests/console/ has a browser."""
+    reader.terminal.stand_ins["https://flower.example.com"] = "http://127.0.0.1:1"
+    reader.follow(instead={"kubectl -n nodemend port-forward": skipped})
 
 
 def test_script(reader):

@@ -1,6 +1,8 @@
 """The manual names every setting, command, reason code and alert, and its links lead somewhere."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -71,10 +73,13 @@ def test_relative_links_resolve_as_plain_files(page):
         assert not anchor or anchor in anchors(file), target
 
 
-def test_the_built_site_loads_nothing_from_another_host():
-    built = [*(ROOT / "site").rglob("*.html"), *(ROOT / "site").rglob("*.css")]
+def test_the_site_builds_with_no_warning_and_loads_nothing_from_another_host(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]  # with --quiet, no warning would count
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    built = [*tmp_path.rglob("*.html"), *tmp_path.rglob("*.css")]
     loads = re.compile(r"""(?:\ssrc=|<link [^>]*href=|url\(|@import )["']?(?:https?:)?//[^"')>]+""")
 
-    assert built, "`make docs` builds the site first"
+    assert done.returncode == 0, done.stderr
+    assert built
     assert [found for file in built for found in loads.findall(file.read_text())] == []
     assert not [file for file in built if 'class="mermaid"' in file.read_text()], "the theme would fetch Mermaid"
