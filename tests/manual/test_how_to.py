@@ -173,7 +173,8 @@ def test_escalate(reader, rack):
     reader.follow()
 
 
-def test_dead_node(reader):
+def test_dead_node(reader, rack, monkeypatch):
+    monkeypatch.setattr(rack.bmcs, "powers_on_in", 3600)  # the page shows a machine that has yet to boot
     reader.terminal.stand_ins["for: 10s"] = "for: 0s"
 
     def without_the_rule():
