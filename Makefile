@@ -104,7 +104,7 @@ console-types: $(VENV)/installed-dev console/node_modules/installed
 	cd console && npm run --silent types
 
 docs: $(VENV)/installed-dev
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/mkdocs build --strict
 	$(BIN)/pytest -n 2 --dist loadgroup tests/manual
 
 reference: $(VENV)/installed-dev

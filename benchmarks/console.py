@@ -13,7 +13,7 @@ from playwright.sync_api import Browser, Page
 from benchmarks.api import account
 from benchmarks.contenders import by_engine
 from benchmarks.figures import Figure
-from benchmarks.races import time_reboot, warm
+from benchmarks.races import counting_cpu, time_reboot, warm
 from benchmarks.rig import Rig
 from nodemend._sandbox.fleet import labels_for
 from tests.harness.browser import chromium, sign_in
@@ -76,8 +76,9 @@ def console(stack: ExitStack) -> Iterator[Figure]:
 def watched_storm(_: ExitStack) -> Iterator[Figure]:
     """They take turns. Each has a new sandbox, since an earlier storm's history makes etcd's scans slower."""
     samples: dict[str, list[float]] = {"with no stream": [], f"with {_STREAMS} streams": []}
+    cpu: dict[str, list[float]] = {}
     for _turn in range(_TURNS):
-        for streams, times in zip((0, _STREAMS), samples.values(), strict=True):
+        for streams, (name, times) in zip((0, _STREAMS), samples.items(), strict=True):
             with ExitStack() as stack:
                 rig = Rig(stack, node_lifecycle=False)
                 _add_fleet(rig, _NODES - _STORM)
@@ -85,10 +86,13 @@ def watched_storm(_: ExitStack) -> Iterator[Figure]:
                 stack.enter_context(rig.engine(pools=_POOLS))
                 heard = [_watch(rig, tokens[number % len(tokens)]) for number in range(streams)]
                 rig.time_until_quiet()
-                times.append(time_reboot(rig, partial(by_engine, rig), _STORM, 5))
+                used: dict[str, list[float]] = {}
+                times.append(time_reboot(rig, counting_cpu(rig, partial(by_engine, rig), used), _STORM, 5))
+                cpu.setdefault(name, []).extend(used["API"])
                 if any(sum(events) < _STORM for events in heard):
                     raise RuntimeError(f"a stream has missed the storm: {list(map(sum, heard))}")
     yield Figure(f"{_STORM} reboots among {_NODES:,} nodes", "s", samples)
+    yield Figure("The API's CPU time for each of them", "ms", cpu)
 
 
 def _add_fleet(rig: Rig, size: int = _NODES) -> list[str]:

@@ -33,7 +33,7 @@ def fence_in_a_storm(stack: ExitStack) -> Iterator[Figure]:
 def _round(rig: Rig, rack: Rack, number: int) -> tuple[float, float]:
     """The node dies when a tenth of the storm has been cordoned, so the workers' backlog is at its longest."""
     storm, [dead] = rig.add_nodes(number, _PODS), rig.add_nodes(1, 1)
-    rack.wire(dead)
+    rig.sandbox.wire(rack, dead)
     boots = {name: rig.nodes[name].boot_id for name in (*storm, dead)}
     with rig.audit() as requests:
         if storm:

@@ -28,7 +28,7 @@ def _rack(stack: ExitStack, rig: Rig, answers_in: float) -> Rack:
 
 def _machines(rig: Rig, rack: Rack, number: int) -> list[str]:
     names = rig.add_nodes(number, 0)
-    list(rig.pool.map(rack.wire, names))
+    list(rig.pool.map(partial(rig.sandbox.wire, rack), names))
     return names
 
 

@@ -1,19 +1,17 @@
 """The keys and values through which nodemend and the platform talk."""
 
-import re
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from nodemend._records.keys import FENCED, GATE_PREFIX, HOLD, OPT_OUTS, RECORDS, STAGE_LABEL, STATE_LABEL
 from nodemend._values.names import label_template
 from nodemend.config import schema
 from nodemend.config.fields import AnyCase, LabelKey, Text
 from nodemend.config.sections import Check, Section, unless_bad
 
-_OWN_KEY = re.compile(r"nodemend\.io/(state|stage|run|memory|faults|intent|hold|gate-.*)")
-
-
+_OWN_KEYS = (*RECORDS, FENCED, OPT_OUTS, HOLD, STATE_LABEL, STAGE_LABEL)
 _Template = Annotated[Text, AfterValidator(label_template), schema.LABEL_TEMPLATE]
 
 
@@ -55,7 +53,7 @@ class Contract(Section):
             keys.append(self.reboot.key)
         with unless_bad():
             keys.append(self.terminate.key)
-        for key in sorted(set(filter(_OWN_KEY.fullmatch, keys))):
+        for key in sorted({key for key in keys if key in _OWN_KEYS or key.startswith(GATE_PREFIX)}):
             yield f"{key} is one of nodemend's own keys; choose another"
 
     def _three_annotations(self) -> Iterator[str]:

@@ -10,7 +10,7 @@ from pydantic import Field, SecretStr, field_validator
 from nodemend._errors import InvalidInputError
 from nodemend.config.fields import Port, Secret
 from nodemend.config.sections import Check, Section
-from nodemend.config.urls import host_and_port
+from nodemend.config.urls import host_and_port, is_http_url
 
 
 def on_loopback(host: str) -> bool:
@@ -99,10 +99,9 @@ class Flower(Section):
     def _for_a_browser(cls, url: str | None) -> str | None:
         if not url:
             return None
-        parts = urlsplit(url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+        if not is_http_url(url := url.strip()) or set(url) & set("@?#"):
             raise ValueError("write it as https://host[:port][/path]; every user of the console sees it")
-        return parts._replace(fragment="").geturl().rstrip("/")
+        return url.rstrip("/")
 
     @property
     def link(self) -> str | None:

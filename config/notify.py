@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, WithJsonSchema, field_validator
 
@@ -13,6 +12,7 @@ from nodemend._text import suggestion
 from nodemend.config import schema
 from nodemend.config.fields import Many, Name, Secret, Text
 from nodemend.config.sections import Check, Section
+from nodemend.config.urls import is_http_url
 
 _ADDRESSES = ("url", "url_file", "apprise", "apprise_file")
 _A_SECRET = re.compile(r"\s*([\w+.-]+:/|whsec_\S{24})")  # a URL, or a key of Standard Webhooks
@@ -20,12 +20,7 @@ _A_SECRET = re.compile(r"\s*([\w+.-]+:/|whsec_\S{24})")  # a URL, or a key of St
 
 def http_url(text: str) -> str:
     text = text.strip()
-    try:
-        parts = urlsplit(text)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or len(text.split()) > 1 or not text.isprintable():
+    if not is_http_url(text):
         raise ValueError(
             "must be an http:// or https:// URL; one with another scheme, such as slack://, is for `apprise`"
         )

@@ -1,4 +1,4 @@
-"""The Redis URL, which may hold a password and so is never quoted."""
+"""URLs, and above all Redis's. One may hold a password, and so is never quoted."""
 
 import re
 from typing import NamedTuple
@@ -73,6 +73,15 @@ def standby_address(text: str) -> tuple[str, int] | None:
             "the URL's option standby must be one host[:port], with an IPv6 host in brackets; "
             "the password and the database are the main Redis's"
         ) from None
+
+
+def is_http_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(usable) and text.isprintable() and " " not in text
 
 
 def host_and_port(host: str, port: int) -> str:

@@ -61,7 +61,7 @@ _BY_CODE: dict[str, str] = {
     ),
     Code.OUTSIDE_WINDOW: "Wait, or start now with `nodemend {action} {node}`.",
     Code.DRAIN_BLOCKED: (
-        "Let those pods go (add a replica, relax the budget, end the job), "
+        "Let those pods go (add a replica, relax the PodDisruptionBudget, end the job), "
         "`nodemend extend {node} DURATION`, or `nodemend cancel {node}`."
     ),
     Code.VOLUMES_ATTACHED: "If this lasts, look at the CSI driver: `kubectl get volumeattachments`.",

@@ -12,7 +12,7 @@ from typing import Any
 from uuid import UUID
 
 from nodemend._errors import InvalidInputError
-from nodemend._records.questions import END_OF_TIME
+from nodemend._records.times import END_OF_TIME
 from nodemend._text import count, printable, suggestion
 from nodemend._values import names, quantities, selectors
 from nodemend._values.actions import ACTIONS, ANSWERS, OUTCOMES, UNKNOWN

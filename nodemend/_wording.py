@@ -2,10 +2,11 @@
 
 from nodemend._records.reports import Job, Step
 from nodemend._text import colon
+from nodemend._values.actions import step_title
 
 
 def step_line(step: Step) -> str:
-    return colon(f"{step.method} by {step.provider}", step.result.replace("_", " "), step.detail)
+    return colon(step_title(step.method, step.provider), step.result.replace("_", " "), step.detail)
 
 
 def job_line(job: Job) -> str:

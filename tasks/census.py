@@ -1,4 +1,4 @@
-"""Reads kubelets' Leases, and counts the fleet for a fence. It asks the API server each time: no cache can be stale."""
+"""Reads kubelets' Leases, and counts the fleet for a fence. It asks the API server, since a watch can be stale."""
 
 import threading
 import time

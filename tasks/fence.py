@@ -24,7 +24,7 @@ def fence(step: Step) -> Seen:
     if step.run.fence.proved:
         return _free(step)
     power.call_if_intended(step, decide.may_send)
-    seen, run = Seen(step.call_result(), api_away_at=step.api_away_at), step.run
+    seen, run = Seen(step.call_result(), api_server_away_at=step.api_server_away_at), step.run
     assert run.fence is not None
     if step.caller.called or calls.pending(run, seen.call, step.now):
         return seen

@@ -27,7 +27,7 @@ def observe(step: Step) -> Seen:
     node, run, settings = step.node, step.run, step.settings
     if decide.outlived(node, run) or not (name := decide.next_name(run)):
         return Seen()
-    due = run.open_job or decide.planned(node, run, name, settings.job_namespace, settings.jobs.get(name))
+    due = run.open_job or decide.new_job(node, run, name, settings.job_namespace, settings.jobs.get(name))
     jobs = Jobs(step.cluster.api, due.namespace)
     seen = _follow(step, jobs, due) if due.uid else _create(step, jobs, due)
     _note_trouble(step, due, seen)

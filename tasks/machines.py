@@ -14,12 +14,12 @@ from nodemend._decisions.stages.machines import CONFLICT, Kind, Problem, Reading
 from nodemend._errors import NodemendError
 from nodemend._kube.cluster import NODES, Cluster
 from nodemend._kube.watch import list_all
-from nodemend._records.fault_keys import digest
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._records.steps import CallResult
 from nodemend._store import shared_clock
 from nodemend._text import printable, shorten
+from nodemend._values.digests import digest
 from nodemend._values.uuids import same_uuid
 from nodemend.config.settings import Settings
 from nodemend.providers import (

@@ -39,7 +39,7 @@ class Step:
         self.cluster, self.settings = runtime.cluster, runtime.settings
         self.machines = runtime.machines
         self.census = runtime.census
-        self.api_away_at = 0.0  # as the controller saw it
+        self.api_server_away_at = 0.0  # as the controller saw it
         self.evictors = runtime.evictors
         self.cache = cache
         self.attached = attached  # the node's volumes, from the controller's watch
@@ -94,9 +94,8 @@ class Step:
         old, new = self.node, self.cluster.node(self.node.name)
         if new is None or not alike(old, new):
             raise NodeChangedError
-        self.patch = NodePatch(
-            new, self.now, boot=self.patch.boot
-        )  # nothing is drafted yet; a draft of the old Node would undo what is new
+        # The draft is dropped, since one of the old Node would undo what is new. A call's result stays in Redis.
+        self.patch = NodePatch(new, self.now, boot=self.patch.boot)
 
     def commit(self) -> Node:
         """Write the draft, if it differs from the Node, and then its Events."""

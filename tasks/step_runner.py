@@ -15,7 +15,7 @@ import structlog
 from redis import RedisError
 
 from nodemend._decisions import node_records
-from nodemend._decisions.runs import progress
+from nodemend._decisions.runs import deadlines, progress
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import table
 from nodemend._decisions.stages.verdicts import (
@@ -132,7 +132,7 @@ class StepRunner:
         if result := self._not_ours(step):
             return result
         self._step_index = step.run.step_index
-        overdue = self._timing_out and progress.overdue(step.run, step.now)
+        overdue = self._timing_out and deadlines.overdue(step.run, step.now)
         try:
             seen = self._observe(step)
             verdict = table.BY_NAME[self._stage].decide(step.node, step.run, seen, step.now)
@@ -154,7 +154,7 @@ class StepRunner:
 
     def _apply(self, step: Step, verdict: Verdict, *, overdue: bool) -> None:
         if overdue and isinstance(verdict, Wait) and not verdict.stops_clock:
-            progress.time_out(step.patch, verdict)
+            deadlines.time_out(step.patch, verdict)
             self._write(step)
             self.timed_out = step.patch.events[0].message
             return
@@ -202,7 +202,7 @@ class StepRunner:
         message = self.message
         boot = Boot.model_validate_json(message.boot) if message.boot else None
         step = Step(self._runtime, message.node, self._cache, self._attached, self._caller, message.deferred, boot)
-        step.api_away_at = message.api_away_at
+        step.api_server_away_at = message.api_server_away_at
         return step
 
     def _not_ours(self, step: Step) -> StepResult | None:
@@ -265,7 +265,7 @@ class StepRunner:
         return self._waiting(step, wait)
 
     def _waiting(self, step: Step, wait: Wait) -> StepResult:
-        why, report = progress.describe(step.patch, wait), self._report()
+        why, report = deadlines.describe(step.patch, wait), self._report()
         why.apply_to(report)
         report.code, report.wake_on = wait.code, wait.wake_on
         if (said := f"{self._stage} {wait.code}") not in self._cache.announced and wait.warn is None:
@@ -282,7 +282,7 @@ class StepRunner:
             return min(seconds, left)
         if wait.code == Code.POWER_ON_OWED and wait.recheck:
             return wait.recheck
-        if wait.after_own_error or not progress.deadline_counts(run):
+        if wait.after_own_error or not deadlines.deadline_counts(run):
             return min(seconds, self._runtime.lease)
         return 0  # for the timeout task
 

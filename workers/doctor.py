@@ -6,7 +6,7 @@ from kombu.exceptions import KombuError
 from redis import RedisError
 
 from nodemend._client.asking import new_id
-from nodemend._client.session import Session
+from nodemend._client.session import RedisBackend
 from nodemend._decisions import node_records
 from nodemend._decisions.stages.table import FINALIZERS
 from nodemend._errors import NodemendError, WrongClusterError
@@ -44,7 +44,7 @@ class Doctor:
         """`progress` is told how many of how many questions the providers have answered."""
         self._settings, self._context, self._progress = settings, context, progress
         self._cluster: Cluster | None = None
-        self._session: Session | None = None
+        self._session: RedisBackend | None = None
         self._identity: str | None = None
         self._workers_jobs: dict[str, str] = {}
         remediates = [policy.remediate for _, policy in policies(settings)]
@@ -75,7 +75,7 @@ class Doctor:
         yield Finding("cluster", "ok", "the API server answers")
 
     def _reach_redis(self) -> Iterator[Finding]:
-        session = Session(startup.redis_url(self._settings, self._identity))
+        session = RedisBackend(startup.redis_url(self._settings, self._identity))
         with session.reaching():
             session.redis.ping()
         try:
@@ -89,7 +89,7 @@ class Doctor:
         if named := primary_at(session.url).standby:
             yield standby.finding(named)
 
-    def _leader(self, session: Session) -> Iterator[Finding]:
+    def _leader(self, session: RedisBackend) -> Iterator[Finding]:
         if leader := heartbeats.leader(session.redis):
             yield Finding("leader", "ok", f"{leader} leads")
             yield _allowed("the controller", session.ask(Query(id=new_id(), about="permissions")).names)
@@ -107,7 +107,7 @@ class Doctor:
             lacking = permissions.missing(self._cluster.api, "controller", namespace)
             yield _allowed("a controller with these credentials", lacking)
 
-    def _workers(self, session: Session) -> Iterator[Finding]:
+    def _workers(self, session: RedisBackend) -> Iterator[Finding]:
         if not (workers := heartbeats.workers(session.redis)):
             yield Finding(
                 "workers", "error", "no worker consumes", "Start `nodemend worker`; if one runs, read its log."
@@ -138,7 +138,7 @@ class Doctor:
         if reply.providers:
             yield from self._providers(session)
 
-    def _providers(self, session: Session) -> Iterator[Finding]:
+    def _providers(self, session: RedisBackend) -> Iterator[Finding]:
         examine.apply_async((reply_to := new_id(),))
         examined: list[Examined] = []
         while True:

@@ -97,9 +97,9 @@ class Heartbeat:
         except KombuError as error:
             if not isinstance(error.__cause__, OutOfMemoryError):
                 raise
-            consumer.call_soon(self._beat_without_a_message)
+            consumer.call_soon(self._heartbeat_without_a_message)
 
-    def _beat_without_a_message(self) -> None:
+    def _heartbeat_without_a_message(self) -> None:
         self._silent_rounds = 0
         with suppress(RedisError):
             heartbeats.heartbeat(self._connections.redis, self._name, 2 * self._lease)

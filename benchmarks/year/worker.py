@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from benchmarks.year.server import Server
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import boots, progress
+from nodemend._decisions.runs import boots, deadlines, progress
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import drain, jobs, remediate, restore, table, verify
 from nodemend._decisions.stages.detach_volumes import Volumes
@@ -41,8 +41,8 @@ class Worker:
             stage = table.current(run)
             verdict = stage.decide(patch.node, run, self._observers[stage.name](server, patch), now)
             wait = verdict if isinstance(verdict, Wait) else None
-            if wait and progress.overdue(run, now):
-                progress.time_out(patch, wait)
+            if wait and deadlines.overdue(run, now):
+                deadlines.time_out(patch, wait)
                 wait = None
             else:
                 progress.apply(patch, verdict)
@@ -79,7 +79,7 @@ class Worker:
         node, run, settings = patch.node, patch.live, self._settings
         if jobs.outlived(node, run) or not (name := jobs.next_name(run)):
             return jobs.Seen()
-        due = run.open_job or jobs.planned(node, run, name, settings.job_namespace, settings.jobs[name])
+        due = run.open_job or jobs.new_job(node, run, name, settings.job_namespace, settings.jobs[name])
         if due.object_name not in server.jobs:
             server.start_burn_in(due.object_name)
         return jobs.Seen(due, *server.jobs[due.object_name])

@@ -63,7 +63,7 @@ def _exceeds(limit: str, other: str) -> bool:
 
 
 def _policy(prefix: str, policy: Policy) -> Iterator[SettingsWarning]:
-    timeouts = {name: getattr(policy, name).timeout for name in ("drain", "volumes", "remediate", "verify")}
+    timeouts = {name: getattr(policy, name).timeout for name in ("drain", "volumes", "remediate", "verify", "fence")}
     timeouts |= {f"remediate.steps[{index}]": step.timeout for index, step in enumerate(policy.remediate.steps)}
     for name, seconds in timeouts.items():
         if seconds is not None and seconds < 1:

@@ -26,7 +26,7 @@ def lines(found: Sequence[Preview]) -> Iterator[Text]:
         then = f"; there is no room elsewhere for {cramped}" if cramped else ""
         if any(one.code == Code.AWAITING_IDLE for one in ordered):
             then = f", unless they end within the limit{then}"
-        yield Text(f"It would interrupt {count(len(gangs), 'job')}, with {gpus}{then}.")
+        yield Text(f"It would interrupt {count(len(gangs), 'gang')}, with {gpus}{then}.")
     down = [
         f"{owner} has no pod but on {one.node}, so it goes down meanwhile" for one in ordered for owner in one.goes_down
     ]

@@ -12,6 +12,7 @@ from nodemend._cli import plans
 from nodemend._cli.display import safe, state
 from nodemend._cli.tables import fact_table
 from nodemend._text import count
+from nodemend._values.actions import step_title
 from nodemend._values.codes import Code
 from nodemend._values.durations import format_duration
 from nodemend._wording import step_line
@@ -75,7 +76,7 @@ def _facts(preview: Preview) -> Iterator[tuple[str, str]]:
     yield from (("job", f"{name}, before the first step") for name in preview.before_jobs)
     yield from (("label", f"{key}={value}") for key, value in preview.labels.items())
     for number, step in enumerate(preview.steps, 1):
-        planned = f"{step.method} by {step.provider}, within {format_duration(step.timeout)}"
+        planned = f"{step_title(step.method, step.provider)}, within {format_duration(step.timeout)}"
         yield f"step {number}", planned if step.result == "pending" else step_line(step)
     if preview.provider and not (preview.labels or preview.problem or preview.steps):
         yield "signal", f"by the provider {preview.provider}"

@@ -59,7 +59,7 @@ def controller(
 @app.command(rich_help_panel=_PANEL)
 def worker(
     name: Annotated[str, Option(help="Tells apart workers on one host.", show_default="the host name")] = "",
-    threads: Annotated[int, Option(min=1, max=64, help="How many steps it takes at once, slow ones aside.")] = 8,
+    threads: Annotated[int, Option(min=1, max=64, help="How many tasks it runs at once, slow ones aside.")] = 8,
     check: Annotated[bool, Option("--check", help="Start nothing; exit 0 if this worker is consuming.")] = False,
     heartbeat_file: Annotated[
         Path | None, Option(metavar="FILE", help="Keep in it the Unix time until which --check would pass.")
@@ -70,7 +70,7 @@ def worker(
     config: Config = None,
     context: Context = None,
 ) -> None:
-    """Take the steps of runs. Start as many as you like."""
+    """Run the tasks of the stages. Start as many as you like."""
     name = name or gethostname()
     if check:
         if assignments and (url := options.settings(config, redis_url, assignments).redis_url):

@@ -69,7 +69,7 @@ def warn_of_unknown(client: Client, pools: Collection[str]) -> None:
 
 
 def lemon_line(lemon: Lemon) -> str:
-    return f"it has failed {count(lemon.episodes, 'time')} lately; a lemon since {_time(lemon.since)} UTC"
+    return f"it has had {count(lemon.episodes, 'episode')} lately; a lemon since {_time(lemon.since)} UTC"
 
 
 def _option(name: str, value: object) -> str:

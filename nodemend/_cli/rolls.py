@@ -47,7 +47,7 @@ def summary(roll: Roll) -> Iterator[Fact]:
 
 
 def facts(roll: Roll, gangs_shown: int | None = _GANGS_SHOWN) -> Iterator[Fact]:
-    yield "Jobs", interrupted(roll, gangs_shown), False
+    yield "Gangs", interrupted(roll, gangs_shown), False
     if roll.ends:
         yield "Ends", _end(roll), False
     elif (roll.queued or roll.running) and not roll.done and not roll.stopped:
@@ -66,7 +66,7 @@ def alarms(roll: Roll) -> Iterator[Fact]:
 
 
 class Lines:
-    """Prints a roll's progress in a pipe: a line when a node is done or a job is interrupted, and each alarm once."""
+    """Prints a roll's progress in a pipe: a line when a node is done or a gang is interrupted, and each alarm once."""
 
     def __init__(self) -> None:
         self._done, self._gangs = 0, 0
@@ -77,7 +77,7 @@ class Lines:
         if (new := roll.gangs_interrupted - self._gangs) > 0:
             lines += [f"interrupted {gang_line(gang)}" for gang in roll.interrupted[-new:]]
         if roll.done != self._done:
-            lines.append("; ".join([_tally(roll), _jobs(roll), *([f"ends {_end(roll)}"] if roll.ends else [])]))
+            lines.append("; ".join([_tally(roll), _gangs(roll), *([f"ends {_end(roll)}"] if roll.ends else [])]))
         standing = {text for _, text, _ in alarms(roll)}
         for line in (*lines, *sorted(standing - self._alarms)):
             say(f"{datetime.now(UTC):%H:%M:%S} {'batch':<10}{roll.batch}: {line}")
@@ -102,23 +102,23 @@ def _total(roll: Roll) -> int:
 
 
 def _tally(roll: Roll) -> str:
-    others = {"running": roll.running, "queued": roll.queued, "failed": roll.failed}
-    others["cancelled, released or taken over"] = roll.left_out
+    others = {"running": roll.running, "queued": roll.queued, "waiting for a person": roll.failed}
+    others["left out"] = roll.left_out
     parts = [f"{number} {state}" for state, number in others.items() if number]
     return ", ".join([f"{roll.done} of {_total(roll)} done", *parts] if roll.batch else parts)
 
 
-def _jobs(roll: Roll) -> str:
+def _gangs(roll: Roll) -> str:
     if not roll.gangs_interrupted:
-        return "no job interrupted"
+        return "no gang interrupted"
     gpus = f", with {count(roll.gpus_interrupted, 'GPU')}" if roll.gpus_interrupted else ""
-    return f"{count(roll.gangs_interrupted, 'job')} interrupted{gpus}"
+    return f"{count(roll.gangs_interrupted, 'gang')} interrupted{gpus}"
 
 
 def interrupted(roll: Roll, shown: int | None) -> str:
     latest = roll.interrupted[-shown:] if shown else roll.interrupted
     earlier = roll.gangs_interrupted - len(latest)
-    return "\n- ".join([_jobs(roll), *map(gang_line, latest), *[f"and {earlier} earlier"] * bool(earlier)])
+    return "\n- ".join([_gangs(roll), *map(gang_line, latest), *[f"and {earlier} earlier"] * bool(earlier)])
 
 
 def _end(roll: Roll) -> str:

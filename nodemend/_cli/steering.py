@@ -1,6 +1,6 @@
 """The commands that steer runs, and the engine as a whole."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from typer import Argument, Exit, Option, Typer
 
@@ -38,7 +38,7 @@ def cancel(
         _steer("cancel", nodes, selector, (redis_url, config, context, server), output, reason=reason)
     if nodes or selector:
         raise InvalidInputError("give either --batch, or nodes and --selector")
-    before = options.client(redis_url, config, context, server).batch(batch or "")
+    before = options.client(redis_url, config, context, server).batch(batch)
     after = before.cancel(reason=reason)
     if output is Format.json:
         display.print_json([run.to_dict() for run in after.runs])
@@ -59,6 +59,7 @@ def retry(
     nodes: Nodes = None,
     selector: Selector = None,
     wait: Wait = False,
+    reason: Reason = "",
     policy: Policy = None,
     param: Param = None,
     output: Output = Format.text,
@@ -70,7 +71,8 @@ def retry(
     """Start held, failed or parked nodes again, from the drain. A selector picks the failed ones."""
     names, amendments = options.node_names(nodes, selector), overrides.parse(policy, param)
     client = options.client(redis_url, config, context, server)
-    runs, refused = _each(client, "retry", _chosen(client, "retry", names, selector), policy=amendments)
+    chosen = _chosen(client, "retry", names, selector)
+    runs, refused = _each(client, "retry", chosen, reason=reason, policy=amendments)
     outcome.conclude(client, runs, wait, output)
     raise Exit(int(refused))
 
@@ -106,6 +108,7 @@ def verify(
 def extend(
     node: Annotated[str, Argument(help="Its name.")],
     duration: Annotated[str, Argument(help="How much later the stage may end, such as 90m or 6h.")],
+    reason: Reason = "",
     output: Output = Format.text,
     server: Server = None,
     redis_url: RedisUrl = None,
@@ -114,7 +117,8 @@ def extend(
 ) -> None:
     """Move the deadline of a running run's current stage."""
     name, longer = options.node_name(node), arguments.duration(duration)
-    outcome.print_runs([options.client(redis_url, config, context, server).extend(name, longer)], output)
+    client = options.client(redis_url, config, context, server)
+    outcome.print_runs([client.extend(name, longer, reason=reason)], output)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -137,6 +141,7 @@ def release(
     nodes: Nodes = None,
     selector: Selector = None,
     force: Annotated[bool, Option("--force", help="Even with an open fault, or a platform at work.")] = False,
+    reason: Reason = "",
     output: Output = Format.text,
     server: Server = None,
     redis_url: RedisUrl = None,
@@ -144,7 +149,7 @@ def release(
     context: Context = None,
 ) -> None:
     """Undo nodemend's changes to held, failed or parked nodes."""
-    _steer("release", nodes, selector, (redis_url, config, context, server), output, force=force)
+    _steer("release", nodes, selector, (redis_url, config, context, server), output, reason=reason, force=force)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -163,6 +168,7 @@ def pause(
 
 @app.command(rich_help_panel=_PANEL)
 def resume(
+    reason: Reason = "",
     output: Output = Format.text,
     server: Server = None,
     redis_url: RedisUrl = None,
@@ -170,7 +176,7 @@ def resume(
     context: Context = None,
 ) -> None:
     """Let queued runs start again."""
-    options.client(redis_url, config, context, server).resume()
+    options.client(redis_url, config, context, server).resume(reason=reason)
     _say_paused(False, "resumed", output)
 
 
@@ -190,7 +196,7 @@ def _steer(
     *,
     reason: str = "",
     force: bool = False,
-) -> None:
+) -> NoReturn:
     names, reason = options.node_names(nodes, selector), arguments.reason(reason)
     client = options.client(*where)
     runs, refused = _each(client, verb, _chosen(client, verb, names, selector), reason=reason, force=force)

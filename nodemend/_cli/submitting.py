@@ -1,7 +1,7 @@
 """`reboot`, `terminate`, `drain` and `cordon`."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from typer import Exit, Option, Typer
 
@@ -106,7 +106,7 @@ def _with_selected(client: Client, names: list[str], selector: str) -> list[str]
     return names
 
 
-def _preview(client: Client, names: list[str], action: str, asked: dict[str, Any], output: Format) -> None:
+def _preview(client: Client, names: list[str], action: str, asked: dict[str, Any], output: Format) -> NoReturn:
     found = client.preview(names, action, **asked)
     if output is Format.json:
         display.print_json([preview.to_dict() for preview in found])

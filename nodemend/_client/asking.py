@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from nodemend import _arguments as arguments
 from nodemend._errors import InvalidInputError
-from nodemend._records.fault_keys import digest
 from nodemend._records.intake import Command, Request
+from nodemend._values.digests import digest
 
 Values = Mapping[str, Any] | None
 

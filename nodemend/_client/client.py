@@ -253,22 +253,22 @@ class Client:
         """Undo a run before its signal. After the signal, withdraw it and hold the node."""
         return self._command("cancel", node, reason)
 
-    def retry(self, node: str, *, policy: Values = None, params: Values = None) -> Run:
+    def retry(self, node: str, *, reason: str = "", policy: Values = None, params: Values = None) -> Run:
         """Start a held, failed or parked node's action again, as a new run. `policy` and `params` amend its own."""
-        return _only(self.steer("retry", [node], policy=policy, params=params))
+        return _only(self.steer("retry", [node], reason=reason, policy=policy, params=params))
 
-    def extend(self, node: str, duration: str | float | timedelta) -> Run:
+    def extend(self, node: str, duration: str | float | timedelta, *, reason: str = "") -> Run:
         """Move the deadline of a running run's current stage by `duration`: "6h", a timedelta, or seconds."""
-        commands = commands_for("extend", [arguments.node(node)], duration=arguments.duration(duration))
+        commands = commands_for("extend", [arguments.node(node)], reason, duration=arguments.duration(duration))
         return _only(self._backend.steer(commands))
 
     def park(self, node: str, *, reason: str = "") -> Run:
         """Leave a node cordoned, outside the budget, while it awaits repair."""
         return self._command("park", node, reason)
 
-    def release(self, node: str, *, force: bool = False) -> Run:
+    def release(self, node: str, *, reason: str = "", force: bool = False) -> Run:
         """Undo nodemend's changes to a held, failed or parked node."""
-        return self._command("release", node, force=force)
+        return self._command("release", node, reason, force=force)
 
     def verify(self, node: str, *, reason: str = "", force: bool = False, policy: Values = None) -> Run:
         """Test a held, failed or parked node, with no reboot, and return it to service if it passes.
@@ -300,8 +300,8 @@ class Client:
         """Cordon and drain nothing new until `resume`. Returns once the cluster has that on record."""
         self._backend.order(commands_for("pause", [FLEET], reason))
 
-    def resume(self) -> None:
-        self._backend.order(commands_for("resume", [FLEET]))
+    def resume(self, *, reason: str = "") -> None:
+        self._backend.order(commands_for("resume", [FLEET], reason))
 
     def close(self) -> None:
         self._backend.close()

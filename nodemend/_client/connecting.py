@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from nodemend import _arguments as arguments
 from nodemend._client.backend import Backend
-from nodemend._client.session import Session
+from nodemend._client.session import RedisBackend
 from nodemend._errors import InvalidInputError
 from nodemend._store import discovery, heartbeats
 from nodemend.config import urls
@@ -28,7 +28,7 @@ def connect(
 
 def _to_the_api(server: str, token: str | None, ca_file: str | Path | None, context: str | None) -> Backend:
     from nodemend._client import tokens
-    from nodemend._client.remote import Remote
+    from nodemend._client.remote import ApiBackend
     from nodemend._client.transport import Transport
 
     if token is None and (token := os.environ.get("NODEMEND_TOKEN")) == "":  # the command that made it has failed
@@ -38,7 +38,7 @@ def _to_the_api(server: str, token: str | None, ca_file: str | Path | None, cont
     trusted = ca_file or os.environ.get("NODEMEND_CA_FILE")
     if trusted and not Path(trusted).is_file():
         raise InvalidInputError(f"ca_file: there is no file {trusted}")
-    return Remote(Transport(server, tokens.source(token, server, context), Path(trusted) if trusted else None))
+    return ApiBackend(Transport(server, tokens.source(token, server, context), Path(trusted) if trusted else None))
 
 
 def _server_url(text: str) -> str:
@@ -53,10 +53,12 @@ def _server_url(text: str) -> str:
     return text
 
 
-def _to_redis(redis_url: str | None, context: str | None) -> Session:
+def _to_redis(redis_url: str | None, context: str | None) -> RedisBackend:
     url = _configured_url() if redis_url is None else redis_url
     cluster = _cluster_of(context) if context else None
-    session = Session(discovery.find(cluster) if url is None else arguments.checked("redis_url", url, urls.redis_url))
+    session = RedisBackend(
+        discovery.find(cluster) if url is None else arguments.checked("redis_url", url, urls.redis_url)
+    )
     if cluster:
         with session.reaching():
             heartbeats.require_cluster(session.redis, cluster)

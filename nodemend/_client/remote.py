@@ -14,7 +14,7 @@ from nodemend._client.backend import LOOK_SECONDS, Accepted, Backend, still_know
 from nodemend._client.results import Engine, Fault, HeardEvent, Run
 from nodemend._client.session import COMMAND_MAY_STAND, may_stand
 from nodemend._client.transport import Transport
-from nodemend._client.wire import WireRun, run_from_wire
+from nodemend._client.wire import Batch, Steered, WireRun, run_from_wire
 from nodemend._errors import RefusedError, UnavailableError
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.history import AuditEntry, Gap, Report
@@ -38,18 +38,7 @@ class _Name(Struct):
     node: str
 
 
-class _Batch(Struct):
-    batch: str
-    items: list[WireRun]
-
-
-class _Steered(Struct):
-    node: str
-    run: WireRun | None
-    refusal: str | None
-
-
-class Remote(Backend):
+class ApiBackend(Backend):
     def __init__(self, transport: Transport) -> None:
         self._api = transport
 
@@ -63,7 +52,7 @@ class Remote(Backend):
             run = self._api.post("/runs", _asked(first) | {"node": first.node}, WireRun, **sending)
             return Accepted("", [self._run(run)])
         body = _asked(first) | {"nodes": [request.node for request in requests]}
-        batch = self._api.post("/batches", body, _Batch, **sending)
+        batch = self._api.post("/batches", body, Batch, **sending)
         return Accepted(batch.batch, list(map(self._run, batch.items)))
 
     def preview(self, nodes: list[str], request: Request) -> list[Preview]:
@@ -86,7 +75,7 @@ class Remote(Backend):
         body = _set(first, "reason", "force", "policy", "duration", "confirm_off", "batch")
         body |= {"command": first.verb, "nodes": list(dict.fromkeys(command.node for command in commands))}
         waiting = {"doubt": COMMAND_MAY_STAND, "seconds": 90 + len(commands) / 10, **_FULL}
-        results = self._api.post("/commands", body, Page[_Steered], **waiting).items  # type: ignore[arg-type]
+        results = self._api.post("/commands", body, Page[Steered], **waiting).items  # type: ignore[arg-type]
         found = {one.node: RefusedError(one.refusal) if one.refusal else self._run(one.run) for one in results}
         return [found[command.node] for command in commands]
 

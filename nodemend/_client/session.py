@@ -16,13 +16,13 @@ from nodemend._client.backend import LOOK_SECONDS, Accepted, Backend, still_know
 from nodemend._client.results import Engine, Fault, HeardEvent, Run, fault_from, run_from
 from nodemend._errors import InvalidInputError, RefusedError, UnavailableError
 from nodemend._records.explanations import explanation
-from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.history import AuditEntry, Gap, Report
 from nodemend._records.intake import Command, Query, Reply, Request, needed_version
-from nodemend._records.questions import END_OF_TIME, Question
+from nodemend._records.questions import Question
 from nodemend._records.reports import Fleet, Preview, Roll
 from nodemend._records.status import Status
+from nodemend._records.times import END_OF_TIME
 from nodemend._store import (
     capacity,
     connection,
@@ -35,12 +35,13 @@ from nodemend._store import (
     status_store,
 )
 from nodemend._values.codes import Code
+from nodemend._values.digests import digest
 
 _ANSWER_SECONDS = 30
 _GLANCE_SECONDS = 1.0
 
 
-class Session(Backend):
+class RedisBackend(Backend):
     def __init__(self, url: str) -> None:
         self.url, self.redis = url, connection.connect(url)
         self._archive = Archive(self.redis)

@@ -10,6 +10,7 @@ import msgspec
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, MaxRetryError
 
+from nodemend._client.wire import Problem
 from nodemend._errors import (
     ForbiddenError,
     InvalidInputError,
@@ -23,10 +24,6 @@ from nodemend._text import printable
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 5
-# A caller past its rate is refused before anything is done, so that alone is tried again. Nor is a redirect followed.
-_RETRY = urllib3.Retry(
-    total=3, connect=0, read=0, other=0, status_forcelist=[429], allowed_methods=None, raise_on_status=False
-)
 _ERRORS: dict[str, type[NodemendError]] = {
     "invalid": InvalidInputError,
     "unauthenticated": ForbiddenError,
@@ -42,9 +39,15 @@ _HINTS = {  # for errors that come before anything is sent
 }
 
 
-class _Problem(msgspec.Struct):
-    error: str
-    code: str
+class _Retry(urllib3.Retry):
+    """A caller past its rate is refused before anything is done, so only that is tried again. A 503 may have landed."""
+
+    RETRY_AFTER_STATUS_CODES = frozenset([429])
+
+
+_RETRY = _Retry(
+    total=3, connect=0, read=0, other=0, status_forcelist=[429], allowed_methods=None, raise_on_status=False
+)
 
 
 class Transport:
@@ -111,7 +114,7 @@ class Transport:
 
     def _refusal(self, response: urllib3.BaseHTTPResponse, doubt: str) -> NodemendError:
         try:
-            problem = msgspec.json.decode(response.data, type=_Problem)
+            problem = msgspec.json.decode(response.data, type=Problem)
         except msgspec.DecodeError:  # from a proxy
             text = f"{self._server} answered {response.status}, and not as nodemend's API does"
             return UnavailableError(f"{text}; {doubt}" if doubt and response.status >= 500 else text)

@@ -1,10 +1,10 @@
-"""A run as the API sends it: the CLI's JSON, and on request the rest of what a `Run` has."""
+"""Answers as the API sends them. A run is the CLI's JSON, and on request the rest of what a `Run` has."""
 
 from dataclasses import fields
 from types import GenericAlias
 from typing import Any, get_type_hints
 
-from msgspec import UNSET, UnsetType, defstruct
+from msgspec import UNSET, Struct, UnsetType, defstruct
 from msgspec.structs import asdict
 
 from nodemend._client.results import NOT_IN_JSON, Run, Source, TimelineEntry
@@ -19,6 +19,26 @@ def _struct(kind: type, **types: Any) -> Any:
 
 WireEntry = _struct(TimelineEntry)
 WireRun: Any = _struct(Run, timeline=GenericAlias(list, WireEntry), notes=dict[str, str])
+
+
+class Batch(Struct):
+    batch: str
+    items: list[WireRun]
+
+
+class Steered(Struct):
+    """A node's run, or why the controller has declined the command."""
+
+    node: str
+    run: WireRun | None
+    refusal: str | None
+
+
+class Problem(Struct):
+    """Any answer but a success."""
+
+    error: str
+    code: str
 
 
 def run_from_wire(wire: Any, source: Source) -> Run:

@@ -7,6 +7,7 @@ from nodemend._decisions.stages.jobs import lifetime
 from nodemend._records import keys
 from nodemend._records.faults import Fault
 from nodemend._records.jobs import JobRun
+from nodemend._records.keys import DRAIN_LABEL
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._text import unexpanded
@@ -29,7 +30,7 @@ def manifest(node: Node, job: JobRun, pod: _Json, keep: float, env: Mapping[str,
     labels = {keys.JOB_LABEL: job.name, keys.RUN_LABEL: job.run}
     annotations = {keys.JOB_NODE: node.name, keys.JOB_BOOT_ID: node.boot_id}
     template = {
-        "metadata": {"labels": labels | {"nodemend.io/drain": "skip"}, "annotations": annotations},
+        "metadata": {"labels": labels | {DRAIN_LABEL: "skip"}, "annotations": annotations},
         "spec": _pod(node, pod, env),
     }
     spec = {

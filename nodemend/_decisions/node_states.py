@@ -19,6 +19,7 @@ from nodemend._records.journal import (
 from nodemend._records.memory import Memory, Outcome
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
+from nodemend._values.actions import step_title
 from nodemend._values.codes import Code
 from nodemend.config.pools import DEFAULT
 
@@ -30,7 +31,7 @@ _NO_CURE = (Code.RULE_CHANGED, Code.IGNORED)
 
 def state_of(node: Node, pool: str, run: Run | None, memory: Memory | None, faults: Iterable[Fault]) -> NodeState:
     """Without its time and its system UUID, which depend on more than this Node."""
-    counted = sorted((one for one in faults if not (one.planned or one.dismissed)), key=lambda one: one.since)
+    counted = sorted((one for one in faults if one.counts), key=lambda one: one.since)
     own = run.underlying if run else None
     out_for = _out_for(own, faulty=bool(counted))
     last = memory.outcomes[-1] if memory and memory.outcomes else None
@@ -84,7 +85,7 @@ def _cause(fault: Fault) -> str:
 def _step(run: Run) -> str:
     if run.signal is None:
         return ""
-    return run.steps[run.signal.step].title if run.steps else f"{run.action} by {run.provider}"
+    return run.steps[run.signal.step].title if run.steps else step_title(run.action, run.provider)
 
 
 def _awaits_person(run: Run) -> bool:
@@ -101,4 +102,4 @@ def _cure(outcome: Outcome) -> str:
         return RELEASE
     if outcome.verify_only:
         return VERIFY
-    return next((f"{one.method} by {one.provider}" for one in outcome.steps if one.result == "succeeded"), REBOOT)
+    return next((step_title(one.method, one.provider) for one in outcome.steps if one.result == "succeeded"), REBOOT)

@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nodemend._records.fault_keys import digest
 from nodemend._records.ladder import OPEN
 from nodemend._records.notifications import Notification
 from nodemend._records.reports import Fleet, Pool
 from nodemend._records.status import Status
 from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code
+from nodemend._values.digests import digest
 
 _RECENT_SECONDS = 3600  # a Node remembers its last runs for good, and a Redis that was emptied learns of them anew
 _STEP_FAILURES = ("refused", "timed_out", "failed_verify")
 _SEEN_TO = (Code.RELEASED, Code.RETRIED, Code.SUPERSEDED, Code.VERIFIED)  # with these, a failure is no news
 
 
-class News(NamedTuple):
+class PendingNotification(NamedTuple):
     notification: Notification
     otherwise: str = ""  # what it is to a receiver that has not asked for its event
 
@@ -32,7 +32,7 @@ class News(NamedTuple):
         return replace(self.notification, event=self.otherwise) if self.otherwise in events else None
 
 
-def of_a_run(previous: Status | None, status: Status, now: float) -> Iterator[News]:
+def of_a_run(previous: Status | None, status: Status, now: float) -> Iterator[PendingNotification]:
     """A failure that the engine answers by parking has one id, however late that comes, and so is one ticket."""
     told = set(_standing(previous)) if previous else set()
     if previous and previous.state == status.state and not previous.rests_since:  # an earlier release has stored it
@@ -45,22 +45,24 @@ def of_a_run(previous: Status | None, status: Status, now: float) -> Iterator[Ne
         about = status.parked_after if event == "parked" and status.parked_after else event
         notification = Notification(id=f"{status.id}-{digest(about, key)}", event=event, at=at, status=shown)
         untold = event == "parked" and not any(earlier == status.parked_after for earlier, _ in told)
-        yield News(notification, status.parked_after if untold else "")
+        yield PendingNotification(notification, status.parked_after if untold else "")
 
 
-def of_the_fleet(previous: Fleet | None, fleet: Fleet, now: float) -> Iterator[News]:
-    def news(event: str, text: str, pool: str = "") -> News:
-        return News(Notification(id=f"{event}-{digest(pool, now)}", event=event, at=now, pool=pool, text=text))
+def of_the_fleet(previous: Fleet | None, fleet: Fleet, now: float) -> Iterator[PendingNotification]:
+    def pending(event: str, text: str, pool: str = "") -> PendingNotification:
+        return PendingNotification(
+            Notification(id=f"{event}-{digest(pool, now)}", event=event, at=now, pool=pool, text=text)
+        )
 
     if fleet.paused and not (previous and previous.paused):
-        yield news("paused", fleet.paused)
+        yield pending("paused", fleet.paused)
     elif previous and previous.paused and not fleet.paused:
-        yield news("resumed", "queued runs start again")
+        yield pending("resumed", "queued runs start again")
     before = _breakers(previous) if previous else {}
     for pool, limits in _breakers(fleet).items():
         if limits.breaker_open != (pool in before and before[pool].breaker_open):
             text = f"{limits.unhealthy} of {limits.managed} nodes are unhealthy, and {limits.max_unhealthy} may be"
-            yield news("breaker_open" if limits.breaker_open else "breaker_closed", text, pool)
+            yield pending("breaker_open" if limits.breaker_open else "breaker_closed", text, pool)
 
 
 def _breakers(fleet: Fleet) -> dict[str, Fleet | Pool]:

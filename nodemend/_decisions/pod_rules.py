@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from nodemend._records.keys import DRAIN_LABEL
 from nodemend._records.objects import Node, Pod, moment
 from nodemend._records.snapshots import Drain, PodMatch
 from nodemend._values.durations import parse_duration
@@ -12,7 +13,7 @@ from nodemend._values.selectors import matches
 _MARKS = ("nodemend.io/do-not-disrupt", "karpenter.sh/do-not-disrupt")
 _MIRROR = "kubernetes.io/config.mirror"
 ANNOTATIONS = (*_MARKS, _MIRROR)  # all that these rules read
-_SKIP_LABELS = ("nodemend.io/drain", "cluster.x-k8s.io/drain")
+_SKIP_LABELS = (DRAIN_LABEL, "cluster.x-k8s.io/drain")
 _SYSTEM_CRITICAL = 2_000_000_000
 
 

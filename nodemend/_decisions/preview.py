@@ -10,6 +10,7 @@ from nodemend._records.objects import DisruptionBudget, Pod
 from nodemend._records.reports import PodPreview, Preview
 from nodemend._records.snapshots import Drain
 from nodemend._text import count, some
+from nodemend._values.actions import step_title
 
 _ORDER = ("block", "wait", "evict", "stay")
 
@@ -43,7 +44,7 @@ def summary(preview: Preview) -> str:
         if numbers[fate]:
             parts.append(f"{verb} {some(pod.name for pod in preview.pods if pod.fate == fate)}")
     parts += [f"set {key}={value}" for key, value in preview.labels.items()]
-    if usable := [f"{step.method} by {step.provider}" for step in preview.steps if step.result == "pending"]:
+    if usable := [step_title(step.method, step.provider) for step in preview.steps if step.result == "pending"]:
         parts.append(f"try {', then '.join(usable)}")
     return "; ".join([*parts, *filter(None, [preview.problem])])
 

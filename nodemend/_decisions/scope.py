@@ -34,10 +34,10 @@ def ignored(node: Node, ignore_labels: Iterable[str]) -> Exclusion | None:
 
 
 def unhealthy(node: Node, run: Run | None, faults: Iterable[Fault]) -> bool:
-    """Whether a managed node counts toward the breaker. Maintenance, and what a person has overruled, do not."""
+    """Whether a managed node counts toward the breaker."""
     if run and run.underlying.state == "parked":
         return False
-    return node.ready in ("False", "Unknown") or any(not (fault.dismissed or fault.planned) for fault in faults)
+    return node.ready in ("False", "Unknown") or any(fault.counts for fault in faults)
 
 
 def quarantined(run: Run | None) -> bool:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select, update
 
 from nodemend._history.tables import FAULTY, machines, nodes, spans
-from nodemend._records.fault_keys import digest
 from nodemend._records.reports import Lemon
+from nodemend._values.digests import digest
 from nodemend.config.history import Lemons
 
 

@@ -16,7 +16,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from nodemend._records.questions import END_OF_TIME
+from nodemend._records.times import END_OF_TIME
 from nodemend._text import printable, shorten
 
 OPEN = END_OF_TIME  # as the end of what has not ended, so that one index serves every period

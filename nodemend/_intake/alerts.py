@@ -8,9 +8,9 @@ import msgspec
 
 from nodemend._errors import InvalidInputError
 from nodemend._intake.events import METADATA_ENTRIES, Skipped, parse_event, require_batch_size
-from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import ALERT, ALERTMANAGER, HealthEvent
 from nodemend._text import printable
+from nodemend._values.digests import digest
 from nodemend._values.names import host_name
 
 _GPU_LABELS = {"GPU": ("gpu",), "PCI": ("pci_bus_id",), "GPU_UUID": ("UUID", "uuid")}  # by type of entity

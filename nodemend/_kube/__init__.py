@@ -1,1 +1,1 @@
-"""The Kubernetes adapter. The official client supplies configuration, credentials and the connection pool."""
+"""The Kubernetes adapter. The official client supplies the connection pool, the PodSpec models and the gcp login."""

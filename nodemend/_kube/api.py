@@ -1,4 +1,4 @@
-"""Requests to the API server, each with a timeout, and its failures as three exceptions."""
+"""Requests to the API server, each with a timeout, and its failures as exceptions."""
 
 import re
 import threading

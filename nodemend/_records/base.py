@@ -8,10 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from nodemend._records import versions
+from nodemend._records.times import END_OF_TIME
 from nodemend._values.problems import explain
 
 # Bounded, so that a damaged record fails as it is read and not in the middle of a sentence about it.
-Time = Annotated[float, Field(ge=0, le=1e11)]
+Time = Annotated[float, Field(ge=0, le=END_OF_TIME)]
 
 
 # For a field that an older controller lacks. That would write the record again just to drop it, and wake the run.

@@ -1,6 +1,5 @@
 """Which faults a health event is about. Intake and the controller must agree on this, and keys are stored."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from nodemend._records.health_events import ALERT, ALERTMANAGER, HealthEvent
 from nodemend._text import colon, shorten
+from nodemend._values.digests import digest
 
 Identity = tuple[str, str, str, str, str]  # agent, component class, check, entity, error code
 Component = tuple[str, ...]  # entities of different types that name one thing, such as "NIC mlx5_0" and "NICPort 1"
@@ -31,10 +31,6 @@ class Subject(NamedTuple):
     @property
     def identity(self) -> Identity:
         return (*self.check, self.component[0] if self.component else "", self.code)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:12]
 
 
 def part(text: str) -> str:

@@ -56,6 +56,11 @@ class Fault(Stored):
         return self.escalated or self.action
 
     @property
+    def counts(self) -> bool:
+        """Whether it makes its node unhealthy. Maintenance, and what a person has overruled, do not."""
+        return not (self.planned or self.dismissed)
+
+    @property
     def entities(self) -> tuple[str, ...]:
         if self.identity is None or not self.identity[3]:
             return ()

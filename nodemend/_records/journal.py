@@ -5,8 +5,9 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from nodemend._records.intake import Command, Request
+from nodemend._records.times import END_OF_TIME
 
-_Time = Annotated[float, Meta(ge=0, le=1e11)]
+_Time = Annotated[float, Meta(ge=0, le=END_OF_TIME)]
 MOST_GPUS = 1024
 
 FAULT, PLANNED = "fault", "planned"  # why a node is out of service

@@ -12,6 +12,7 @@ HOLD = "nodemend.io/hold"
 STATE_LABEL = "nodemend.io/state"
 STAGE_LABEL = "nodemend.io/stage"
 PENDING = "nodemend.io/pending"  # a taint
+DRAIN_LABEL = "nodemend.io/drain"  # on a pod; with the value `skip`, no drain evicts it
 
 # On a Job and its pod.
 JOB_LABEL = "nodemend.io/job"

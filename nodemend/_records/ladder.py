@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from nodemend._records.base import IF_SET, Stored, Time
 from nodemend._records.reports import Step
-from nodemend._values.actions import Effect, Method
+from nodemend._values.actions import Effect, Method, step_title
 
 Result = Literal[
     "pending",
@@ -37,7 +37,7 @@ class LadderStep(Stored):
 
     @property
     def title(self) -> str:
-        return f"{self.method} by {self.provider}"
+        return step_title(self.method, self.provider)
 
 
 class PastStep(Stored):

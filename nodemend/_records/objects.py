@@ -164,6 +164,10 @@ class Node(Object):
     def boot_id(self) -> str:
         return self.status.node_info.boot_id
 
+    def booted_since(self, boot_id: str) -> bool:
+        """A kubelet that reports no boot ID proves no boot."""
+        return self.boot_id not in ("", boot_id)
+
     @property
     def kernel(self) -> str:
         return self.status.node_info.kernel_version

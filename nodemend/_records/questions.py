@@ -7,7 +7,6 @@ from msgspec import Raw, Struct
 T = TypeVar("T")
 
 PAGE_AT_MOST = 1000
-END_OF_TIME = 1e11
 OTHER_POOLS = "the API has other `pools` than the controller, so it serves only those who have a verb on all pools"
 
 
@@ -43,3 +42,4 @@ class ApiStatus(Struct, frozen=True, omit_defaults=True):
     last_gap: float = 0  # when the latest that matters ended
     last_gap_why: str = ""
     other_pools: bool = False  # than the leader has
+    replica: str = ""  # which has posted it

@@ -1,4 +1,7 @@
-"""What the controller reports of the whole fleet. Public, and stored formats: add fields, never change one."""
+"""What the controller reports of the fleet, of rolls, of previews and of parts of a run.
+
+Public, and stored formats: add fields, never change one.
+"""
 
 from datetime import datetime
 from typing import Any
@@ -124,7 +127,7 @@ class Lemon(Result, frozen=True, kw_only=True):
     system_uuid: str | None
     pool: str
     episodes: int
-    """Its faults within `lemons.within`, since it last passed a `verify`. Those that overlap count as one."""
+    """Those within `lemons.within`, since it last passed a `verify`. Faults that overlap are one episode."""
     since: datetime
 
 

@@ -120,7 +120,7 @@ class Signal(Stored):
 
     def outlived_by(self, node: Node) -> bool:
         """Whether the node has booted since."""
-        return node.boot_id not in ("", self.boot_id)
+        return node.booted_since(self.boot_id)
 
 
 class Intent(Record):

@@ -30,7 +30,7 @@ class StepMessage(Struct, kw_only=True):
     deferred: DeferredPatch | None = field(default=None, name="unwritten")
     took: dict[str, float] = {}  # the seconds of each stage that has deferred its write
     boot: str = ""  # a Boot's JSON, if the controller has seen the boot ID change
-    api_away_at: float = 0  # when the controller last could not reach the API server
+    api_server_away_at: float = 0  # when the controller last could not reach the API server
     closing_text: str = field(default="", name="farewell")  # instead of a step: why its row in Flower is over
 
 

@@ -1,5 +1,6 @@
 """Stored times, which a clock that was fast may have written."""
 
+END_OF_TIME = 1e11  # no stored time is later
 _TOLERANCE = 5  # seconds by which two processes may disagree
 
 

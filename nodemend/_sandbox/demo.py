@@ -41,7 +41,7 @@ class Demo:
         self.heading("A GPU fails on gpu-1, which runs a database with a volume and a PodDisruptionBudget")
         self._publish(troubles.xid("gpu-1", 79))
         run = self._follow(self._first_run("gpu-1"), to=Code.DRAIN_BLOCKED)
-        self.aside("The database's owner relaxes the budget. nodemend sees it on its watch.")
+        self.aside("The database's owner relaxes the PodDisruptionBudget. nodemend sees it on its watch.")
         budget = f"/apis/policy/v1/namespaces/{NAMESPACE}/poddisruptionbudgets/postgres"
         self.sandbox.objects.patch(budget, {"spec": {"minAvailable": 0}})
         self._expect(self._follow(run), "succeeded")

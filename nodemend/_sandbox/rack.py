@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from nodemend._kube.api import NotFoundError
-from nodemend._kube.cluster import NODES
-from nodemend._sandbox.bmc import Bmcs, System
+from nodemend._sandbox.bmc import Bmcs
 from nodemend._sandbox.objects import Json
 from nodemend._sandbox.sandbox import Sandbox
 
@@ -25,12 +24,6 @@ class Rack:
             "username": self.bmcs.username,
             "password_file": str(self.password_file),
         }
-
-    def wire(self, node: str) -> System:
-        """Give a Node a BMC, and both the same system UUID."""
-        system = self.bmcs.add(node, str(uuid.uuid4()))
-        self._sandbox.objects.patch(f"{NODES}/{node}/status", {"status": {"nodeInfo": {"systemUUID": system.uuid}}})
-        return system
 
     def _boot(self, node: str) -> None:
         with suppress(NotFoundError):

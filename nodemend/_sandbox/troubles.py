@@ -100,7 +100,7 @@ class Troubles:
 
         def dismiss() -> None:
             self._await(node, "held")
-            self.client.release(node, force=True)
+            self.client.release(node, reason="its error rate is being watched", force=True)
 
         return dismiss
 

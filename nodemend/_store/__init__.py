@@ -1,1 +1,1 @@
-"""The Redis adapter. Everything here can be rebuilt from the cluster, except inputs that have not reached a Node."""
+"""The Redis adapter. The cluster can rebuild all but timelines, and what is yet to be applied, sent or recorded."""

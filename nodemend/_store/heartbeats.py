@@ -7,7 +7,7 @@ from nodemend._store.connection import LUA_NOW, PREFIX, Redis
 _CLUSTER = "nodemend:cluster"  # outside the versioned prefix: every release must find it
 _LEADER = PREFIX + "leader"
 _TERM = PREFIX + "term"
-_API_AWAY = PREFIX + "api-away"
+_API_SERVER_AWAY = PREFIX + "api-away"
 WORKERS = PREFIX + "workers"
 
 # A full Redis runs this only because its first write deletes.
@@ -65,10 +65,10 @@ def workers(redis: Redis) -> list[str]:
     return sorted(redis.eval(_ALIVE, 1, WORKERS))
 
 
-def note_api_away(redis: Redis, at: float) -> None:
+def note_api_server_away(redis: Redis, at: float) -> None:
     """For the next leader, which may not have seen the outage."""
-    redis.set(_API_AWAY, at, ex=3600)
+    redis.set(_API_SERVER_AWAY, at, ex=3600)
 
 
-def api_away_at(redis: Redis) -> float:
-    return float(redis.get(_API_AWAY) or 0)
+def api_server_away_at(redis: Redis) -> float:
+    return float(redis.get(_API_SERVER_AWAY) or 0)

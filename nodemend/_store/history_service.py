@@ -4,6 +4,7 @@ import msgspec
 
 from nodemend._records.questions import Answer, ApiStatus, Question
 from nodemend._records.reports import Lemon
+from nodemend._store import replies
 from nodemend._store.connection import PREFIX, Redis
 
 _STATUS = PREFIX + "api"  # of whichever replica wrote last
@@ -19,8 +20,10 @@ def post_status(redis: Redis, status: ApiStatus, seconds: float) -> None:
     redis.set(_STATUS, msgspec.json.encode(status), px=int(seconds * 1000))
 
 
-def retire(redis: Redis) -> None:
-    redis.delete(_STATUS)
+def retire(redis: Redis, replica: str) -> None:
+    """Another replica's status stays."""
+    if (last := status(redis)) and last.replica == replica:
+        redis.delete(_STATUS)
 
 
 def status(redis: Redis) -> ApiStatus | None:
@@ -70,10 +73,9 @@ def await_question(redis: Redis, seconds: float) -> tuple[str, Question] | None:
 
 def answer(redis: Redis, reply_to: str, given: Answer) -> None:
     with redis.pipeline() as transaction:
-        transaction.rpush(_ANSWER + reply_to, msgspec.json.encode(given))
-        transaction.expire(_ANSWER + reply_to, _KEPT_SECONDS).execute()
+        replies.push(transaction, _ANSWER + reply_to, given, _KEPT_SECONDS)
+        transaction.execute()
 
 
 def await_answer(redis: Redis, reply_to: str, seconds: float) -> Answer | None:
-    popped = redis.blpop(_ANSWER + reply_to, seconds)
-    return msgspec.json.decode(popped[1], type=Answer) if popped else None
+    return replies.pop(redis, _ANSWER + reply_to, Answer, seconds)

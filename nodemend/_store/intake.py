@@ -9,9 +9,10 @@ import msgspec
 from nodemend._errors import OverloadedError
 from nodemend._records.intake import Input, Reply, needed_version, newest_version
 from nodemend._records.versions import FIRST
-from nodemend._store import capacity, metrics
+from nodemend._store import capacity, metrics, replies
 from nodemend._store.connection import PREFIX, Redis
 from nodemend._store.set_aside import note
+from nodemend._store.stream_ids import position
 from nodemend._values.names import node_name
 
 BACKLOG = PREFIX + "backlog"  # the bytes of health events in the stream, by node and under "*"
@@ -39,8 +40,7 @@ class EntryId(NamedTuple):
     @property
     def time(self) -> tuple[int, int]:
         """The millisecond of its acceptance, and its order within that."""
-        millisecond, order = self.id.split("-")
-        return int(millisecond), int(order)
+        return position(self.id)
 
 
 Fields = dict[str, str]
@@ -109,10 +109,8 @@ def set_aside(redis: Redis, entry_id: EntryId, content: str, error: str) -> None
 
 
 def answer(redis: Redis, command_id: str, reply: Reply) -> None:
-    redis.rpush(_REPLY + command_id, msgspec.json.encode(reply))
-    redis.expire(_REPLY + command_id, _REPLY_SECONDS)
+    replies.push(redis, _REPLY + command_id, reply, _REPLY_SECONDS)
 
 
 def await_answer(redis: Redis, command_id: str, seconds: float) -> Reply | None:
-    popped = redis.blpop(_REPLY + command_id, seconds)
-    return msgspec.json.decode(popped[1], type=Reply) if popped else None
+    return replies.pop(redis, _REPLY + command_id, Reply, seconds)

@@ -18,6 +18,7 @@ from redis import ResponseError
 from nodemend._records.journal import AuditRecord, Interruption, NodeState
 from nodemend._store import capacity
 from nodemend._store.connection import PREFIX, Redis
+from nodemend._store.stream_ids import position
 
 STREAM = PREFIX + "journal"
 _NODES = PREFIX + "journal-nodes"  # Node UID -> its last NodeState
@@ -49,12 +50,6 @@ class Snapshot(NamedTuple):
     nodes: dict[str, NodeState]
     whole: bool
     at: float
-
-
-def position(entry_id: str) -> tuple[int, int]:
-    """What orders two ids. An empty one comes before all."""
-    millisecond, _, order = entry_id.partition("-")
-    return int(millisecond or 0), int(order or 0)
 
 
 def add_node(redis: Redis, state: NodeState) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from nodemend._records.notifications import Notification
 from nodemend._store import metrics
 from nodemend._store.connection import PREFIX, Redis
+from nodemend._store.stream_ids import position
 
 KEPT = 5000  # past that the oldest are dropped
 _QUEUE = PREFIX + "outbox:"
@@ -67,7 +68,7 @@ def start_counters(redis: Redis, receiver: str) -> None:
 def backlog(redis: Redis, receiver: str) -> tuple[int, float | None]:
     """How many wait, and since when the oldest has."""
     oldest = redis.xrange(_QUEUE + receiver, count=1)
-    return redis.xlen(_QUEUE + receiver), int(oldest[0][0].partition("-")[0]) / 1000 if oldest else None
+    return redis.xlen(_QUEUE + receiver), position(oldest[0][0])[0] / 1000 if oldest else None
 
 
 class Outbox:

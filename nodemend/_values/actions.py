@@ -21,3 +21,8 @@ ANSWERS = ("accepted", "done", "skipped", "refused", "forbidden", "unauthenticat
 def strength(action: Action) -> int:
     """A stronger action includes the weaker ones."""
     return ACTIONS.index(action)
+
+
+def step_title(method: str, provider: str) -> str:
+    """The history stores it as a cure."""
+    return f"{method} by {provider}"

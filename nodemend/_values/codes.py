@@ -7,7 +7,7 @@ from enum import StrEnum
 
 
 class Code(StrEnum):
-    """Why a run is in its state. The runbook has a row for each."""
+    """Why a run is in its state. docs/reference/reason-codes.md has a row for each."""
 
     # Queued
     ACCEPTED = "Accepted"

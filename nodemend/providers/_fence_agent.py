@@ -11,6 +11,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from nodemend._errors import UnavailableError
+from nodemend._records.job_objects import CANNOT_EXECUTE
 from nodemend._text import colon
 from nodemend._values.actions import Method, Power
 from nodemend.providers import _files, _http
@@ -23,7 +24,6 @@ from nodemend.providers._machine_provider import Call, Kubernetes, MachineProvid
 from nodemend.providers._targets import Targets
 
 _IPMITOOL = Path(__file__).with_name("_ipmitool.sh")
-_CANNOT_RUN = (126, 127)
 _TIME_AND_LEVEL = re.compile(r"^(\d{4}-\d\d-\d\d [\d:,]+ )?(ERROR|WARNING):(root:)? *")
 _IGNORED = re.compile(r"Ignoring unknown option '([\w.-]+)=")
 _BROKEN = re.compile(r"usage|error|can't open|cannot open|not found|no such", re.IGNORECASE)
@@ -102,7 +102,7 @@ class FenceAgentProvider(MachineProvider[FenceAgentSettings]):
         lines = "".join(_line(key, value) for key, value in (options | {"action": action}).items())
         ended = run(program, lines, env, folder, seconds)
         words = _last_words(ended.output, [password, *secrets.values()])
-        if ended.code in _CANNOT_RUN and action == "status":
+        if ended.code in CANNOT_EXECUTE and action == "status":
             raise SetupError(colon(f"{program} cannot be run", words))
         if ended.code is None:
             return ended, f"{self._name} did not finish `{action}` within {seconds:.0f}s"

@@ -6,6 +6,8 @@ from nodemend.providers._errors import SetupError
 
 _SECRET_BYTES = 65_536
 
+CA_BYTES = 4 << 20
+
 
 def read_bytes(path: Path, what: str, most: int) -> bytes:
     """`what` is the key that names the file."""

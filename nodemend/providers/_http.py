@@ -17,7 +17,6 @@ from nodemend.providers import _files
 from nodemend.providers._errors import CertificateError, NotNowError, SetupError
 
 _REPLY_BYTES = 1 << 20
-_CA_BYTES = 4 << 20
 _CONNECT_SHARE = 0.8  # of the time that is left, so that a connection which never opens is known to have sent nothing
 
 
@@ -38,7 +37,7 @@ def quoted(text: str, secrets: Iterable[str] = ()) -> str:
 def tls_context(ca_file: Path | None, *, insecure: bool = False) -> ssl.SSLContext:
     """Without a `ca_file` it trusts the system's authorities."""
     try:
-        return _context(_files.read_bytes(ca_file, "ca_file", _CA_BYTES) if ca_file else None, insecure)
+        return _context(_files.read_bytes(ca_file, "ca_file", _files.CA_BYTES) if ca_file else None, insecure)
     except (ssl.SSLError, ValueError):
         raise SetupError(f"ca_file {ca_file} holds no certificate in PEM form") from None
 

@@ -4,10 +4,9 @@ gRPC gives one code, UNAVAILABLE, both for a connection that never opened and fo
 each effect follows a probe on the same channel: if the probe fails nothing was sent, and after it all is in doubt.
 """
 
-import re
 import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +23,7 @@ from nodemend._values.actions import Method
 from nodemend.config.fields import Text
 from nodemend.config.sections import Check
 from nodemend.providers import _files, _http
+from nodemend.providers._addresses import host_address
 from nodemend.providers._errors import CertificateError, LoginError, NotNowError, ProviderError, SetupError
 from nodemend.providers._machine_provider import Call, MachineProvider, MachineStatus, NodeInfo, ProviderSettings, Sent
 
@@ -39,7 +39,6 @@ _TERMINATION = "terminate/"  # begins its receipt, which must never be given to 
 _LOGINS = (StatusCode.UNAUTHENTICATED, StatusCode.PERMISSION_DENIED)
 _REFUSALS = (StatusCode.INVALID_ARGUMENT, StatusCode.NOT_FOUND, StatusCode.FAILED_PRECONDITION)
 _NO_ANSWERS = (StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED, StatusCode.CANCELLED)
-_CA_BYTES = 4 << 20
 
 
 def _message(name: str, *strings: str) -> Any:
@@ -56,12 +55,10 @@ _Reply = _message("Reply", "request_id")
 
 
 def _address(text: str) -> str:
-    match = re.fullmatch(r"([\w.-]+|\[[0-9a-fA-F:.]+\]):(\d{1,5})", text := text.strip(), re.ASCII)
-    if not match or not 0 < int(match[2]) < 65536:
-        raise ValueError(
-            "must be a host and a port, such as janitor-provider.nvsentinel.svc:50051; ca_file turns TLS on"
-        )
-    return text
+    with suppress(ValueError):
+        if host_address(text := text.strip()).port:
+            return text
+    raise ValueError("must be a host and a port, such as janitor-provider.nvsentinel.svc:50051; ca_file turns TLS on")
 
 
 class JanitorSettings(ProviderSettings):
@@ -147,7 +144,7 @@ class JanitorProvider(MachineProvider[JanitorSettings]):
         if not self.settings.ca_file:
             return None
         _http.tls_context(self.settings.ca_file)  # gRPC would report a bad file as a failed connection
-        return _files.read_bytes(self.settings.ca_file, "ca_file", _CA_BYTES)
+        return _files.read_bytes(self.settings.ca_file, "ca_file", _files.CA_BYTES)
 
     def _token(self) -> str:
         if not self.settings.token_file:

@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import Field
 
 from nodemend._records.job_objects import CANNOT_EXECUTE, HOST_WENT_DOWN
+from nodemend._records.keys import DRAIN_LABEL, JOB_BOOT_ID
 from nodemend._text import colon, unexpanded
 from nodemend._values.actions import Method
 from nodemend.config.fields import Many, Text
@@ -32,7 +33,6 @@ from nodemend.providers._preparation import preparation
 _Json = dict[str, Any]
 
 _LABEL = "nodemend.io/restart"
-_BOOT_ID = "nodemend.io/boot-id"
 _ENFORCE = "pod-security.kubernetes.io/enforce"
 
 _NO_BOOT_ID, _TOO_LATE = 120, 121
@@ -130,7 +130,7 @@ class NodeProvider(MachineProvider[NodeSettings]):
     def follow_up(self, sent: Sent) -> None:
         name = _pod_name(sent.id, sent.node)
         pod = self.kubernetes.get(f"{self._pods}/{name}")
-        if pod is None or pod["metadata"].get("annotations", {}).get(_BOOT_ID) != sent.node.boot_id:
+        if pod is None or pod["metadata"].get("annotations", {}).get(JOB_BOOT_ID) != sent.node.boot_id:
             return  # it may have done its work
         if failure := _failure(pod.get("status", {})):
             kind, why = failure
@@ -211,8 +211,8 @@ class NodeProvider(MachineProvider[NodeSettings]):
             container["volumeMounts"] = [{"name": "boot-id", "mountPath": settings.boot_id_file, "readOnly": True}]
         metadata = {
             "name": name,
-            "labels": {_LABEL: "true", "nodemend.io/drain": "skip"},
-            "annotations": {_BOOT_ID: call.node.boot_id},
+            "labels": {_LABEL: "true", DRAIN_LABEL: "skip"},
+            "annotations": {JOB_BOOT_ID: call.node.boot_id},
         }
         return {"metadata": metadata, "spec": spec}
 

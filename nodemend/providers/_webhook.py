@@ -1,21 +1,20 @@
 """An HTTP service of the operator's own. docs/reference/providers/webhook.md is the contract."""
 
 import json
-import re
 import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, get_args
-from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field
 
 from nodemend._errors import UnavailableError
 from nodemend._text import colon, rfc3339
 from nodemend._values.actions import METHODS, Method, Power
-from nodemend.config.fields import Text
 from nodemend.config.sections import Check
+from nodemend.config.urls import is_http_url
 from nodemend.providers import _http, _signing
+from nodemend.providers._addresses import Template, fill
 from nodemend.providers._errors import LoginError, NoAddressError, NotNowError, ProviderError
 from nodemend.providers._machine_provider import Call, MachineProvider, MachineStatus, NodeInfo, ProviderSettings
 
@@ -24,29 +23,17 @@ _MOVED = (301, 307, 308)  # unlike 302 and 303, these cannot mean "done, see the
 _UNSURE = (408, 409)  # a proxy's timeout, and "a request with this key is under way"
 
 
-def _filled(template: str, name: str) -> str:
-    short_name = NodeInfo(name=name).short_name
-    return template.replace("{name}", quote(name, safe="")).replace("{short_name}", quote(short_name, safe=""))
-
-
 def _url(template: str) -> str:
     """No message quotes it, since it may hold a password."""
-    example = _filled(template := template.strip(), "node")
-    if re.search("[{}]", example):
-        raise ValueError("the only placeholders are {name} and {short_name}")
+    example = fill(template, "node")
     if "@" in example.partition("://")[2].partition("/")[0]:
         raise ValueError("must not hold a user or a password; requests are signed with secret_file")
-    try:
-        parts = urlsplit(example)
-        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or re.search(r"[\s#]", example) or not example.isprintable():
+    if not is_http_url(example) or "#" in example:
         raise ValueError("must be a URL such as https://power.example.com/nodemend")
     return template
 
 
-_Url = Annotated[Text, AfterValidator(_url)]
+_Url = Annotated[Template, AfterValidator(_url)]
 
 
 class WebhookSettings(ProviderSettings):
@@ -86,14 +73,14 @@ class WebhookProvider(MachineProvider[WebhookSettings]):
     def shared_address(self, name: str) -> str | None:
         for template in (self.settings.status_url or "", self.settings.url):
             if "{short_name}" in template and "{name}" not in template:
-                return _filled(template, name)
+                return fill(template, name)
         return None
 
     def status(self, node: NodeInfo) -> MachineStatus:
         if not self.settings.status_url:
             self.check_files()
             return MachineStatus()
-        url = _filled(self.settings.status_url, node.name)
+        url = fill(self.settings.status_url, node.name)
         answer = self._request("GET", url, f"status-{uuid.uuid4().hex}", b"", self.settings.call_timeout)
         return _status(answer, node)
 
@@ -121,7 +108,7 @@ class WebhookProvider(MachineProvider[WebhookSettings]):
             "params": dict(call.params),
         }
         body = json.dumps({"type": f"machine.{effect}", "data": data}, separators=(",", ":")).encode()
-        self._request("POST", _filled(self.settings.url, call.node.name), key, body, call.timeout)
+        self._request("POST", fill(self.settings.url, call.node.name), key, body, call.timeout)
 
     def _request(self, method: str, url: str, request_id: str, body: bytes, seconds: float) -> bytes:
         headers, secrets = _signing.sign(self.settings.secret_file, request_id, body)

@@ -2,13 +2,16 @@
 
 import json
 import socket
+import threading
 from contextlib import ExitStack, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import urllib3
 
 from nodemend import Client, InvalidInputError, UnavailableError
 from nodemend._programs.child import Child, free_port
+from nodemend._records.questions import ApiStatus
 from nodemend._store import history_service
 from tests.harness import forks
 from tests.harness.engine import NODEMEND, xid
@@ -127,3 +130,44 @@ def test_a_token_that_is_empty_or_has_no_server_is_not_passed_over_in_silence(ap
 
     assert (empty.returncode, "NODEMEND_TOKEN is empty" in empty.stderr) == (2, True)
     assert ("NODEMEND_TOKEN has no effect" in unused.stderr, "did you mean a?" in unused.stderr) == (True, True)
+
+
+def test_a_command_that_a_proxy_answers_with_503_is_not_sent_again():
+    posts = []
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_POST(self):
+            posts.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(503)
+            self.send_header("Retry-After", "0")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        with pytest.raises(UnavailableError):
+            Client(server=f"http://127.0.0.1:{server.server_port}", token="x").extend("gpu-1", "1h")
+        server.shutdown()
+
+    assert len(posts) == 1
+
+
+def test_a_replica_that_stops_takes_only_its_own_heartbeat_along(stopped):
+    history_service.post_status(stopped.redis, ApiStatus("here", replica="a"), 60)
+
+    history_service.retire(stopped.redis, "b")
+    assert history_service.status(stopped.redis)
+    history_service.retire(stopped.redis, "a")
+    assert history_service.status(stopped.redis) is None
+
+
+def test_every_command_takes_a_reason_into_the_audit(api, ours):
+    ours.behave(platform_acts_in=None)
+    api.admin.client.submit(ours.name, "reboot")
+    until(lambda: api.admin.client.status(ours.name).code == "AwaitingPlatform")
+    commands = [["extend", ours.name, "1h"], ["cancel", ours.name], ["retry", ours.name], ["release", ours.name]]
+
+    for command in (*commands, ["resume"]):
+        api.admin.cli(*command, "--reason", f"{command[0]} for {ours.name}")
+
+    given = [entry for entry in api.admin.client.audit() if entry.reason == f"{entry.action} for {ours.name}"]
+    assert {entry.action for entry in given} == {"extend", "cancel", "retry", "release", "resume"}

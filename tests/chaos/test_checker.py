@@ -52,7 +52,7 @@ def test_promise_1_a_signal_with_a_volume_left(sabotage, cluster):
 
 
 def test_promise_2_a_replayed_request_that_signals_again(sabotage, cluster):
-    engine = sabotage("_decisions/reconcile", "if given.id in memory.applied:", "if False:")
+    engine = sabotage("_decisions/inputs", "if given.id in memory.applied:", "if False:")
     node = cluster.node()
     freeze(engine.controller)
     run = engine.submit(node)
@@ -193,7 +193,7 @@ def test_promise_12_a_fault_from_after_the_boot_that_is_erased(sabotage, cluster
 
 
 def test_promise_7_a_request_that_is_accepted_and_dropped(sabotage, cluster):
-    engine = sabotage("_decisions/reconcile", "_take(result, patch, given, context)", "pass")
+    engine = sabotage("_decisions/reconcile", "apply_input(result, patch, given, context)", "pass")
 
     run = engine.submit(cluster.node())
     engine.await_intake()

@@ -18,8 +18,8 @@ from nodemend._errors import InvalidInputError
 from nodemend._intake.documents import BODY_BYTES
 from nodemend._store import intake
 from nodemend._store.publishing import BACKLOG_BYTES
-from nodemend.workers.intake import listener
 from nodemend.workers.intake.bodies import Body
+from nodemend.workers.sockets import addresses, raise_file_limit
 from tests.harness.engine import xid
 from tests.harness.publishers import ALERTS, BEARER, EVENTS, TOKEN, alert, post, webhook
 from tests.harness.waiting import freeze, until
@@ -121,7 +121,7 @@ def test_while_redis_hangs_every_request_is_answered(engine):
 
 def test_more_idle_publishers_than_files_stop_neither_intake_nor_the_probes(engine, cluster):
     node, engine.tampered = cluster.node(), True
-    listener.raise_file_limit()
+    raise_file_limit()
     psutil.Process(engine.controller.process.pid).rlimit(psutil.RLIMIT_NOFILE, (1024, 1024))
     with ExitStack() as stack:
         for _ in range(1100):
@@ -158,5 +158,5 @@ def test_a_compressed_body_counts_by_its_content_and_is_inflated_only_to_the_lim
 
 
 def test_the_unspecified_ipv6_address_means_both_families():
-    assert {address[0] for address in listener.addresses("::", 1)} == {"::", "0.0.0.0"}
-    assert list(listener.addresses("::1", 1).values()) == [socket.AF_INET6]
+    assert {address[0] for address in addresses("::", 1)} == {"::", "0.0.0.0"}
+    assert list(addresses("::1", 1).values()) == [socket.AF_INET6]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from nodemend import InvalidInputError
 from nodemend.config.loading import load_settings, nest
 from nodemend.config.policy import parse_overrides
+from nodemend.config.settings import Settings
 
 TEXT = """# réglages
 node_selector: pool=h100
@@ -263,3 +264,15 @@ def test_any_value_is_a_policy_or_is_refused(policy):
 
 def test_a_flood_of_mistakes_is_cut_short(load):
     assert refusal(load, f"ignore_labels: [{'a b, ' * 130}]")[100:] == ["and 30 more"]
+
+
+@pytest.mark.parametrize("key", ["run", "intent", "fenced", "opt-outs", "hold", "stage", "gate-gpu"])
+def test_the_contract_cannot_take_a_key_that_nodemend_writes(key):
+    with pytest.raises(ValueError, match="one of nodemend's own keys"):
+        Settings(label={"annotations": {"signal": f"nodemend.io/{key}"}})
+
+
+@pytest.mark.parametrize("url", ["javascript:alert(1)", "flower.example.com", "https://user:secret@example.com"])
+def test_flowers_address_is_one_that_every_browser_may_be_given(url):
+    with pytest.raises(ValueError, match="every user of the console sees it"):
+        Settings(flower={"url": url})

@@ -108,6 +108,7 @@ OTHERS = [
     ("budget: {max_concurrent: '1,000'}", "admits no run"),
     ("budget: {max_unhealthy: 0}", "opens the breaker"),
     ("volumes: {timeout: 10ms}", "less than a second"),
+    ("fence: {timeout: 5ms}", "less than a second"),
     ("verify: {allocatable: {memory: 64}}", "means 64 bytes"),
     ("verify: {allocatable: {nvidia.com/gpu: 8m}}", "means 0.008 of them"),
     ("windows: {start: 9:00, end: 5:00}", "`end: 17:00`"),

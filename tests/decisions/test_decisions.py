@@ -7,7 +7,7 @@ import pytest
 
 from nodemend._decisions.admission.places import replaced
 from nodemend._decisions.node_patch import NodePatch
-from nodemend._decisions.runs import progress, requests, transitions
+from nodemend._decisions.runs import deadlines, requests, transitions
 from nodemend._decisions.stages import drain, verify
 from nodemend._records import snapshots
 from nodemend._records.ledger import Ledger, Place
@@ -59,7 +59,7 @@ def test_the_blocked_message_is_grouped_by_cause_sorted_and_capped():
     seen = drain.Evictions(pods, {postgres.uid: drain.explain_refusal(postgres, [budget], "")})
     wait = drain.decide(patch.node, patch.run, seen, patch.now)
 
-    assert progress.describe(patch, wait).message == (
+    assert deadlines.describe(patch, wait).message == (
         "gpu-7: drain blocked for 4m12s; fails at 14:30 UTC\n"
         "  db/postgres-2: PodDisruptionBudget db/postgres needs 3 healthy pods and has 3\n"
         "  train/llm-0, train/llm-1 and 6 more: marked do-not-disrupt"

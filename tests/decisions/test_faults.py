@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nodemend._records import keys
-from nodemend._records.fault_keys import digest
+from nodemend._values.digests import digest
 from tests.decisions.one_node import DAY, HEALTHY, OneNode, entities
 
 SLOT = {"GPU": "0", "PCI": "0000:3b:00"}

@@ -224,7 +224,7 @@ def test_the_output_of_many_jobs_stays_within_bounds():
 def test_a_jobs_name_fits_whatever_the_node_and_the_job_are_called(one):
     one.patch(metadata={"name": "a" * 63 + ".example.com"})
 
-    name = jobs.planned(one.node, one.run, "Burn_In." + "x" * 50, "jobs", None).object_name
+    name = jobs.new_job(one.node, one.run, "Burn_In." + "x" * 50, "jobs", None).object_name
 
     assert (len(name), name.startswith("burn-in-xxx")) == (62, True)
 

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from nodemend._decisions import reconcile
 from nodemend._decisions.leases import heartbeat
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import progress, transitions
+from nodemend._decisions.runs import deadlines, progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import table
 from nodemend._decisions.stages.verdicts import CallsDone, PowerOff, Proved, RecordIntent, SendSignal, Wait
@@ -220,8 +220,8 @@ class Ladder(RuleBasedStateMachine):
             return
         if self.bmc.objection:
             raise self.bmc.objection
-        if progress.overdue(step.run, step.now) and isinstance(verdict, Wait) and not verdict.stops_clock:
-            progress.time_out(step.patch, verdict)
+        if deadlines.overdue(step.run, step.now) and isinstance(verdict, Wait) and not verdict.stops_clock:
+            deadlines.time_out(step.patch, verdict)
         else:
             progress.apply(step.patch, verdict)
         if step.node is not cluster.node:  # the write conflicts

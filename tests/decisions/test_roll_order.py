@@ -94,7 +94,7 @@ def admission(runs, places=(), known=None, budget=None, zones=None, **state):
 
 
 def codes(result):
-    return {name: reason.code for name, reason in result.held.items()}
+    return {name: reason.code for name, reason in result.queue_reasons.items()}
 
 
 def test_a_roll_changes_places_only_with_itself():
@@ -134,7 +134,7 @@ def test_nodes_that_were_held_before_the_batch_keep_to_its_limit_and_a_retry_kee
 def test_the_rest_start_only_when_the_canaries_have_passed(known, admitted, code):
     result = admission([run(name, canary=2) for name in "abcd"], known=Progress(canaries=known))
 
-    assert ("".join(result.admitted), result.held["d"].code) == (admitted, code)
+    assert ("".join(result.admitted), result.queue_reasons["d"].code) == (admitted, code)
     assert len(result.batches["b"].canaries) <= 2
 
 

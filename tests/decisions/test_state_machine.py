@@ -17,7 +17,7 @@ from nodemend import HealthEvent
 from nodemend._decisions import node_records, reconcile, scope
 from nodemend._decisions.admission.fleet_state import FleetState
 from nodemend._decisions.result import Context
-from nodemend._decisions.runs import deletions, progress, transitions
+from nodemend._decisions.runs import deadlines, deletions, progress, transitions
 from nodemend._decisions.runs.interruptions import interruption
 from nodemend._decisions.stages import table
 from nodemend._decisions.stages.table import FINALIZERS
@@ -299,7 +299,7 @@ class Fleet(RuleBasedStateMachine):
             transitions.give_place(drafts[name])
         for name in result.quarantine:
             transitions.quarantine(drafts[name])
-        for name, hold in result.held.items():
+        for name, hold in result.queue_reasons.items():
             transitions.queued(drafts[name], hold.code, hold.why)
         return [name for name, draft in drafts.items() if self.write(draft)]
 
@@ -323,8 +323,8 @@ class Fleet(RuleBasedStateMachine):
         verdict = table.current(run).decide(step.node, step.run, seen, step.now)
         if isinstance(verdict, Wait):  # its task ends
             self.callers.pop(run.id).close()
-        if progress.overdue(step.run, step.now) and isinstance(verdict, Wait):
-            progress.time_out(step.patch, verdict)
+        if deadlines.overdue(step.run, step.now) and isinstance(verdict, Wait):
+            deadlines.time_out(step.patch, verdict)
         else:
             progress.apply(step.patch, verdict)
         if self.world.node(name) is node:  # otherwise the write conflicts

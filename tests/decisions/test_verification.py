@@ -3,7 +3,8 @@
 import pytest
 
 from nodemend._decisions import scope
-from nodemend._decisions.runs import parking, progress
+from nodemend._decisions.admission import breaker
+from nodemend._decisions.runs import deadlines, parking, progress
 from nodemend._decisions.stages.verdicts import Done
 from tests.decisions.one_node import HEALTHY
 from tests.decisions.with_jobs import NodeWithJobs
@@ -41,6 +42,18 @@ def test_a_pass_clears_the_fault_and_ends_both_runs():
     assert (one.run, one.faults, one.node.cordoned, one.outcome.verify_only) == (None, [], False, True)
     assert one.publish(ago=60) == "stale"
     assert (one.publish(), one.run.id != first) == ("opened", True)
+
+
+@pytest.mark.parametrize(("parked", "unhealthy"), [(True, 0), (False, 1)])
+def test_both_breakers_count_a_node_under_a_verify_alike(parked, unhealthy):
+    one = held()
+    if parked:
+        one.command("park")
+
+    one.command("verify")
+
+    assert scope.unhealthy(one.node, one.run, one.faults) == unhealthy
+    assert breaker.count([one.node], [], one.settings, 0).unhealthy == unhealthy
 
 
 def test_a_fault_past_the_repeat_limit_is_cleared_although_a_reboot_would_not():
@@ -121,7 +134,7 @@ def test_a_node_that_has_failed_it_is_not_returned_by_its_faults_recovery(exit_c
     else:
         one.condition("Ready", "False")
         wait = one.is_checked()
-        one.worker(lambda patch: progress.time_out(patch, wait))
+        one.worker(lambda patch: deadlines.time_out(patch, wait))
     one.reconcile()
 
     assert (one.run.state, one.node.cordoned, one.faults) == ("held", True, [])

@@ -41,7 +41,7 @@ class NodeWithJobs(OneNode):
 
     def creates_its_job(self):
         name = jobs.next_name(self.run)
-        due = jobs.planned(self.node, self.run, name, "jobs", self.settings.jobs[name])
+        due = jobs.new_job(self.node, self.run, name, "jobs", self.settings.jobs[name])
         annotations = {"nodemend.io/boot-id": self.node.boot_id}
         self._job = {"metadata": {"uid": due.object_name, "annotations": annotations}}
         self._job["metadata"]["creationTimestamp"] = rfc3339(self.now)

@@ -31,7 +31,7 @@ class Rack(rack.Rack):
     def node(self, cluster, labels=None, *, hung=False, **keywords):
         """Its `system` is what its BMC has of it."""
         node = cluster.node(labels, **keywords)
-        node.system = self.wire(node.name)
+        node.system = cluster.sandbox.wire(self, node.name)
         node.system.ignores_restart = hung
         return node
 

@@ -2,15 +2,19 @@
 
 import json
 import tempfile
+import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nodemend._kube.cluster import NODES
 from nodemend._records.objects import Node
+from nodemend._sandbox.bmc import System
 from nodemend._sandbox.machines import Machine, Machines
 from nodemend._sandbox.objects import Json, pod_spec
+from nodemend._sandbox.rack import Rack
 from nodemend._sandbox.sandbox import Sandbox
 
 _WRITES = ["create", "update", "patch", "delete"]
@@ -74,6 +78,12 @@ class AuditedSandbox(Sandbox):
             flags["kube-controller-manager"] = ["--controllers=-nodelifecycle"]  # the first mention of one counts
         super().__init__(stack, flags, env)
         self.objects.add_namespace("nodemend-jobs")
+
+    def wire(self, rack: Rack, node: str) -> System:
+        """Give a Node a BMC, and both the same system UUID."""
+        system = rack.bmcs.add(node, str(uuid.uuid4()))
+        self.objects.patch(f"{NODES}/{node}/status", {"status": {"nodeInfo": {"systemUUID": system.uuid}}})
+        return system
 
     def add_pod(self, namespace: str, name: str, node: str, metadata: Json | None = None, **spec: Any) -> Json:
         pod = {"metadata": {"name": name, **(metadata or {})}, "spec": pod_spec(nodeName=node, **spec)}

@@ -49,7 +49,7 @@ class Reader:
         for number in range(1, 7):
             labels = {"pool": "h100", "topology.kubernetes.io/zone": "abc"[(number - 1) % 3]}
             self.nodes[number] = cluster.node(labels, f"gpu-{number}")
-            rack.wire(f"gpu-{number}")
+            cluster.sandbox.wire(rack, f"gpu-{number}")
         sandbox, self.ports = cluster.sandbox, {"http": free_port(), "api": free_port()}
         env = sandbox.environment() | {"KUBECONFIG": str(sandbox.control_plane.kubeconfig("admin"))}
         env |= {f"NODEMEND_{name.upper()}__PORT": str(port) for name, port in self.ports.items()}

@@ -202,6 +202,7 @@ def test_a_bad_file_is_named_and_nothing_is_sent(service, token, key, content, c
         ({"address": "janitor-provider"}, "must be a host and a port"),
         ({"address": "https://janitor-provider:50051"}, "ca_file turns TLS on"),
         ({"address": "admin:hunter2@janitor-provider:50051"}, "must be a host and a port"),
+        ({"address": "010.0.0.7:50051"}, "must be a host and a port"),
         ({"address": "janitor-provider:99999"}, "must be a host and a port"),
         ({"token_file": "token"}, "without TLS; give ca_file"),
         ({"ca_file": "ca.pem", "insecure": True}, "remove one of them"),

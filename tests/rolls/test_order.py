@@ -135,7 +135,7 @@ def test_the_plan_shows_the_order_the_jobs_their_room_and_a_lone_replica_and_cha
         "3 n3 - interrupts JobSet ml/small (8 GPUs on 1 node); there is room for it elsewhere "
         "4-6 n0, n1, n2: the drain would wait for pods - interrupts JobSet ml/large (24 GPUs on 3 nodes); no room"
     ) in said
-    assert "It would interrupt 2 jobs, with 32 GPUs" in said
+    assert "It would interrupt 2 gangs, with 32 GPUs" in said
     assert [len(one["goes_down"]) for one in previews] == [0, 0, 0, 0, 1, 1]
     assert "warning: ReplicaSet ml/api-" in said
     assert [(one["turn"], one["code"]) for one in previews][3:] == [

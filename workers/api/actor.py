@@ -14,7 +14,6 @@ from nodemend._decisions import rights
 from nodemend._decisions.rights import ALL_POOLS, Need
 from nodemend._errors import InvalidInputError, RefusedError, UnavailableError
 from nodemend._kube import reviews
-from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import FLEET, Command, Grant, Request
 from nodemend._records.journal import audit_record
@@ -23,6 +22,7 @@ from nodemend._store import intake, request_ids, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._text import count, some
 from nodemend._values.actions import ACTIONS
+from nodemend._values.digests import digest
 from nodemend.workers.api.call import Call
 from nodemend.workers.api.directory import Listed
 from nodemend.workers.api.reader import Reader, forbidden, pool_of_node

@@ -17,8 +17,9 @@ from nodemend._errors import InvalidInputError, NodemendError, UnavailableError
 from nodemend._history import audit, gaps, report, runs
 from nodemend._history.database import Database
 from nodemend._records.history import AuditEntry, Gap, Report
-from nodemend._records.questions import END_OF_TIME, PAGE_AT_MOST, Answer, Page, Question
+from nodemend._records.questions import PAGE_AT_MOST, Answer, Page, Question
 from nodemend._records.status import Status
+from nodemend._records.times import END_OF_TIME
 from nodemend._store import history_service, shared_clock
 from nodemend._store.connection import Redis
 from nodemend.config.history import Lemons

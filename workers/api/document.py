@@ -8,8 +8,9 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from starlette.responses import Response
 
+from nodemend._client.wire import Problem
 from nodemend.workers.api.guard import PUBLIC
-from nodemend.workers.api.problems import KINDS, Problem
+from nodemend.workers.api.problems import KINDS
 
 _components: dict[str, Any] = {}
 _BEARER = {"type": "http", "scheme": "bearer", "description": "A Kubernetes token, or one for the audience nodemend."}

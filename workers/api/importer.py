@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from nodemend._history import audit, gaps, machines, runs
 from nodemend._records.journal import AuditRecord, Interruption, NodeState
-from nodemend._records.questions import END_OF_TIME
 from nodemend._records.status import Status
+from nodemend._records.times import END_OF_TIME
 from nodemend._store import journal, shared_clock, status_store
 from nodemend._store.connection import Redis
 from nodemend._values.codes import Code

@@ -7,17 +7,17 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from nodemend._client import asking
-from nodemend._client.session import Session
+from nodemend._client.session import RedisBackend
 from nodemend._errors import UnavailableError
 from nodemend._history import lemons
 from nodemend._history.database import Database
-from nodemend._records.fault_keys import digest
 from nodemend._records.journal import audit_record
 from nodemend._records.notifications import Notification
 from nodemend._records.reports import Fleet, Lemon
 from nodemend._store import history_service, outbox, shared_clock, status_store
 from nodemend._text import count
 from nodemend._values.actions import strength
+from nodemend._values.digests import digest
 from nodemend._values.durations import format_duration
 from nodemend.config.settings import Settings
 from nodemend.workers.api.auditor import Auditor
@@ -29,7 +29,7 @@ _LEAST_SECONDS, _MOST_SECONDS = 0.5, 10  # between two looks
 
 class LemonKeeper:
     def __init__(
-        self, settings: Settings, database: Database, session: Session, auditor: Auditor, directory: Directory
+        self, settings: Settings, database: Database, session: RedisBackend, auditor: Auditor, directory: Directory
     ) -> None:
         self._directory = directory
         self._settings, self._database, self._session, self._auditor = settings, database, session, auditor
@@ -79,7 +79,7 @@ class LemonKeeper:
         self._auditor.add([audit_record(request, shared_clock.now(), lemon.pool, "accepted")])
 
     def _record(self, lemon: Lemon) -> str:
-        return f"{count(lemon.episodes, 'fault')} within {format_duration(self._settings.lemons.within)}"
+        return f"{count(lemon.episodes, 'episode')} within {format_duration(self._settings.lemons.within)}"
 
 
 def _breaker_open(fleet: Fleet, pool: str) -> bool:

@@ -20,7 +20,7 @@ _FILTERS_AT_MOST = 100
 _NAME = {"pattern": r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", "maxLength": 253, "examples": ["gpu-7"]}
 _WHEN = "A time, such as 2027-01-04T22:00:00Z, or a duration ago, such as 12h."
 
-Verb = Literal["cancel", "retry", "park", "release", "verify", "extend", "fence"]
+CommandName = Literal["cancel", "retry", "park", "release", "verify", "extend", "fence"]
 NodeName = Annotated[str, Field(json_schema_extra=dict(_NAME))]
 _Nodes = Annotated[list[NodeName], Field(min_length=1, max_length=_NODES_AT_MOST)]
 _Words = Annotated[list[str], Field(max_length=_FILTERS_AT_MOST)]
@@ -121,7 +121,7 @@ class CommandBody(ReasonBody):
 
 
 class CommandsBody(CommandBody):
-    command: Verb
+    command: CommandName
     nodes: _Nodes
 
 

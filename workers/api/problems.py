@@ -5,6 +5,7 @@ from typing import NamedTuple
 import msgspec
 from starlette.responses import Response
 
+from nodemend._client.wire import Problem
 from nodemend._errors import (
     ForbiddenError,
     InvalidInputError,
@@ -31,13 +32,6 @@ class RateLimitedError(OverloadedError):
     def __init__(self, text: str, seconds: int = 1) -> None:
         super().__init__(text)
         self.seconds = seconds
-
-
-class Problem(msgspec.Struct):
-    """Any answer but a success."""
-
-    error: str
-    code: str
 
 
 class Kind(NamedTuple):

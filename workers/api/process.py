@@ -14,7 +14,7 @@ from nodemend.config.urls import host_and_port
 from nodemend.workers import signals, startup
 from nodemend.workers.api import app
 from nodemend.workers.api.services import Services
-from nodemend.workers.intake import listener
+from nodemend.workers.sockets import bind_or_explain, raise_file_limit
 
 log = structlog.get_logger()
 
@@ -70,8 +70,8 @@ def _server(settings: Api, application: object) -> uvicorn.Server:
 
 
 def _listen(settings: Api) -> list[socket]:
-    listener.raise_file_limit()
-    sockets = listener.bind_or_explain(settings.host, settings.port, "api")
+    raise_file_limit()
+    sockets = bind_or_explain(settings.host, settings.port, "api")
     for one in sockets:
         one.setsockopt(IPPROTO_TCP, TCP_NODELAY, 1)  # or each body waits 40 ms for its headers to be acknowledged
     return sockets

@@ -23,6 +23,7 @@ from nodemend._history.tables import progress
 from nodemend._records.journal import Interruption
 from nodemend._store import history_service, journal, shared_clock
 from nodemend._store.connection import Redis
+from nodemend._store.stream_ids import position
 from nodemend.workers.api.auditor import Auditor
 from nodemend.workers.api.importer import Importer
 
@@ -71,13 +72,13 @@ class Recorder:
         """Whether the database has all that had happened at the call. It waits only briefly."""
         self._auditor.await_sent(1)
         try:
-            head = journal.position(journal.head(self._redis))
+            head = position(journal.head(self._redis))
         except RedisError:
             head = (0, 0)
 
         def current() -> bool:
             whole = self._is_open and not (self._stale or self._snapshot) and self._auditor.settled
-            return whole and journal.position(self._cursor) >= head
+            return whole and position(self._cursor) >= head
 
         with self._moved:
             self._awaited.set()
@@ -156,7 +157,7 @@ class Recorder:
         if not follows_on and entries:
             gap_until = entries[0].at
         elif not follows_on and (head := journal.head(self._redis)):
-            if journal.position(head) > journal.position(self._cursor):
+            if position(head) > position(self._cursor):
                 return True
             cursor, gap_until = head, now  # an older copy of Redis, or one whose clock is behind
         checked = self.checked

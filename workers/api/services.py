@@ -10,7 +10,8 @@ import structlog
 from msgspec.structs import replace
 from redis import RedisError
 
-from nodemend._client.session import Session
+from nodemend._client.asking import new_id
+from nodemend._client.session import RedisBackend
 from nodemend._errors import UnavailableError
 from nodemend._history.database import Database, UnusableError
 from nodemend._kube import permissions, reviews
@@ -40,7 +41,7 @@ class Services:
     def __init__(self, settings: Settings, connections: startup.Connections, stop: threading.Event) -> None:
         self.settings, self.stop = settings, stop
         self.pools = settings.pool_names() or [DEFAULT]
-        self.session = Session(startup.redis_url(settings, connections.identity))
+        self.session = RedisBackend(startup.redis_url(settings, connections.identity))
         self.reviews = Reviews(connections.cluster.api)
         self.sign_in = SignIn(discovery.folder_for(connections.identity))
         self.subscribers: Subscribers[Rendered] = Subscribers()
@@ -48,7 +49,7 @@ class Services:
         self.live, self.auditor = Live(self.session.redis, self.subscribers), Auditor(self.session.redis)
         self.fatal: UnusableError | None = None
         self._connections, self._lacks = connections, tuple[str, ...]()
-        self._other_pools = False
+        self._other_pools, self._replica = False, new_id()
         with suppress(RedisError):
             self._compare_pools()
         self._database = database = Database(_database_url(settings, connections.identity))
@@ -92,7 +93,7 @@ class Services:
         self.auditor.await_sent(2)
         self.reviews.close()
         with suppress(RedisError):
-            history_service.retire(self.session.redis)
+            history_service.retire(self.session.redis, self._replica)
 
     def _node_changed(self, name: str | None) -> None:
         self.subscribers.tell(Changes(nodes={name: {}}) if name else Changes(everything=True))
@@ -123,7 +124,8 @@ class Services:
             with suppress(RedisError):
                 shared_clock.follow(redis)
                 self._compare_pools()
-                history_service.post_status(redis, replace(status, other_pools=self._other_pools), _ALIVE_SECONDS)
+                status = replace(status, other_pools=self._other_pools, replica=self._replica)
+                history_service.post_status(redis, status, _ALIVE_SECONDS)
             self.stop.wait(_HEARTBEAT_SECONDS)
 
     def _check_permissions(self) -> None:

@@ -15,11 +15,12 @@ import msgspec
 from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from starlette.concurrency import run_in_threadpool
 
+from nodemend._client.wire import Problem
 from nodemend._errors import NodemendError, UnavailableError
 from nodemend.workers.api.live import Rendered
 from nodemend.workers.api.models import ChangesQuery
 from nodemend.workers.api.nodes import shown_nodes
-from nodemend.workers.api.problems import Problem, kind_of
+from nodemend.workers.api.problems import kind_of
 from nodemend.workers.api.reader import Reader, pool_of_node
 from nodemend.workers.api.subscribers import Changes, Subscriber, Texts
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from cachetools import FIFOCache
+
 from nodemend._decisions import node_records, resources, scope
 from nodemend._decisions.admission.fleet_state import FleetState
 from nodemend._decisions.hosts import Hosts, spellings
@@ -74,7 +76,7 @@ class Cache:
         self.batches: Counter[str] = Counter()  # the runs that each asks for
         self.unreadable: dict[str, UnreadableError] = {}  # by node
         self._changes: list[_Change] = []
-        self._gone: dict[str, None] = {}  # an ordered set of UIDs
+        self._gone: FIFOCache[str, None] = FIFOCache(_GONE_KEPT)  # UIDs
         self._hosts: Hosts | None = None
         self._settings = settings
         self._unhealthy: dict[str, str] = {}  # the pool of each
@@ -179,8 +181,6 @@ class Cache:
         old = self.entries.pop(name, None)
         if old and not new:
             self._gone[old.node.uid] = None
-            if len(self._gone) > _GONE_KEPT:
-                del self._gone[next(iter(self._gone))]
         self.unreadable.pop(name, None)
         if new and new.error:
             self.unreadable[name] = new.error
@@ -227,7 +227,7 @@ def _following(old: CachedNode, new: CachedNode, *, listed: bool) -> CachedNode:
     now, boot = shared_clock.now(), old.boot
     if not (new.run and (new.run.signal or new.run.boot)):
         boot = None
-    elif new.node.boot_id not in ("", old.node.boot_id) and not listed:
+    elif new.node.booted_since(old.node.boot_id) and not listed:
         boot = boots.observed(old.node, new.node, now)
     peak = resources.peak_after(old.node, new.node, old.peak, now)
     if old.run and not new.run and new.outcomes and new.outcomes[-1].code in _ACCEPTED_AS_IT_IS:

@@ -12,7 +12,7 @@ from functools import partial
 from nodemend._decisions import node_records
 from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.rolls.pods import summary_of
-from nodemend._decisions.runs import progress
+from nodemend._decisions.runs import deadlines
 from nodemend._kube.cluster import ATTACHMENTS, BUDGETS
 from nodemend._records.steps import StepMessage, StepReport
 from nodemend._store import heartbeats, schedule, shared_clock
@@ -42,7 +42,7 @@ class Dispatcher:
         self._withheld: list[str] = []  # they were due
         self._fencing: set[str] = set()
         self._new_fences: set[str] = set()
-        self._look_at = self._polled_at = self._api_away_at = 0.0
+        self._look_at = self._polled_at = self._api_server_away_at = 0.0
         self._unsynced: Collection[str] = ()
 
     def listen(self, informers: Informers, gang_keys: Sequence[str]) -> None:
@@ -57,7 +57,7 @@ class Dispatcher:
         self._wakeups.wake(running - scheduled)
         self._stopped |= scheduled - running
         if in_doubt:
-            self._api_away_at = heartbeats.api_away_at(self._redis)
+            self._api_server_away_at = heartbeats.api_server_away_at(self._redis)
             schedule.cap_leases(self._redis, self._lease)
             self._wakeups.wake(running)
             self._cache.attachments.doubt(running)
@@ -126,9 +126,11 @@ class Dispatcher:
     def _take_stock(self) -> None:
         """Of what a step is told."""
         self._cache.attachments.in_step = ATTACHMENTS not in self._unsynced
-        if (away := self._probes.api_away_at) > self._api_away_at:  # only a leader tells: a standby may be cut off
-            heartbeats.note_api_away(self._redis, away)
-            self._api_away_at = away
+        if (
+            away := self._probes.api_server_away_at
+        ) > self._api_server_away_at:  # only a leader tells: a standby may be cut off
+            heartbeats.note_api_server_away(self._redis, away)
+            self._api_server_away_at = away
 
     def _with_a_place(self, names: Iterable[str], with_place: Container[str]) -> dict[str, CachedNode]:
         entries = map(self._cache.entries.get, names)
@@ -167,8 +169,8 @@ class Dispatcher:
                 run=run.id, token=tokens[name], node=entry.node, boot=entry.boot.encode() if entry.boot else ""
             )
             if run.stage == "fence":
-                message.api_away_at = self._api_away_at
-            chain.send(message, run, overdue=progress.overdue(run, now))
+                message.api_server_away_at = self._api_server_away_at
+            chain.send(message, run, overdue=deadlines.overdue(run, now))
 
 
 def _ends_a_stage(patch: NodePatch) -> bool:

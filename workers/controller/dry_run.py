@@ -11,11 +11,11 @@ from nodemend._decisions.runs import transitions
 from nodemend._decisions.scope import Exclusion
 from nodemend._records import keys
 from nodemend._records.explanations import explanation
-from nodemend._records.fault_keys import digest
 from nodemend._records.intake import Command, Reply, Request
 from nodemend._records.memory import Event
 from nodemend._store import dry_run
 from nodemend._values.codes import Code
+from nodemend._values.digests import digest
 from nodemend.workers.controller.decider import WorkItem
 from nodemend.workers.controller.previews import Previewer, begin_preview
 from nodemend.workers.controller.reconciler import Reconciler
@@ -30,19 +30,19 @@ class DryRunReconciler(Reconciler):
     """Each run ends as soon as it has been decided, as `skipped` with the code DryRun and what it would have done."""
 
     def turn(self) -> tuple[list[WorkItem], Admission]:
-        batch = self._decide_batch()
-        drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}
+        decided = self._decide_next()
+        drafts = {name: item.result.patch for name, item in decided.items() if item.result.patch}
         waiting = {name: (patch.node, patch.run) for name, patch in drafts.items() if patch.run}
-        held = self.budget.would_admit(waiting, self.cache.fleet_state(drafts)).held
+        queue_reasons = self.budget.would_admit(waiting, self.cache.fleet_state(drafts)).queue_reasons
         previewer = Previewer(self.cluster)
         for name, patch in drafts.items():
-            result = batch[name].result
+            result = decided[name].result
             _tell_other_changes(result, patch)
             if patch.run:
-                self._conclude(result, patch, held.get(name), previewer)
+                self._conclude(result, patch, queue_reasons.get(name), previewer)
             self._keep(patch)
         self.workqueue.may_wait.clear()
-        return [self._finish(item) for item in batch.values()], Admission({})
+        return [self._finish(item) for item in decided.values()], Admission({})
 
     def _decide(self, name: str) -> WorkItem:
         """A real run, from before the setting was switched on, is hidden here and left as it is."""

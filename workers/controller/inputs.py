@@ -1,13 +1,14 @@
 """Reads the streams in Redis: inputs from clients, reports from workers."""
 
 import threading
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 import structlog
+from cachetools import FIFOCache
 from redis import RedisError
 
 from nodemend._records.health_events import ALERTMANAGER
@@ -45,7 +46,7 @@ class Inputs:
         self._redis = redis
         self._rewind = threading.Event()
         self._arrivals: dict[str, None] = {}
-        self._done: OrderedDict[EntryId, None] = OrderedDict()
+        self._done: FIFOCache[EntryId, None] = FIFOCache(_DONE_KEPT)
         self._bytes_read = self._bytes_taken = 0  # each is written by one thread
 
     def start(
@@ -149,9 +150,7 @@ class Inputs:
 
     def done(self, node: str, entry_ids: Collection[EntryId]) -> None:
         self._forget(node, entry_ids)
-        self._done |= dict.fromkeys(entry_ids)
-        while len(self._done) > _DONE_KEPT:
-            self._done.popitem(last=False)
+        self._done.update(dict.fromkeys(entry_ids))
 
     def _forget(self, node: str, entry_ids: Iterable[EntryId]) -> None:
         pending = self.pending.get(node, {})

@@ -127,7 +127,7 @@ class Leader:
         withheld = set() if self._settings.dry_run else self._reconciler.follow_rolls()
         self._dispatcher.follow_up(items, admission.admitted if admission else ())
         self._stray_jobs.turn()
-        self._reporter.turn(items, self._reconciler.failing, self._reconciler.held)
+        self._reporter.turn(items, self._reconciler.failing, self._reconciler.queue_reasons)
         if self._settings.dry_run or not self._budget.writer.known:
             return self._reconciler.idle_seconds()
         pause = self._dispatcher.turn(self._budget.ledger.places, withheld)

@@ -72,18 +72,20 @@ class PendingTaints:
         if effect != taints.BAR:
             self._vacated.pop(name, None)
 
-    def vacate(self, gang: GangId, nodes: Iterable[str], held: Mapping[str, QueueReason]) -> None:
+    def vacate(self, gang: GangId, nodes: Iterable[str], queue_reasons: Mapping[str, QueueReason]) -> None:
         """Keep the gang off those of its nodes that are still to be taken."""
         for name in nodes:
             run = self._cache.run(name) if name in self._rolls.queued and name not in self._vacated else None
-            if run and not run.vacated and self._wanted(run, held.get(name), vacated=True) == taints.BAR:
+            if run and not run.vacated and self._wanted(run, queue_reasons.get(name), vacated=True) == taints.BAR:
                 self._vacated[name], self._owed[name] = self._interruption(gang, nodes), taints.BAR
                 self._workqueue.mark([name], Priority.URGENT)
 
-    def review(self, held: Mapping[str, QueueReason], batches: Mapping[str, Progress], busy_again: set[str]) -> None:
+    def review(
+        self, queue_reasons: Mapping[str, QueueReason], batches: Mapping[str, Progress], busy_again: set[str]
+    ) -> None:
         if time.monotonic() >= self._look_at:
             self._look_at = time.monotonic() + _SECONDS + len(self._rolls.queued) * _SECONDS_A_RUN
-            self._look_at_each(held, batches)
+            self._look_at_each(queue_reasons, batches)
         if not self._rolls.queued:
             return
         now, gangs = shared_clock.now(), set[GangId]()
@@ -92,7 +94,7 @@ class PendingTaints:
                 load = self._rolls.load(name, run, now)
                 gangs |= load.gangs if run.forced else load.evicted
         for gang in sorted(gangs):
-            self.vacate(gang, self._cache.pods.nodes_of(gang), held)
+            self.vacate(gang, self._cache.pods.nodes_of(gang), queue_reasons)
 
     def awaited(self) -> set[str]:
         """The nodes whose drains must not take a step yet."""
@@ -117,7 +119,7 @@ class PendingTaints:
         lifted = self._lifted.get(roll_of(run) or "", False)
         return taints.wanted(run, vacated=vacated, stopped=lifted, closed=bool(reason and reason.code in _CLOSED))
 
-    def _look_at_each(self, held: Mapping[str, QueueReason], batches: Mapping[str, Progress]) -> None:
+    def _look_at_each(self, queue_reasons: Mapping[str, QueueReason], batches: Mapping[str, Progress]) -> None:
         by_roll = defaultdict(list)
         for name, roll in self._rolls.queued.items():
             by_roll[roll].append(name)
@@ -127,9 +129,13 @@ class PendingTaints:
         }
         self.stopped = {}
         for roll, names in by_roll.items():
-            self._judge(roll, names, [held[name] for name in names if name in held], batches.get(roll))
+            self._judge(
+                roll, names, [queue_reasons[name] for name in names if name in queue_reasons], batches.get(roll)
+            )
             if roll in self._lifted:
-                self._workqueue.mark([name for name in names if self._differs(name, held.get(name))], Priority.BATCH)
+                self._workqueue.mark(
+                    [name for name in names if self._differs(name, queue_reasons.get(name))], Priority.BATCH
+                )
 
     def _judge(self, roll: str, names: list[str], reasons: Collection[QueueReason], progress: Progress | None) -> None:
         """A roll that has stopped gets its taints back only when it moves again, and not at a pause, say."""

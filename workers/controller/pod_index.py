@@ -30,7 +30,7 @@ class PodIndex:
         self._changed: set[str] | None = set()
         self._evictions: dict[GangId, Eviction] = {}
 
-    def replace_all(self, pods: Iterable[PodSummary], _: int = 0) -> None:
+    def replace_all(self, pods: Iterable[PodSummary]) -> None:
         self._by_node, self._by_gang, self._sizes, self._changed = {}, {}, {}, None
         for pod in pods:
             self._add(pod)

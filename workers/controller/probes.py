@@ -20,7 +20,7 @@ class Probes:
     lease: float
     connections: Connections | None = None
     api_error: str = "the Lease has not been read yet"
-    api_away_at: float = 0  # when the API server last gave no answer, by the shared clock
+    api_server_away_at: float = 0  # when the API server last gave no answer, by the shared clock
     last_turn: float | None = None  # of the leader's loop; None on a standby
     last_main_loop: float | None = None  # when the main thread, leading or not, last asked whether it leads
     last_election: float | None = None  # when the Lease was last tried for, with or without success
@@ -36,7 +36,7 @@ class Probes:
 
     def note(self, error: Exception) -> None:
         if isinstance(error, ApiError) and (error.status == 0 or error.status >= 500):
-            self.api_away_at = shared_clock.now()
+            self.api_server_away_at = shared_clock.now()
 
     def not_alive(self) -> str | None:
         """Only what a restart would cure. A thread that crashes ends the process by itself."""

@@ -31,7 +31,7 @@ from nodemend.workers.controller.inputs import Inputs
 from nodemend.workers.controller.pending_taints import PendingTaints
 from nodemend.workers.controller.roll_queue import RollQueue
 from nodemend.workers.controller.routing import Router
-from nodemend.workers.controller.workqueue import BATCH, Priority, Workqueue
+from nodemend.workers.controller.workqueue import NODES_A_TURN, Priority, Workqueue
 from nodemend.workers.startup import Connections
 
 log = structlog.get_logger()
@@ -69,8 +69,8 @@ class Reconciler:
         return {name: error for name, error in self.workqueue.failing.items() if name not in self._writing}
 
     @property
-    def held(self) -> Mapping[str, QueueReason]:
-        return self._queue.held
+    def queue_reasons(self) -> Mapping[str, QueueReason]:
+        return self._queue.queue_reasons
 
     def close(self) -> None:
         self._writes.close()
@@ -99,21 +99,21 @@ class Reconciler:
         """The seconds until there is more to do."""
         now, rechecks = shared_clock.now(), self.decider.recheck_at
         self.workqueue.mark([name for name, at in rechecks.items() if at <= now])
-        if self._has_room() and self.workqueue.batch(self._writes.recent()):
+        if self._has_room() and self.workqueue.next_nodes(self._writes.recent()):
             return 0
         return min((at - now for at in rechecks.values() if at > now), default=math.inf)  # the others are backing off
 
     def turn(self) -> tuple[list[WorkItem], Admission | None]:
         """Returns the items that are on their Nodes, or needed no write, and the admission if there was one."""
         late = self._late_writes()
-        batch = self._decide_batch()
+        decided = self._decide_next()
         if self.cache.to_park and not self.blind:
-            self._park(batch)
+            self._park(decided)
         self.rolls.follow_pods()
-        for patch in self._patches(list(self.rolls.busy_again()), batch):
+        for patch in self._patches(list(self.rolls.busy_again()), decided):
             if patch.run and requeueing.possible(patch.run, patch.faults.values()):
                 requeueing.requeue(patch, "a job came to the node before its cordon, and it waits to be idle")
-        items, admission = self._reconcile(batch)
+        items, admission = self._reconcile(decided)
         return late + items, admission
 
     def follow_rolls(self) -> set[str]:
@@ -122,12 +122,12 @@ class Reconciler:
             if batch := self.rolls.taken_for(eviction.node):
                 self.budget.note_interruption(batch, eviction.size)
             if eviction.node in self.rolls.draining:
-                self.taints.vacate(eviction.gang, eviction.nodes, self.held)
+                self.taints.vacate(eviction.gang, eviction.nodes, self.queue_reasons)
         busy_again = set(self.rolls.busy_again())
-        self.taints.review(self.held, self.budget.ledger.batches, busy_again)
+        self.taints.review(self.queue_reasons, self.budget.ledger.batches, busy_again)
         return self.unjudged | self.taints.awaited() | busy_again
 
-    def _park(self, batch: dict[str, WorkItem]) -> None:
+    def _park(self, decided: dict[str, WorkItem]) -> None:
         """As many as budget.max_parked has room for, the longest at rest first."""
         unwritten = (item.result.patch for item in self._writing.values())
         parked = self.cache.parked | {patch.node.name for patch in unwritten if patch and parking.by_engine(patch.run)}
@@ -135,22 +135,22 @@ class Reconciler:
         if room <= 0:
             return
         since = {name: run.since for name in self.cache.to_park if (run := self.cache.run(name))}
-        for name in sorted(since, key=since.__getitem__)[: min(room, BATCH)]:
-            if name not in batch and self.workqueue.ready(name):
-                batch[name] = self._decide(name)
-            patch = batch[name].result.patch if name in batch else None
+        for name in sorted(since, key=since.__getitem__)[: min(room, NODES_A_TURN)]:
+            if name not in decided and self.workqueue.ready(name):
+                decided[name] = self._decide(name)
+            patch = decided[name].result.patch if name in decided else None
             if patch and parking.due(patch.run, patch.faults.values()):
                 parking.park(patch)
 
-    def _reconcile(self, batch: dict[str, WorkItem]) -> tuple[list[WorkItem], Admission | None]:
-        drafts = {name: item.result.patch for name, item in batch.items() if item.result.patch}
+    def _reconcile(self, decided: dict[str, WorkItem]) -> tuple[list[WorkItem], Admission | None]:
+        drafts = {name: item.result.patch for name, item in decided.items() if item.result.patch}
         claims = [name for name, c in drafts.items() if self._claims(c.node, c.run) or self.workqueue.retrying(name)]
         if self._queue.front():  # in a long queue, the next look is soon enough for a Node's mere status report
-            claims = [name for name in claims if not self._is_as_held(batch[name])]
-        if self.blind or not (claims or self.budget.needs_a_look(waited_for=bool(self._queue.held))):
-            return self._write(list(batch.values())), None
+            claims = [name for name in claims if not self._is_as_queued(decided[name])]
+        if self.blind or not (claims or self.budget.needs_a_look(waited_for=bool(self._queue.queue_reasons))):
+            return self._write(list(decided.values())), None
         unwritten = {name: item.result.patch for name, item in self._writing.items() if item.result.patch}
-        if self.rolls.reorder(unwritten | drafts, self._to_come([*self._writing.values(), *batch.values()])):
+        if self.rolls.reorder(unwritten | drafts, self._to_come([*self._writing.values(), *decided.values()])):
             self._queue.promote(self.rolls.order)
         fleet_state, front = self.cache.fleet_state(unwritten | drafts), self._queue.front()
         fleet_state = self.rolls.informed(fleet_state, len(self.budget.ledger.places), self.workqueue.failing)
@@ -158,36 +158,36 @@ class Reconciler:
         if front and others and not self._enqueue(others, drafts, fleet_state, behind=front[-1]):
             front = None
         admission = self.budget.admit(self.waiting(drafts, front), fleet_state)
-        self._queue.note(admission.held, admission.order, front)
-        self._apply(admission, batch)
-        items = self._write(list(batch.values()))
-        admission.held = self._queue.held | {
+        self._queue.note(admission.queue_reasons, admission.order, front)
+        self._apply(admission, decided)
+        items = self._write(list(decided.values()))
+        admission.queue_reasons = self._queue.queue_reasons | {
             name: QueueReason(Code.NODE_UPDATE_FAILING, "", f"nodemend cannot update the Node: {error}")
             for name, error in self.workqueue.failing.items()
         }
         return items, admission
 
-    def _is_as_held(self, item: WorkItem) -> bool:
+    def _is_as_queued(self, item: WorkItem) -> bool:
         patch = item.result.patch
         unchanged = patch is not None and patch.run == patch.before and not item.inputs
-        return unchanged and item.name in self.held and not self.workqueue.retrying(item.name)
+        return unchanged and item.name in self.queue_reasons and not self.workqueue.retrying(item.name)
 
     def _to_come(self, items: Iterable[WorkItem]) -> Counter[str]:
         """The requests of each batch that are pending, and in none of these items."""
         inputs = (given for item in items for given in item.inputs.values())
         return self.inputs.batches - Counter(given.batch for given in inputs if isinstance(given, Request))
 
-    def _patches(self, names: Iterable[str], batch: dict[str, WorkItem]) -> Iterator[NodePatch]:
-        """Those that are not in the batch join it."""
+    def _patches(self, names: Iterable[str], decided: dict[str, WorkItem]) -> Iterator[NodePatch]:
+        """Those that this turn has not decided yet are added to it."""
         for name in filter(self.workqueue.ready, names):
-            if name not in batch:
-                batch[name] = self._decide(name)
-            if patch := batch[name].result.patch:
+            if name not in decided:
+                decided[name] = self._decide(name)
+            if patch := decided[name].result.patch:
                 yield patch
 
-    def _apply(self, admission: Admission, batch: dict[str, WorkItem]) -> None:
+    def _apply(self, admission: Admission, decided: dict[str, WorkItem]) -> None:
         """Draft what the admission means for each node."""
-        patches = partial(self._patches, batch=batch)
+        patches = partial(self._patches, decided=decided)
         self.workqueue.mark(admission.requeue, Priority.URGENT)
         for patch in patches(admission.requeue):
             if patch.run and requeueing.possible(patch.run, patch.faults.values()):
@@ -198,8 +198,8 @@ class Reconciler:
             transitions.give_place(patch)
         for patch in patches(admission.quarantine):
             transitions.quarantine(patch)
-        for patch in patches(self._queue.held.keys() & batch.keys()):
-            reason = self._queue.held[patch.node.name]
+        for patch in patches(self._queue.queue_reasons.keys() & decided.keys()):
+            reason = self._queue.queue_reasons[patch.node.name]
             transitions.queued(patch, reason.code, reason.why)
 
     def _enqueue(self, names: list[str], drafts: Mapping[str, NodePatch], fleet_state: FleetState, behind: str) -> bool:
@@ -208,9 +208,9 @@ class Reconciler:
         if not last or any(rank(run, turn(name)) < rank(last, turn(behind)) for name, (_, run) in waiting.items()):
             return False
         alone = self.budget.would_admit(waiting, fleet_state)
-        if len(alone.held) < len(names) or alone.quarantine:
+        if len(alone.queue_reasons) < len(names) or alone.quarantine:
             return False
-        self._queue.held |= alone.held
+        self._queue.queue_reasons |= alone.queue_reasons
         return True
 
     def waiting(self, drafts: Mapping[str, NodePatch], among: list[str] | None = None) -> dict[str, tuple[Node, Run]]:
@@ -233,22 +233,22 @@ class Reconciler:
 
     def _has_room(self) -> bool:
         requests = (self._reads, self._writes)
-        return all(len(some) <= AT_ONCE - 2 * BATCH and some.recent() < BATCH // 2 for some in requests)
+        return all(len(some) <= AT_ONCE - 2 * NODES_A_TURN and some.recent() < NODES_A_TURN // 2 for some in requests)
 
-    def _decide_batch(self) -> dict[str, WorkItem]:
+    def _decide_next(self) -> dict[str, WorkItem]:
         self._router.route()
         self._take_reads(self._reads.late())
-        names = self.workqueue.batch(self._writes.recent()) if self._has_room() else {}
+        names = self.workqueue.next_nodes(self._writes.recent()) if self._has_room() else {}
         doubted = {name: partial(self.cluster.node, name) for name in names if self._in_doubt(name)}
         self.workqueue.busy.update(doubted)
         self._take_reads(self._reads.send(doubted).items())
-        batch, began, served = {}, time.monotonic(), set()
+        decided, began, served = {}, time.monotonic(), set()
         for name, priority in names.items():
             in_time = priority not in served or time.monotonic() - began < _DECIDING_SECONDS[priority]
             if in_time and self.workqueue.ready(name):
-                batch[name] = self._decide(name)
+                decided[name] = self._decide(name)
                 served.add(priority)
-        return batch
+        return decided
 
     def _take_reads(self, answers: Iterable[tuple[str, Node | ApiError | None]]) -> None:
         for name, found in answers:
@@ -298,15 +298,15 @@ class Reconciler:
             item.why_unknown = self._router.why_unknown(name)
         return item
 
-    def _write(self, batch: list[WorkItem]) -> list[WorkItem]:
+    def _write(self, decided: list[WorkItem]) -> list[WorkItem]:
         requests = {}
-        for item in batch:
+        for item in decided:
             if patch := item.result.patch:
-                self.taints.keep(patch, self.held.get(item.name))
+                self.taints.keep(patch, self.queue_reasons.get(item.name))
             if patch and (body := patch.body()):
                 requests[item.name] = partial(self.cluster.patch_node, patch.node, body)
         answers, items = self._writes.send(requests), []
-        for item in batch:
+        for item in decided:
             if item.name in self._writes:
                 self._writing[item.name] = item
                 self.workqueue.busy.add(item.name)

@@ -1,11 +1,12 @@
 """Tells clients what became of their inputs, and only then takes those off the stream."""
 
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
 import structlog
+from cachetools import FIFOCache
 
 from nodemend._decisions.faults import recoveries
 from nodemend._decisions.result import Skip
@@ -40,7 +41,7 @@ class Replies:
         self._cache = cache
         self._owed: deque[WorkItem] = deque(maxlen=_OWED_KEPT)  # answers that a full Redis could not take
         self._unknown_names = Throttle(set_aside.KEPT, _SECONDS_A_NAME)
-        self._told: OrderedDict[str, str] = OrderedDict()  # standing skips: id -> what was said
+        self._told: FIFOCache[str, str] = FIFOCache(_TOLD_KEPT)  # standing skips: id -> what was said
 
     def forget(self) -> None:
         """Redis may have lost what was told."""
@@ -186,8 +187,6 @@ class Replies:
         if self._told.get(skip.outcome.id) == skip.outcome.code:
             return False
         self._told[skip.outcome.id] = skip.outcome.code
-        if len(self._told) > _TOLD_KEPT:
-            self._told.popitem(last=False)
         return True
 
 

@@ -43,7 +43,7 @@ class RollQueue:
         self._blocked: dict[str, str] = {}  # by node: the run whose drain waits for pods
         self._arrivals: dict[str, tuple[int, float]] = {}  # by batch: the requests to come, and since when that many
         self._arriving: set[str] = set()
-        self._left: dict[str, tuple[str, float]] = {}  # by node: the batch that drained it, and until when
+        self._left: dict[str, tuple[str, float]] = {}  # by node: the batch that drained it, and when that ended
         self._changed, self._ordered_at = False, float("-inf")
 
     def node_changed(self, old: CachedNode | None, new: CachedNode | None) -> None:
@@ -121,7 +121,7 @@ class RollQueue:
         """`places` is how many are in use."""
         free, now = fleet_state.capacity - places, fleet_state.now
 
-        def hold(node: Node, run: Run) -> QueueReason | None:
+        def roll_reason(node: Node, run: Run) -> QueueReason | None:
             if self._cache.pods.being_listed:
                 return _ORDERING
             candidate, options = self._candidate(node, run, now), options_of(run)
@@ -133,7 +133,9 @@ class RollQueue:
                 return None
             return _ORDERING
 
-        return replace(fleet_state, turns=self._turns, roll_hold=hold, blocked=self._only_waiting(unwritable, now))
+        return replace(
+            fleet_state, turns=self._turns, roll_reason=roll_reason, blocked=self._only_waiting(unwritable, now)
+        )
 
     def busy_again(self) -> Iterator[str]:
         """Nodes that started because they were idle, but got a gang or a marked pod just before the cordon."""

@@ -44,13 +44,13 @@ class RollStatus:
         """Redis may have lost what was posted."""
         self._posted, self._look_at = {}, 0
 
-    def post(self, redis: Redis, held: Mapping[str, QueueReason]) -> None:
+    def post(self, redis: Redis, queue_reasons: Mapping[str, QueueReason]) -> None:
         self._progress |= self._budget.batches()
         if time.monotonic() < self._look_at or not self._budget.writer.known:
             return
         size = len(self._rolls.queued) + 2 * len(self._rolls.runs)
         self._look_at = time.monotonic() + _SECONDS + size * _SECONDS_A_RUN
-        reports = dict(self._reports(held))
+        reports = dict(self._reports(queue_reasons))
         with redis.pipeline(transaction=False) as pipeline:
             for roll, report in reports.items():
                 if report.batch and report != self._posted.get(roll):
@@ -61,7 +61,7 @@ class RollStatus:
         self._progress = {roll: progress for roll, progress in self._progress.items() if roll in live}
         self.under_way = tuple(report for report in reports.values() if report.queued or report.running)[:_SHOWN]
 
-    def _reports(self, held: Mapping[str, QueueReason]) -> Iterator[tuple[str, Roll]]:
+    def _reports(self, queue_reasons: Mapping[str, QueueReason]) -> Iterator[tuple[str, Roll]]:
         places, following = defaultdict(list), defaultdict(list)
         for place in self._budget.ledger.places.values():
             places[place.batch].append(place)
@@ -72,7 +72,7 @@ class RollStatus:
         for roll in dict.fromkeys((*self._rolls.runs, *self._progress, *self._posted)):
             progress = self._progress.get(roll, Progress())
             report = self._report(roll, progress, places[roll])
-            reasons = Counter(held[name].code for name in following[roll] if name in held)
+            reasons = Counter(queue_reasons[name].code for name in following[roll] if name in queue_reasons)
             ends = self._end(report, progress, places[roll], reasons)
             yield roll, replace(report, next=tuple(following[roll][:_NEXT]), kept_waiting=kept.get(roll, ()), ends=ends)
 

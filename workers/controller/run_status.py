@@ -76,7 +76,7 @@ class RunStatus:
     def forget_wait(self, name: str) -> None:
         self._waits.pop(name, None)
 
-    def held(self, reasons: Mapping[str, QueueReason]) -> list[str]:
+    def note_queue_reasons(self, reasons: Mapping[str, QueueReason]) -> list[str]:
         """Returns the nodes for which that is a change."""
         new = []
         for name, reason in reasons.items():

@@ -25,6 +25,7 @@ from nodemend.workers.intake.intake import Intake
 from nodemend.workers.intake.routes import routes
 from nodemend.workers.intake.threads import Threads
 from nodemend.workers.intake.throttled_log import ThrottledLog
+from nodemend.workers.sockets import bind_or_explain, raise_file_limit
 
 _PROBE_SECONDS = 2
 _IDLE_SECONDS = 620  # longer than Alertmanager, Prometheus and load balancers keep a connection, so that they close it
@@ -34,7 +35,7 @@ Job = Callable[[], Awaitable[None]]  # it runs for as long as the process
 
 def serve(settings: Settings, probes: Probes, intake: Intake, stack: ExitStack) -> None:
     require_token(settings.http, settings.grpc)
-    listener.raise_file_limit()
+    raise_file_limit()
     loop = asyncio.new_event_loop()
     jobs = [intake.reports.keep_writing, *loop.run_until_complete(_serve_http(settings, probes, intake))]
     if address := settings.grpc.address:
@@ -82,7 +83,7 @@ async def _serve_http(settings: Settings, probes: Probes, intake: Intake) -> lis
     )
     await runner.setup()
     assert runner.server
-    sockets = listener.bind_or_explain(settings.http.host, settings.http.port, "http")
+    sockets = bind_or_explain(settings.http.host, settings.http.port, "http")
     return [partial(connections.accept, socket, runner.server) for socket in sockets]
 
 

@@ -2,6 +2,8 @@
 
 import time
 
+from cachetools import FIFOCache
+
 _KEPT = 10_000
 
 
@@ -10,7 +12,7 @@ class Throttle:
 
     def __init__(self, burst: int, seconds_each: float) -> None:
         self._slack, self._seconds_each = (burst - 1) * seconds_each, seconds_each
-        self._full_at: dict[str, float] = {}
+        self._full_at: FIFOCache[str, float] = FIFOCache(_KEPT)
 
     def allows(self, name: str) -> bool:
         return name not in self._full_at or self._full_at[name] - self._slack <= time.monotonic()
@@ -18,5 +20,3 @@ class Throttle:
     def spend(self, name: str) -> None:
         now = time.monotonic()
         self._full_at[name] = max(self._full_at.pop(name, now), now) + self._seconds_each
-        if len(self._full_at) > _KEPT:
-            del self._full_at[next(iter(self._full_at))]

@@ -12,8 +12,8 @@ from nodemend.workers.controller.throttle import Throttle
 
 log = structlog.get_logger()
 
-BATCH = 64  # nodes a turn, so that a storm does not keep the first of its runs waiting for the last
-_LARGE, _FEW = 4 * BATCH, 12  # a batch with more nodes to write has only so many writes under way
+NODES_A_TURN = 64  # so that a storm does not keep the first of its runs waiting for the last
+_LARGE, _FEW = 4 * NODES_A_TURN, 12  # a batch with more nodes to write has only so many writes under way
 _WRITES_AT_ONCE, _SECONDS_A_WRITE = 10, 2  # to one Node, unless an input asks for them
 
 
@@ -27,7 +27,7 @@ class Priority(Enum):
 class Workqueue:
     def __init__(self) -> None:
         self.failing: dict[str, ApiError] = {}  # by node: why its last write failed
-        self.may_wait: set[str] = set()  # admission must know of every claim, not just those in a batch
+        self.may_wait: set[str] = set()  # admission must know of every claim, not just those of one turn
         self.busy: set[str] = set()  # a request about the Node is unanswered
         self.writes = Throttle(_WRITES_AT_ONCE, _SECONDS_A_WRITE)
         self._marked: dict[Priority, dict[str, None]] = {priority: {} for priority in Priority}  # ordered sets
@@ -38,7 +38,7 @@ class Workqueue:
         if priority is not Priority.BULK:
             self.may_wait.update(names)
 
-    def batch(self, unanswered: int = 0) -> dict[str, Priority]:
+    def next_nodes(self, unanswered: int = 0) -> dict[str, Priority]:
         """Each priority has a share, so that none is starved. `unanswered` is how many writes are under way.
 
         A large batch has few at once. More would not end it sooner, and a fault's writes would queue behind them.
@@ -50,16 +50,16 @@ class Workqueue:
             names = (name for name in self._marked[priority] if name not in found and self.ready(name))
             found.update(dict.fromkeys(islice(names, max(up_to - len(found), 0)), priority))
 
-        fill(Priority.URGENT, BATCH // 2)
+        fill(Priority.URGENT, NODES_A_TURN // 2)
         if large:
             fill(Priority.BATCH, len(found) + _FEW - unanswered)
         else:
-            fill(Priority.BATCH, max(BATCH // 2, len(found) + _FEW))
-        fill(Priority.NORMAL, BATCH)
-        fill(Priority.URGENT, BATCH)
+            fill(Priority.BATCH, max(NODES_A_TURN // 2, len(found) + _FEW))
+        fill(Priority.NORMAL, NODES_A_TURN)
+        fill(Priority.URGENT, NODES_A_TURN)
         if not large:
-            fill(Priority.BATCH, BATCH)
-        fill(Priority.BULK, 2 * BATCH)
+            fill(Priority.BATCH, NODES_A_TURN)
+        fill(Priority.BULK, 2 * NODES_A_TURN)
         return found
 
     def retrying(self, name: str) -> bool:

@@ -10,10 +10,10 @@ from nodemend._intake.events import parse_each
 from nodemend.config.listeners import Http
 from nodemend.workers.intake import messages, rpc
 from nodemend.workers.intake.intake import Batch, Intake
-from nodemend.workers.intake.listener import files_for_each_server
 from nodemend.workers.intake.refusals import RefusalError
 from nodemend.workers.intake.slots import Rank
 from nodemend.workers.intake.unix_socket import UnixServer
+from nodemend.workers.sockets import files_for_each_server
 
 log = structlog.get_logger()
 

@@ -37,6 +37,11 @@ function matching(nodes: readonly Node[], search: string): readonly Node[] {
   return found;
 }
 
+/** A narrow menu would show only `topology.kubernetes.io/`. */
+function nameFirst(key: string): string {
+  return key.split("/").reverse().join(" · ");
+}
+
 export function Nodes({ nodes, label }: { nodes: readonly Node[]; label: string }) {
   const [pool, search, isList] = [parameter("pool"), parameter("q"), parameter("view") === "list"];
   const chosen = parameter("state").split(",").filter(Boolean);
@@ -44,7 +49,7 @@ export function Nodes({ nodes, label }: { nodes: readonly Node[]; label: string 
   const found = matching(pool ? nodes.filter((node) => node.pool === pool) : nodes, search);
   const isChosen = (node: Node) => chosen.includes(stateOf(node)) || (chosen.includes(LEMON) && lemons.has(node.node));
   const shown = chosen.length ? found.filter(isChosen) : found;
-  const by = labels.value.map(({ key, values }): [string, string] => [key, `${key} (${number(values)})`]);
+  const by = labels.value.map(({ key, values }): [string, string] => [key, `${nameFirst(key)} (${number(values)})`]);
 
   function openTheOne(event: Event) {
     event.preventDefault();

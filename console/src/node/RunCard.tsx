@@ -23,7 +23,7 @@ export function RunCard({ run, title }: { run: Run; title: string }) {
           ["Asked by", run.requested_by],
           ["Asked at", <Time key="at" at={run.created} />],
           ["Took", run.ended && duration(secondsBetween(run.created, run.ended))],
-          ["Roll", run.batch && <a href={rollHref(run.batch)}>{run.batch}</a>],
+          ["Batch", run.batch && <a href={rollHref(run.batch)}>{run.batch}</a>],
           [
             "Id",
             <a key="id" href={runHref(run.id)}>
@@ -131,7 +131,11 @@ function Jobs({ jobs }: { jobs: Run["jobs"] }) {
             <p>
               <Badge state={job.result} /> <strong>{job.name}</strong>{" "}
               <span class="muted">
-                {job.stage === "before_jobs" ? "before the reboot" : job.step ? `after step ${job.step}` : "as a test"}
+                {job.stage === "before_jobs"
+                  ? "before the first step"
+                  : job.step
+                    ? `after step ${job.step}`
+                    : "as a test"}
                 {typeof job.exit_code === "number" && `, exit code ${job.exit_code}`}
               </span>
             </p>

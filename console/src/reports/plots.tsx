@@ -92,7 +92,13 @@ export function OverTime({ report, scope }: { report: Report; scope: Scope }) {
   return (
     <Card title={`${unit.name} lost over time`} aside={<small>A bar is {duration(step / 1000)}, in UTC</small>}>
       <Loaded query={query} what="each bar's figures">
-        {(bars) => <Plot bars={bars} name="hours lost over time" />}
+        {(bars) =>
+          bars.series.some(({ values }) => values.some(Boolean)) ? (
+            <Plot bars={bars} name="hours lost over time" />
+          ) : (
+            <Empty title="No hour was lost in this period">Choose a longer one to look further back.</Empty>
+          )
+        }
       </Loaded>
     </Card>
   );

@@ -60,7 +60,7 @@ export function NewRollPage() {
             <Plan />
           ) : (
             <Empty title="No plan yet">
-              Choose the nodes, then show the plan. It has their order and the jobs that would be interrupted, and
+              Choose the nodes, then show the plan. It has their order and the gangs that would be interrupted, and
               starts nothing.
             </Empty>
           )}

@@ -14,7 +14,9 @@ export function Progress({ roll }: { roll: Roll }) {
     ["cordoned", roll.left_out ?? 0, "left out"],
   ];
   const total = parts.reduce((sum, [, amount]) => sum + amount, 0);
-  const canaries = Object.entries(roll.canaries ?? {}).map(([node, result]) => `${node} (${result})`);
+  const canaries = Object.entries(roll.canaries ?? {}).map(
+    ([node, result]) => `${node} (${result === "open" ? "under way" : result})`,
+  );
   const interrupted = `${count(roll.gangs_interrupted ?? 0, "gang")}, ${count(roll.gpus_interrupted ?? 0, "GPU")}`;
   return (
     <div class="progress">

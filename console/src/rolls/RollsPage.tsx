@@ -26,7 +26,7 @@ export function RollsPage() {
           <>
             {items.length === 0 && (
               <Empty title="No roll is under way">
-                A roll reboots many nodes, a few at a time, and interrupts each job once.{" "}
+                A roll reboots many nodes, a few at a time, and interrupts each training job once.{" "}
                 <a href="#/rolls/new">Plan one</a>; nothing starts until you confirm.
               </Empty>
             )}

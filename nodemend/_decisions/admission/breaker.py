@@ -34,4 +34,8 @@ def _unhealthy(node: Node, *, overdue: bool) -> bool:
     faults = []
     with suppress(UnreadableError):
         faults = node_records.read_faults(node)
+        if node.labels.get(keys.STAGE_LABEL, "").startswith("verify"):  # only then can another run lie under it
+            run = node_records.read_run(node)
+            if run and run.underlying.state == "parked":
+                return False
     return overdue or scope.unhealthy(node, None, faults)

@@ -45,7 +45,7 @@ class FleetState:
     managed_by_pool: Mapping[str, int] = field(default_factory=dict)
     unhealthy_by_pool: Mapping[str, int] = field(default_factory=dict)
     turns: Mapping[str, Turn] = field(default_factory=dict)  # of planned work, by node
-    roll_hold: Callable[[Node, Run], QueueReason | None] = lambda *_: None  # its node is busy, or its turn not known
+    roll_reason: Callable[[Node, Run], QueueReason | None] = lambda *_: None  # its node is busy, or its turn not known
     blocked: Sequence[str] = ()  # the UIDs of Nodes whose planned drains only wait for pods, the first to undo first
 
     def allowed(self, limit: str) -> int:

@@ -25,7 +25,7 @@ class Admission:
     places: dict[str, Place]
     batches: dict[str, Progress] = field(default_factory=dict)
     admitted: list[str] = field(default_factory=list)  # node names
-    held: dict[str, QueueReason] = field(default_factory=dict)  # by node name
+    queue_reasons: dict[str, QueueReason] = field(default_factory=dict)  # by node name
     order: list[str] = field(default_factory=list)  # every waiting node, the first in line first
     quarantine: list[str] = field(default_factory=list)  # held nodes to cordon meanwhile
     requeue: dict[str, str] = field(default_factory=dict)  # nodes whose runs give way, each with the faulty node
@@ -52,14 +52,14 @@ def admit(waiting: Iterable[tuple[Node, Run]], ledger: Ledger, fleet_state: Flee
             occupancy.take(node.uid, result.places[node.uid])
             continue
         if isinstance(obstacle, QueueReason):
-            result.held[node.name] = obstacle
+            result.queue_reasons[node.name] = obstacle
         else:
             full[node.name] = obstacle[0]
         room_left = len(result.quarantine) < room and not stops.keys() & {Code.PAUSED, Code.BREAKER_OPEN}
         if room_left and _wants_a_cordon(node, run):
             result.quarantine.append(node.name)
     reasons = {group: occupancy.reason(group) for group in set(full.values())}
-    result.held |= {name: reasons[group] for name, group in full.items()}
+    result.queue_reasons |= {name: reasons[group] for name, group in full.items()}
     return result
 
 
@@ -76,14 +76,14 @@ def _obstacle(
         return full or None
     if _is_canary(run, result):
         progress = result.batches.get(run.batch, _NOT_BEGUN)
-        if hold := canaries.hold(node.name, run.batch, progress, options_of(run).canary):
-            return hold
+        if of_its_roll := canaries.queue_reason(node.name, run.batch, progress, options_of(run).canary):
+            return of_its_roll
     if not full:
-        return fleet_state.roll_hold(node, run)
+        return fleet_state.roll_reason(node, run)
     if options_of(run).idle_until and not occupancy.reason(full[0]).needs_a_person:
-        hold = fleet_state.roll_hold(node, run)
-        if hold and hold.code == Code.AWAITING_IDLE:
-            return hold
+        of_its_roll = fleet_state.roll_reason(node, run)
+        if of_its_roll and of_its_roll.code == Code.AWAITING_IDLE:
+            return of_its_roll
     return full
 
 

@@ -3,12 +3,13 @@
 from nodemend._decisions.faults import condition_rules, event_rules, health_events
 from nodemend._decisions.result import Context, EventEffect, ReconcileResult
 from nodemend._decisions.scope import Exclusion
-from nodemend._records.fault_keys import digest, summary
+from nodemend._records.fault_keys import summary
 from nodemend._records.faults import Fault
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import HealthEvents, Request
 from nodemend._records.objects import Node
 from nodemend._values.codes import Code
+from nodemend._values.digests import digest
 
 
 def take_events(

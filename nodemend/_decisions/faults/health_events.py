@@ -35,12 +35,12 @@ def apply(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str, 
     # It is about the part that was replaced. But an alert that still fires comes with the time at which it began.
     if at < past(patch.memory.verified, patch.now) and event.agent != ALERTMANAGER:
         return "stale"
-    sighting = _Sighting(patch, event, at, action, rule, last_seen, context)
-    effects = {sighting.take(subject) for subject in subjects(event)}
+    unhealthy = _UnhealthyEvent(patch, event, at, action, rule, last_seen, context)
+    effects = {unhealthy.take(subject) for subject in subjects(event)}
     return next(effect for effect in ("overflow", "opened", "repeated", "stale") if effect in effects)
 
 
-class _Sighting:
+class _UnhealthyEvent:
     """One event that calls for an action. Most are repeats, so a Fault is built only for what is new."""
 
     def __init__(

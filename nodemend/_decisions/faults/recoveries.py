@@ -28,8 +28,8 @@ def recover(patch: NodePatch, event: HealthEvent, at: float, last_seen: dict[str
             continue
         if named and not (_may_be_among(fault.entities, named) and any(covers(one, fault.entities) for one in healthy)):
             continue
-        sighted = max(past(fault.since, patch.now), past(last_seen.get(fault.key, 0), patch.now))
-        if at < sighted or _predates_the_boot(patch, fault, at):
+        last_reported = max(past(fault.since, patch.now), past(last_seen.get(fault.key, 0), patch.now))
+        if at < last_reported or _predates_the_boot(patch, fault, at):
             if effect == "healthy":
                 effect = "stale"
             continue

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from nodemend._records.fault_keys import digest
 from nodemend._records.health_events import ALERTMANAGER
 from nodemend._values.actions import Action
+from nodemend._values.digests import digest
 from nodemend.config.rules import Rule
 from nodemend.config.settings import Settings
 

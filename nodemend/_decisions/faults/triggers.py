@@ -6,13 +6,13 @@ from nodemend._decisions.result import Context
 from nodemend._decisions.runs import ladder, policies, requests, transitions, verification
 from nodemend._decisions.runs.endings import final_state, follows_its_faults
 from nodemend._decisions.stages import table
-from nodemend._records.fault_keys import digest
 from nodemend._records.faults import Fault
 from nodemend._records.rolls import RollOptions
 from nodemend._records.run import Run, RunRequest, RunSpec
 from nodemend._records.times import past
 from nodemend._values.actions import UNDER_WAY, strength
 from nodemend._values.codes import Code, EventReason
+from nodemend._values.digests import digest
 from nodemend._values.durations import format_duration
 
 

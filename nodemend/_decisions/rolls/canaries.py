@@ -27,7 +27,7 @@ def have_failed(progress: Progress) -> bool:
     return any(result in FAILED for result in progress.canaries.values())
 
 
-def hold(name: str, batch: str, progress: Progress, wanted: int) -> QueueReason | None:
+def queue_reason(name: str, batch: str, progress: Progress, wanted: int) -> QueueReason | None:
     """For a batch whose canaries have yet to pass. A node that is not held becomes one."""
     if name in progress.canaries:
         return None

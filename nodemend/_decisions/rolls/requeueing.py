@@ -15,7 +15,7 @@ def possible(run: Run, faults: Iterable[Fault]) -> bool:
     if not (membership.roll_of(run) and membership.is_draining(run)):
         return False
     asked_alone = NO_BATCH in run.other_asks or ("person" in run.demands and not run.batch)
-    faulty = any(not (fault.planned or fault.dismissed) for fault in faults)
+    faulty = any(fault.counts for fault in faults)
     return not (asked_alone or faulty or run.was_cordoned or run.signalled or run.forced or run.fence)
 
 

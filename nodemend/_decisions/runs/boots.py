@@ -54,7 +54,7 @@ def _note_without_a_signal(patch: NodePatch) -> None:
     run, node = patch.run, patch.node
     if run is None or run.boot is None:
         return
-    if node.boot_id not in ("", run.boot.id):
+    if node.booted_since(run.boot.id):
         seen = _seen(patch)
         run.boot = seen.model_copy() if seen else _unseen(node, Signal(at=max(run.since, run.boot.at + 1)), patch.now)
     _drop_renewed(run.boot, run, node)

@@ -63,7 +63,7 @@ def untaint(patch: NodePatch) -> None:
     node, run, fenced = patch.node, patch.run, patch.fenced
     if fenced is None:
         return
-    booted = node.boot_id not in ("", fenced.boot_id)
+    booted = node.booted_since(fenced.boot_id)
     if not booted and node.ready not in ("True", "False"):
         return
     out_of_service.lift(patch)

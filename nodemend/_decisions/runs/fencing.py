@@ -40,7 +40,7 @@ def move(patch: NodePatch, verdict: FenceMove) -> None:
             patch.record_event(EventReason.TAINT_LIFTED, text)
 
 
-def hold(patch: NodePatch, *, held: bool) -> None:
+def stop_clock(patch: NodePatch, *, held: bool) -> None:
     """A fence that has had to wait gets its whole time afterwards."""
     run, fence = patch.live, _of(patch)
     if fence.held and not held:

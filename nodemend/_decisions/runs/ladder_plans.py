@@ -112,7 +112,7 @@ def for_a_fault(patch: NodePatch) -> bool:
     run = patch.live
     if run.planned or run.action != "reboot":
         return False
-    unplanned = (fault for fault in patch.faults.values() if not (fault.planned or fault.dismissed))
+    unplanned = (fault for fault in patch.faults.values() if fault.counts)
     if any(strength(fault.wants) >= strength("reboot") for fault in unplanned):
         return True
     return run.urgent and "binding" in run.demands and run.demands["binding"].wants == "reboot"

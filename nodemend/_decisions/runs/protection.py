@@ -5,11 +5,11 @@ from nodemend._decisions.node_patch import NodePatch
 from nodemend._decisions.runs import requests, transitions
 from nodemend._decisions.runs.endings import final_state
 from nodemend._decisions.stages import power
-from nodemend._records.fault_keys import digest
 from nodemend._records.objects import Node, moment
 from nodemend._records.run import Run, RunRequest
 from nodemend._values.actions import UNDER_WAY
 from nodemend._values.codes import Code
+from nodemend._values.digests import digest
 from nodemend._values.selectors import matches
 from nodemend.config.settings import Settings
 

@@ -58,7 +58,7 @@ class Seen:
     readings: Mapping[str, Reading] = field(default_factory=dict)  # by provider
     heartbeat: Heartbeat | None = None  # read after those; None if this task has just made its call
     breaker: str = ""  # why it is open
-    api_away_at: float = 0
+    api_server_away_at: float = 0
     intent_id: str | None = None
     left: Left | None = None
 
@@ -123,7 +123,7 @@ def obstacle(run: Run, fence: Fence, seen: Seen, now: float) -> Wait | None:
         detail = f"{seen.breaker}; nodes with an overdue Lease count too"
         recheck = machines.pause(now - run.since, _LOOK_AGAIN)
         return Wait(Code.BREAKER_OPEN, "the fence waits", (detail,), "breaker", recheck, stops_clock=True)
-    if 0 < (left := seen.api_away_at + seen.heartbeat.duration - now) <= seen.heartbeat.duration:
+    if 0 < (left := seen.api_server_away_at + seen.heartbeat.duration - now) <= seen.heartbeat.duration:
         detail = f"the API server was away, so the kubelet has until {clock(now + left, now)} to report"
         return Wait(Code.API_SERVER_WAS_AWAY, "the fence waits", (detail,), recheck=left, stops_clock=True)
     return None

@@ -19,7 +19,6 @@ from nodemend._decisions.stages import job_pods, machines
 from nodemend._decisions.stages.job_pods import Finding
 from nodemend._decisions.stages.verdicts import Done, JobMoved, Wait
 from nodemend._records import keys
-from nodemend._records.fault_keys import digest
 from nodemend._records.job_objects import Job, JobPod
 from nodemend._records.jobs import BEFORE, STAGES, VERIFY, JobRun
 from nodemend._records.memory import Outcome
@@ -27,6 +26,7 @@ from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._text import shorten
 from nodemend._values.codes import Code
+from nodemend._values.digests import digest
 from nodemend._values.durations import format_duration
 from nodemend.config import jobs as config
 
@@ -66,7 +66,7 @@ def next_name(run: Run) -> str | None:
     return next((name for name in names(run, run.stage) if name not in begun), None)
 
 
-def planned(node: Node, run: Run, name: str, namespace: str, definition: config.Job | None) -> JobRun:
+def new_job(node: Node, run: Run, name: str, namespace: str, definition: config.Job | None) -> JobRun:
     assert run.stage is not None
     return JobRun(
         name=name,
@@ -196,7 +196,7 @@ def _moved(job: JobRun, found: Finding, output: str = "") -> JobMoved:
 
 
 def _booted(node: Node, job: JobRun) -> bool:
-    return node.boot_id not in ("", job.boot_id)
+    return node.booted_since(job.boot_id)
 
 
 def _step(run: Run, stage: str) -> int:

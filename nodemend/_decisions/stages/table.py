@@ -1,4 +1,4 @@
-"""The stages of a run, in their order. No other file lists them.
+"""The stages of a run, in their order. No other file gives that order.
 
 The chain, the timeout task, the finalizers, the labels, the metrics and the previews all derive from `STAGES`. A stage
 is a row here, a decision file beside this one, and a task file of its name in `tasks/`. Decision files do not import

@@ -21,7 +21,7 @@ from nodemend._values.durations import format_duration
 @dataclass(frozen=True)
 class Health:
     lacking: list[str]
-    since: float | None  # how long it has lacked nothing
+    since: float | None  # since when it has lacked nothing
 
 
 def shortcomings(node: Node, run: Run, faults: Iterable[Fault], now: float) -> list[str]:

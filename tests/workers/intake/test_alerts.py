@@ -3,7 +3,7 @@
 import pytest
 
 from nodemend._intake.alerts import parse_alerts
-from nodemend._records.fault_keys import digest
+from nodemend._values.digests import digest
 from tests.harness.publishers import alert, webhook
 
 UUID, PCI = "GPU-5d0c1e7a-92b4-4c3f-8a61-0f7e3b9d2c48", "00000000:3B:00.0"

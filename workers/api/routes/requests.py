@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from nodemend import _arguments as arguments
 from nodemend._client import asking
-from nodemend._client.wire import WireRun
+from nodemend._client.wire import Batch, Steered, WireRun
 from nodemend._errors import InvalidInputError, RefusedError
 from nodemend._intake import documents
 from nodemend._intake.events import parse_batch
@@ -21,31 +21,18 @@ from nodemend.workers.api.document import answers, json, schema
 from nodemend.workers.api.models import (
     BatchBody,
     CommandBody,
+    CommandName,
     CommandsBody,
     Detail,
     NodeInPath,
     ReasonBody,
     RequestId,
     RunBody,
-    Verb,
 )
 
 router = APIRouter()
 
 _Detail = Annotated[Detail, Query()]
-
-
-class Batch(Struct):
-    batch: str
-    items: list[WireRun]
-
-
-class Steered(Struct):
-    """A node's run, or why the controller has declined the command."""
-
-    node: str
-    run: WireRun | None
-    refusal: str | None
 
 
 class Paused(Struct):
@@ -82,7 +69,12 @@ def preview(reader: rules.Nodes, body: BatchBody) -> Response:
 
 @router.post("/nodes/{node}/commands/{command}", **answers(WireRun))
 def steer_one(
-    actor: rules.Acts, node: NodeInPath, command: Verb, key: RequestId, query: _Detail, body: CommandBody | None = None
+    actor: rules.Acts,
+    node: NodeInPath,
+    command: CommandName,
+    key: RequestId,
+    query: _Detail,
+    body: CommandBody | None = None,
 ) -> Response:
     """Steer one node's run, or fence the node. It answers once the controller has."""
     [result] = actor.steer((body or CommandBody()).commands(command, [node]), key)

@@ -24,7 +24,7 @@ class Effects(NamedTuple):
     goes_down: tuple[str, ...] = ()
 
 
-class Plan:
+class Forecast:
     """For one moment of the cluster."""
 
     def __init__(self, nodes: Mapping[str, Node], pods: Mapping[str, Collection[PodSummary]], now: float) -> None:
