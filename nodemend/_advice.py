@@ -70,6 +70,10 @@ _BY_CODE: dict[str, str] = {
     Code.STAGE_RETRYING: "Mend the error; `nodemend doctor` checks permissions. The run goes on by itself.",
     Code.NODE_UPDATE_FAILING: "Mend what refuses the write, a webhook or a role. The run goes on by itself.",
     Code.LEDGER_UNAVAILABLE: "`nodemend doctor`",
+    Code.CANCELLED_DELETION: (
+        "Its Node is being deleted. `nodemend retry {node}` drains it first; `nodemend {release} {node}` lets it go at "
+        "once, drained or not."
+    ),
     Code.CORRUPT_RECORD: "`nodemend release --force {node}`, then uncordon it when it is fit.",
     Code.NEWER_RECORD: "Upgrade nodemend.",
     Code.IGNORED: "Nothing. To act anyway, `nodemend {action} --force {node}`.",
@@ -141,7 +145,7 @@ def next_step(run: Run) -> str | None:
         step = _STILL_FENCED
     elif about_a_job := _after_a_job(run):
         step = about_a_job
-    elif run.state == "held" and run.release_needs_force:
+    elif run.state == "held" and run.release_needs_force and run.code != Code.CANCELLED_DELETION:
         step = _HELD_TO_BE_TESTED if run.has_verify_jobs else _HELD_IN_DOUBT
     else:
         step = _BY_CODE.get(run.code) or _BY_STATE.get(run.state)

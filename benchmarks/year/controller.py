@@ -73,7 +73,7 @@ class Controller(Reconciler):
             self.journal.node_changed(old, new)
             self._status.show(new, first=old is None)
 
-    def _decide_batch(self) -> dict[str, WorkItem]:
+    def _decide_next(self) -> dict[str, WorkItem]:
         return {name: self._decide(name) for name in self._due}
 
     def _decided(self, name: str, node: Node | None) -> WorkItem:

@@ -3,8 +3,9 @@
 import shlex
 import signal
 import sys
+import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option, Typer
@@ -22,6 +23,7 @@ app = Typer()
 
 _PANEL = "Try it without a cluster"
 _FLEET = 96
+_LOOK_SECONDS = 0.5
 _TO_TRY = """\
   nodemend reboot gpu-2 --wait
   nodemend report --server {up.api}   # through the API, as the kubeconfig's user
@@ -73,8 +75,9 @@ def demo(
         Demo(box, rack, Client(box.redis_url), lambda text: tell(f"\n{text}", "bold"), tell, show, tickets).play()
         if keep:
             tell(f"\nFlower stays at {up.flower} until Ctrl-C.\nThe console is at {up.console}", "")
-            signal.pause()
-    tell(f"\nEverything is stopped. `nodemend sandbox` leaves a larger fleet up, with the console at {up.api}/", "")
+            _stay_up(up)
+    tell(f"\nEverything is stopped, and so is the console at {up.api}/", "")
+    tell("To look around in it, run `nodemend demo --keep` or `nodemend sandbox`. Each ends with a link to it.", "")
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -125,7 +128,17 @@ def sandbox(
                 display.say(f"  nodemend up   # or, to reboot by the simulated BMCs: --config {bmc_settings}\n")
                 display.say("The engine is yours to start.")
         is_up = True
-        signal.pause()
+        _stay_up(up)
+
+
+def _stay_up(up: "Engine | None") -> None:
+    """Until a signal ends the process. The engine's log is a file, so each new sign-in link is printed here."""
+    last = up and up.console
+    while True:
+        time.sleep(_LOOK_SECONDS)
+        with suppress(StopIteration, FileNotFoundError):  # the API is restarting
+            if up and (link := up.console) != last:
+                display.aside(f"The next link to the console is {(last := link)}")
 
 
 def _open_sandbox(

@@ -29,12 +29,13 @@ class Situation(NamedTuple):
     exclusion: Code | None  # why nodemend does not manage it; NODE_NOT_FOUND if there is no such Node
     has_place: bool = False
     has_faults: bool = False  # that are not dismissed
+    deleting: bool = False
 
 
 def choices(node: Situation) -> list[Choice]:
     """Commands first, the likeliest of them at the head."""
     found = _commands(node)
-    if node.exclusion not in (None, Code.IGNORED):
+    if node.exclusion not in (None, Code.IGNORED) or (node.deleting and node.run is None):
         return found
     force = node.exclusion == Code.IGNORED
     found += [Choice(action, force) for action in _requests(node.run)]
@@ -52,7 +53,8 @@ def _commands(node: Situation) -> list[Choice]:
     if run.code in (Code.POWER_ON_OWED, Code.CORRUPT_RECORD):
         return [Choice("release", force=True)]
     forced = {"release": run.release_needs_force, "verify": run.release_needs_force and not run.has_verify_jobs}
-    return [Choice(command, forced.get(command, False)) for command in _COMMANDS[run.state]]
+    barred = "verify" if node.deleting or run.fence else None
+    return [Choice(command, forced.get(command, False)) for command in _COMMANDS[run.state] if command != barred]
 
 
 def _requests(run: Status | None) -> list[str]:

@@ -97,7 +97,7 @@ def _by_the_run(given: Request | Command, run: Run) -> Iterator[tuple[str, str]]
         yield from _to_meet(run, "reboot", given.by)
     elif given.verb == "retry":
         own = run.underlying
-        yield "reboot" if own.began_as_reboot else own.action, "that is what it would do again"
+        yield own.retried_as, "that is what it would do again"
         ends_in_terminate = any(step.method == "terminate" for step in own.policy.remediate.steps)
         if own.action == "terminate" or (own.action == "reboot" and ends_in_terminate and not own.planned):
             yield "terminate", "its run's steps end in that"

@@ -292,6 +292,11 @@ class Run(Record, RunSpec):
         return self.action == "reboot" or any(step.method != "terminate" for step in self.steps)
 
     @property
+    def retried_as(self) -> Action:
+        """A ladder starts again from its foot."""
+        return "reboot" if self.began_as_reboot else self.action
+
+    @property
     def signalled(self) -> bool:
         """Whether this run, or one that it followed, has signalled, and so may have taken the machine down."""
         return self.signal is not None or "unverified" in self.demands

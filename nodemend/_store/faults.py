@@ -25,6 +25,11 @@ def nodes(redis: Redis) -> set[str]:
     return set(redis.hkeys(_OPEN))
 
 
+def texts(redis: Redis) -> dict[str, str]:
+    """By node. One differs whenever that node's open faults do."""
+    return dict(redis.hgetall(_OPEN))
+
+
 def open_on(redis: Redis, names: list[str]) -> dict[str, list[OpenFault]]:
     found = zip(names, redis.hmget(_OPEN, names), strict=True)
     return {name: msgspec.json.decode(text or "[]", type=list[OpenFault]) for name, text in found}

@@ -48,7 +48,7 @@ def test_a_link_works_once_on_loopback_with_the_rights_of_the_kubeconfigs_user(a
     assert "has been used" in exchange(api, code).json()["error"]
     assert session.get("/me") == {
         "user": local_user.name,
-        "verbs": {"*": [], "a": ["get", "cordon"], "b": [], "default": []},
+        "verbs": {"*": [], "a": ["get", "cordon"]},
     }
     assert session.client.submit(ours.name, "cordon").wait(45).requested_by == local_user.name
     for node, action in ((ours, "reboot"), (theirs, "cordon")):

@@ -34,6 +34,18 @@ def test_the_map_and_what_needs_a_person_follow_the_cluster(admin, engine, clust
     expect(needs.get_by_role("listitem")).to_have_count(1)
 
 
+def test_a_dismissed_fault_that_clears_leaves_the_map(admin, engine, ours):
+    engine.publish(ours, recommendedAction="CONTACT_SUPPORT")
+    engine.reaches(ours, state="held")
+    engine.client.release(ours.name, force=True)
+    page = admin()
+    expect(cell(page, ours.name, "Open fault")).to_be_visible()
+
+    engine.publish(ours, isHealthy=True, isFatal=False, recommendedAction="NONE")
+
+    expect(cell(page, ours.name, "In service")).to_be_visible()
+
+
 def test_search_filters_and_grouping_live_in_the_url(admin, engine, cluster):
     names = [f"gpu-{cluster.namespace}-{number}" for number in (2, 10, 11)]
     nodes = [cluster.node({"pool": "a", "rack": f"r{n % 2}", "row": "east"}, name) for n, name in enumerate(names)]

@@ -91,10 +91,30 @@ def test_forcing_needs_the_name_and_a_dialog_notices_that_its_node_has_changed(a
     expect(button(dialog, "Terminate")).to_be_disabled()
 
 
+@pytest.mark.settings(protect_selector="pool=a")
+def test_a_release_that_lets_a_deleted_node_go_says_so_and_needs_the_name(admin, engine, ours):
+    ours.guarded_pod()
+    until(lambda: ours.finalizers)
+    ours.delete()
+    engine.reaches(ours, code="DrainBlocked")
+    page = admin(f"/nodes/{ours.name}")
+    confirm(choose(page, "Cancel"), "not now")
+
+    expect(actions(page)).to_have_text(["Release", "Park", "Retry"])
+    expect(card(page, "Why")).to_contain_text("lets it go at once")
+    expect(dialog := choose(page, "Release")).to_contain_text("it goes at once, drained or not")
+    confirm(dialog, "it is gone anyway", ours.name)
+    until(lambda: ours.get() is None)
+
+
 def test_a_dead_node_is_fenced_only_on_a_persons_word_and_a_refusal_is_shown(admin, engine, ours):
+    ours.guarded_pod()
+    engine.submit(ours, "terminate")
+    engine.reaches(ours, code="DrainBlocked")
+    engine.client.cancel(ours.name)
     ours.die()
     page = admin(f"/nodes/{ours.name}")
-    dialog = choose(page, "Fence")
+    expect(dialog := choose(page, "Fence")).to_contain_text("is then rebooted and verified")
     dialog.get_by_label("Reason").fill("it is dark")
     dialog.get_by_label("to confirm").fill(ours.name)
     button(dialog, "Fence").click()

@@ -46,6 +46,20 @@ def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin,
     assert sorted(engine.client.status(node.name).state for node in busy) == ["cancelled", "running"]
 
 
+def test_a_plan_cannot_be_started_once_one_of_its_nodes_is_parked(admin, engine, ours):
+    page = admin("/rolls/new?pool=a&plan=1")
+    dialog = choose(page, "Start the roll")
+    dialog.get_by_label("Reason").fill("new kernel")
+    dialog.get_by_label("to confirm").fill(ours.name)
+    expect(button(dialog, "Start the roll")).to_be_enabled()
+
+    engine.submit(ours, "cordon").wait(45)
+    engine.client.park(ours.name)
+
+    expect(dialog.get_by_role("alert")).to_contain_text("Show the plan again")
+    expect(button(dialog, "Start the roll")).to_be_disabled()
+
+
 def test_a_viewer_gets_the_plan_and_cannot_start_it(api, cluster, tab, ours):
     page = tab(api.url, api.account(cluster, "get").token, "/rolls/new?selector=pool%3Da&plan=1")
 

@@ -49,6 +49,9 @@ def test_its_link_signs_in_once_and_shows_nodes_in_every_state(where, tab):
     expect(page.locator("a.cell")).to_have_count(96)
     assert page.url == f"{where['api']}/#/"
     expect(tab(where["console"]).get_by_role("alert")).to_contain_text("This sign-in link has been used")
+    with page.expect_response("**/api/v1/me"):
+        page.goto(where["console"])
+    expect(page.locator("a.cell")).to_have_count(96)
 
 
 @pytest.mark.parametrize(

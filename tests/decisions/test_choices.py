@@ -41,6 +41,8 @@ def node(its_run=None, ready="True", exclusion=None, **fields):
             node(run("reboot", "parked", release_needs_force=True, has_verify_jobs=True)),
             "verify retry release! terminate",
         ),
+        (node(run("terminate", "held"), deleting=True), "release park retry"),
+        (node(deleting=True), ""),
         (node(run("drain", "held"), exclusion=Code.NOT_MANAGED), "release verify park retry"),
     ],
 )

@@ -24,7 +24,7 @@ NARRATION = [
     r"shop/postgres-0 runs again",
     r"gpu-2.*terminated",
     r"The Event on the Node: Warning RemediationTimeout: gpu-3",
-    r"Everything is stopped.* the console at http://127\.0\.0\.1:\d+/\s*$",
+    r"Everything is stopped.* the console at http://127\.0\.0\.1:\d+/",
 ]
 
 

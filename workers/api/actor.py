@@ -90,7 +90,8 @@ class Actor:
     def all_verbs(self) -> Grant:
         everywhere = self._verbs([*rights.POOL_VERBS, *rights.FLEET_VERBS], [""])[""]
         others = [verb for verb in rights.POOL_VERBS if verb not in everywhere]
-        return {ALL_POOLS: everywhere} | self._verbs(others, self._services.pools)
+        by_pool = self._verbs(others, self._services.pools)
+        return {ALL_POOLS: everywhere} | {pool: verbs for pool, verbs in by_pool.items() if verbs}
 
     def check(
         self, node: str, listed: Listed | None, inputs: Sequence[Request | Command]

@@ -34,6 +34,7 @@ class Listed(NamedTuple):
     exclusion: Code | None  # why it is not managed
     ready: str | None
     cordoned: bool
+    deleting: bool
     gpus: int
     system_uuid: str
     record: str  # its run's
@@ -109,6 +110,7 @@ class Directory:
             exclusion.code if exclusion else None,
             node.ready,
             node.cordoned,
+            node.deleting,
             gpus_of(node),
             node.status.node_info.system_uuid,
             node.annotations.get(keys.RUN, ""),

@@ -11,13 +11,13 @@ from redis import RedisError
 from nodemend._client.results import run_from, run_json
 from nodemend._records.journal import NodeState
 from nodemend._records.status import Status
-from nodemend._store import journal, status_store
+from nodemend._store import capacity, faults, history_service, journal, status_store
 from nodemend._store.connection import Redis
-from nodemend.workers.api.subscribers import Changes, Subscribers
+from nodemend.workers.api.subscribers import Changes, Subscribers, Texts
 
 _ENTRIES_AT_ONCE = 2000  # further behind, it reads everything anew
 _RELOAD_SECONDS = 60  # a released controller or client keeps no journal
-_IDLE_SECONDS, _GATHER_SECONDS = 0.25, 0.02
+_IDLE_SECONDS, _GATHER_SECONDS, _LOOK_SECONDS = 0.25, 0.02, 0.5
 
 
 class Rendered:
@@ -48,7 +48,9 @@ class Live:
         self._ordered: list[Rendered] | None = None
         self._by_node: tuple[object, dict[str, Status]] = None, {}  # with the list that it was made of
         self._cursor, self._loaded_at = "", float("-inf")
-        self._lock = threading.Lock()
+        self._faults: dict[str, str] = {}
+        self._others: object = None
+        self._looked_at, self._lock = float("-inf"), threading.Lock()
 
     def runs(self) -> list[Rendered]:
         """Oldest first, with all that Redis had at the call."""
@@ -76,11 +78,23 @@ class Live:
                 if self._subscribers.count and seen != (now := status_store.fleet_texts(self._redis)):
                     self._subscribers.tell(Changes(fleet={}))
                     seen = now
+                self._look_for_the_rest()
                 self.problem = ""
                 journal.await_after(self._redis, self._cursor, _IDLE_SECONDS)
             except (RedisError, msgspec.DecodeError) as error:
                 self.problem = f"the API cannot follow Redis: {error}"
                 stop.wait(_IDLE_SECONDS)
+
+    def _look_for_the_rest(self) -> None:
+        """What changes with no word in the journal: dismissed and planned faults, the lemons, and a full Redis."""
+        if time.monotonic() - self._looked_at < _LOOK_SECONDS:
+            return
+        self._looked_at, standing = time.monotonic(), faults.texts(self._redis)
+        others = history_service.lemons(self._redis), capacity.problem(capacity.used(self._redis))
+        changed: dict[str, Texts] = {node: {} for node, _ in standing.items() ^ self._faults.items()}
+        if changed or others != self._others:
+            self._subscribers.tell(Changes(nodes=changed, fleet=None if others == self._others else {}))
+        self._faults, self._others = standing, others
 
     def _catch_up(self) -> None:
         """Redis is first asked outside the lock, so that callers do not take turns to wait for one that hangs."""

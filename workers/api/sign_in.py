@@ -20,8 +20,8 @@ log = structlog.get_logger()
 _CODE, _SESSION = "nodemend-link-", "nodemend-session-"
 _SESSIONS_KEPT = 64
 LINK_FILE = "console-link"  # in the cluster's state folder
-SPENT = "this sign-in link has been used, or is from an earlier start; `nodemend up` has printed a new one"
-ENDED = "this session has ended; `nodemend up` has printed a new sign-in link"
+SPENT = "this sign-in link has been used, or is from an earlier start; a new one has been printed where it was"
+ENDED = "this session has ended; a new sign-in link has been printed where the last one was"
 
 
 def is_code(token: str) -> bool:

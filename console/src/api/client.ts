@@ -34,7 +34,7 @@ export const api = createClient<paths>({
 type Asked<T> = Promise<{ data?: T; error?: unknown; response: Response }>;
 
 /** The body of a success. Anything else is thrown as an ApiError. CSV is only ever asked for as a blob. */
-export async function answer<T>(asked: Asked<T>): Promise<Exclude<T, string>> {
+export async function answer<T>(asked: Asked<T>, { ownBearer = false } = {}): Promise<Exclude<T, string>> {
   const sentWith = token.value;
   const { data, error, response } = await asked.catch(() => {
     throw new ApiError("the API does not answer. Check that `nodemend api` runs, and your connection", "unreachable");
@@ -45,7 +45,7 @@ export async function answer<T>(asked: Asked<T>): Promise<Exclude<T, string>> {
   const problem = error as { error?: string; code?: string } | undefined;
   const text = problem?.error ?? `the API, or a proxy in front of it, answers with the status ${response.status}`;
   const failure = new ApiError(text, response.status === 401 ? "unauthenticated" : (problem?.code ?? "unavailable"));
-  if (response.status === 401 && sentWith === token.value) {
+  if (response.status === 401 && sentWith === token.value && !ownBearer) {
     rejection.value = failure;
   }
   throw failure;

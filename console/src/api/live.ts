@@ -20,6 +20,12 @@ export const listeners = new Set<(change: Change) => void>();
 
 let wholeAt: Date | undefined;
 
+/** Whether what is on the screen may be old. Before the first connection there is nothing old to show. */
+export function isStale(): boolean {
+  const { state, wholeAt } = connection.value;
+  return state === "lost" || (state === "connecting" && wholeAt !== undefined);
+}
+
 /** Until the signal aborts. */
 export async function follow(label: string, stop: AbortSignal): Promise<void> {
   while (!stop.aborted) {

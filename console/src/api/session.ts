@@ -4,7 +4,7 @@ import { replace } from "../router";
 import { ApiError, answer, api, messageOf, rejection, token } from "./client";
 import type { Caller } from "./types";
 
-const KEY = "nodemend.token";
+const KEY = `nodemend.token ${new URL(".", location.href).pathname}`; // a proxy may serve several installations
 const LINK = /^#(nodemend-link-[\w-]+)$/;
 const RETRY_MS = 2000;
 
@@ -72,11 +72,13 @@ async function followLink(): Promise<boolean> {
   }
   replace("#/");
   try {
-    const session = await answer(api.POST("/api/v1/sign-in", { headers: { Authorization: `Bearer ${code}` } }));
+    const asked = api.POST("/api/v1/sign-in", { headers: { Authorization: `Bearer ${code}` } });
+    const session = await answer(asked, { ownBearer: true });
     caller.value = undefined;
     await signIn(session.token ?? "");
   } catch (error) {
-    forget(messageOf(error));
+    await identify(); // a tab that is signed in stays so
+    signInProblem.value = caller.value ? "" : messageOf(error);
   }
   return true;
 }

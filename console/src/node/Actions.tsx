@@ -3,24 +3,33 @@ import { answer, api } from "../api/client";
 import { fleet } from "../api/live";
 import { useQuery } from "../api/query";
 import { type Action, isAction, type NodeAction, type Run } from "../api/types";
+import { capital } from "../format";
 import { ActionButton } from "../ui/ActionButton";
 import { Confirm, type Send } from "../ui/Confirm";
 import { Input } from "../ui/fields";
 import { Card } from "../ui/layout";
 import { Loaded, Notice } from "../ui/Notice";
-import { Sentence } from "../ui/Sentence";
 import { Consequences } from "./Consequences";
-import { effectOf, forceOf, titleOf } from "./wording";
 
 type Props = { name: string; actions: NodeAction[]; run: Run | null; onSent: () => void };
 type Command = "cancel" | "retry" | "park" | "release" | "verify" | "extend" | "fence";
 
 const CHANGED = "The node has changed since you chose this. Go back, and look again";
 
+function titleOf({ action, force, confirm_off }: NodeAction): string {
+  if (confirm_off) {
+    return "Confirm off";
+  }
+  return force ? `Force ${action}` : capital(action);
+}
+
 export function Actions({ name, actions, run, onSent }: Props) {
   const [chosen, setChosen] = useState<{ action: NodeAction; runId?: string } | null>(null);
   const runId = run && !run.ended ? run.id : undefined;
-  const current = chosen && chosen.runId === runId && actions.find((one) => titleOf(one) === titleOf(chosen.action));
+  const current =
+    chosen &&
+    chosen.runId === runId &&
+    actions.find((one) => titleOf(one) === titleOf(chosen.action) && one.effect === chosen.action.effect);
   return (
     <Card title="Actions" kind="actions">
       {actions.length === 0 && <p class="muted">None applies to this node.</p>}
@@ -28,7 +37,7 @@ export function Actions({ name, actions, run, onSent }: Props) {
         <ActionButton
           key={titleOf(action)}
           forbidden={action.forbidden}
-          hint={effectOf(action)}
+          hint={action.effect}
           kind={["terminate", "fence"].includes(action.action) ? "warns" : undefined}
           onClick={() => setChosen({ action, runId })}
         >
@@ -39,7 +48,6 @@ export function Actions({ name, actions, run, onSent }: Props) {
         <ActionDialog
           name={name}
           action={current || chosen.action}
-          run={run}
           obstacle={current ? (current.forbidden ?? undefined) : CHANGED}
           onClose={() => {
             setChosen(null);
@@ -51,9 +59,9 @@ export function Actions({ name, actions, run, onSent }: Props) {
   );
 }
 
-type DialogProps = { name: string; action: NodeAction; run: Run | null; obstacle?: string; onClose: () => void };
+type DialogProps = { name: string; action: NodeAction; obstacle?: string; onClose: () => void };
 
-function ActionDialog({ name, action, run, obstacle, onClose }: DialogProps) {
+function ActionDialog({ name, action, obstacle, onClose }: DialogProps) {
   const [time, setTime] = useState("30m");
   const { action: verb, force, confirm_off } = action;
   const preview = useQuery(
@@ -88,18 +96,7 @@ function ActionDialog({ name, action, run, obstacle, onClose }: DialogProps) {
       send={send}
       onClose={onClose}
     >
-      <p>
-        {effectOf(action)}
-        {verb === "retry" && ` That is a ${run?.action}.`}
-        {verb === "fence" &&
-          run?.action === "terminate" &&
-          " Its run is a termination, so it is terminated instead of powered on."}
-      </p>
-      {force && (
-        <Notice tone="warning">
-          <Sentence text={forceOf(action)} />
-        </Notice>
-      )}
+      <p>{action.effect}</p>
       {passesBreaker && <Notice tone="warning">The breaker is open, and a person's request passes it.</Notice>}
       {passesWindow && (
         <Notice tone="warning">The window is closed, and a person's request does not wait for it.</Notice>

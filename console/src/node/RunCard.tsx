@@ -45,6 +45,7 @@ function Stages({ run }: { run: Run }) {
   const key = [run.id, run.state, run.stage, run.timeline.length].join();
   const query = useQuery(key, (signal) => answer(api.GET("/api/v1/runs/{id}/stages", { params, signal })), {
     keepsData: true,
+    on: (change) => change.nodes.has(run.node),
   });
   if (query.error) {
     return <Failure what="its stages" error={query.error} />;

@@ -1,10 +1,10 @@
 import { ACTIONS } from "../api/types";
 import { capital } from "../format";
-import { EFFECTS } from "../node/wording";
 import { hrefWith, parameter, replace } from "../router";
 import { Input, inUrl, PoolSelect, Select } from "../ui/fields";
 import { Card, PageHead } from "../ui/layout";
 import { Empty } from "../ui/Notice";
+import { EFFECTS } from "./effects";
 import { Plan } from "./Plan";
 
 export function NewRollPage() {

@@ -1,11 +1,11 @@
 import { useState } from "preact/hooks";
 import { allPages, answer, api } from "../api/client";
+import { inventory } from "../api/live";
 import { useQuery } from "../api/query";
 import { lacks } from "../api/session";
-import type { Action, BatchBody, Preview } from "../api/types";
+import type { Action, BatchBody, Node, Preview } from "../api/types";
 import { capital, count, number, some } from "../format";
 import { lossesOf, machineSteps, Warnings } from "../node/Consequences";
-import { EFFECTS } from "../node/wording";
 import { nodeHref, parameter, rollHref, route } from "../router";
 import { ActionButton } from "../ui/ActionButton";
 import { Badge } from "../ui/Badge";
@@ -15,7 +15,10 @@ import { Empty, Loaded } from "../ui/Notice";
 import { Sentence } from "../ui/Sentence";
 import { Table } from "../ui/Table";
 import { Time } from "../ui/Time";
+import { EFFECTS } from "./effects";
 import { Gangs } from "./Gangs";
+
+const AT_REST = ["held", "failed"];
 
 type Planned = { body: BatchBody; previews: Preview[]; leftOut: string[]; restarted: string[] };
 
@@ -41,7 +44,7 @@ async function plan(signal: AbortSignal): Promise<Planned> {
   const body = { ...options, nodes: taken.map((node) => node.node) };
   const previews = taken.length ? (await answer(api.POST("/api/v1/previews", { body, signal }))).items : [];
   previews.sort((one, other) => (one.turn ?? previews.length + 1) - (other.turn ?? previews.length + 1));
-  const atRest = taken.filter((node) => ["held", "failed"].includes(node.run?.state ?? ""));
+  const atRest = taken.filter((node) => AT_REST.includes(node.run?.state ?? ""));
   return { body, previews, leftOut: left.map((node) => node.node), restarted: atRest.map((node) => node.node) };
 }
 
@@ -125,8 +128,15 @@ function Shown({ planned, at }: { planned: Planned; at: Date }) {
   );
 }
 
-function Start({ planned: { body, previews } }: { planned: Planned }) {
+/** Whether the roll would end a hold, a failure or a parking of which its plan said nothing. */
+function isRestingAnew({ node, run }: Node, known: string[]): boolean {
+  return run?.state === "parked" || (AT_REST.includes(run?.state ?? "") && !known.includes(node));
+}
+
+function Start({ planned: { body, previews, restarted } }: { planned: Planned }) {
   const [isAsked, setAsked] = useState(false);
+  const own = new Set(body.nodes);
+  const unfit = (inventory.value?.nodes ?? []).filter((node) => own.has(node.node) && isRestingAnew(node, restarted));
   const nodes = count(body.nodes.length, "node");
   const pools = [...new Set(previews.map((one) => one.pool ?? "default"))];
   const how = [...new Set(previews.map(machineSteps))].filter(Boolean);
@@ -144,12 +154,16 @@ function Start({ planned: { body, previews } }: { planned: Planned }) {
           title={`${capital(body.action)} ${nodes}`}
           button="Start the roll"
           toType={body.nodes.length === 1 ? body.nodes[0] : `${body.action} ${body.nodes.length} nodes`}
+          obstacle={
+            unfit.length
+              ? `Since the plan was made, ${some(unfit.map((node) => node.node))} came to wait for a person. Show the plan again`
+              : undefined
+          }
           send={send}
           onClose={() => setAsked(false)}
         >
           <p>
-            It takes the {nodes} of the plan, in {some(pools)}, and none that match later. For each:{" "}
-            {EFFECTS[body.action]}
+            It takes the {nodes} of the plan, in {some(pools)}, and none that match later. {EFFECTS[body.action]}
           </p>
           {how.length > 0 && <p>Their machines: {how.join("; or ")}.</p>}
           <p>It passes the breaker{body.in_window ? "" : " and the windows"}, but not the budget or a pause.</p>

@@ -1,6 +1,6 @@
 import { useEffect, useRef } from "preact/hooks";
 import { useInstallation } from "../api/installation";
-import { connection } from "../api/live";
+import { connection, inventory, isStale } from "../api/live";
 import { caller } from "../api/session";
 import { AuditPage } from "../audit/AuditPage";
 import { FleetPage } from "../fleet/FleetPage";
@@ -57,11 +57,14 @@ function Main() {
       focusHeading();
     }
   }, [path]);
-  const { state, wholeAt } = connection.value;
+  const { error } = connection.value;
   return (
     <main>
       <Banners />
-      <div class={`page ${state !== "live" && wholeAt ? "stale" : ""}`}>{pageFor(path)}</div>
+      {/* The key drops all that a page has read, once the caller may no longer read it. */}
+      <div key={String(error?.code === "forbidden")} class={`page ${isStale() && inventory.value ? "stale" : ""}`}>
+        {pageFor(path)}
+      </div>
     </main>
   );
 }

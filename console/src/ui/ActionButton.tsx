@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useId } from "preact/hooks";
-import { connection } from "../api/live";
+import { isStale } from "../api/live";
 import { caller } from "../api/session";
 import { Icon } from "./Icon";
 import { Sentence } from "./Sentence";
@@ -18,9 +18,7 @@ export const NOT_LIVE = "The console is not live, so it cannot tell what this wo
 /** One that cannot be used keeps its turn for the keyboard, and says why beside it. */
 export function ActionButton({ forbidden, hint, kind, onClick, children }: Props) {
   const id = useId();
-  const why =
-    forbidden?.replace(`${caller.value?.user} lacks`, "You lack") ??
-    (connection.value.state === "lost" ? NOT_LIVE : null);
+  const why = forbidden?.replace(`${caller.value?.user} lacks`, "You lack") ?? (isStale() ? NOT_LIVE : null);
   return (
     <div class="action">
       <button type="button" class={kind} aria-disabled={!!why} aria-describedby={id} onClick={() => why || onClick()}>

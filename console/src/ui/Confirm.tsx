@@ -1,7 +1,7 @@
 import type { ComponentChildren } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ApiError, messageOf } from "../api/client";
-import { connection } from "../api/live";
+import { isStale } from "../api/live";
 import { NOT_LIVE } from "./ActionButton";
 import { Input } from "./fields";
 import { Notice } from "./Notice";
@@ -35,7 +35,7 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
   const [failure, setFailure] = useState("");
   useLayoutEffect(() => dialog.current?.showModal(), []);
 
-  const stopped = connection.value.state === "lost" ? NOT_LIVE : obstacle;
+  const stopped = isStale() ? NOT_LIVE : obstacle;
   const isReady = stopped === undefined && !sending && reason.trim() && (!toType || typed.trim() === toType);
 
   async function submit(event: Event) {

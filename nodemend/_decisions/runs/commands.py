@@ -101,7 +101,7 @@ def hold_after_signal(patch: NodePatch, by: str) -> None:
 
 def _retry(patch: NodePatch, run: Run, command: Command, context: Context) -> None:
     _require_rest(patch, run)
-    action = "reboot" if run.began_as_reboot else run.action  # a ladder starts again from its foot
+    action = run.retried_as
     policy = policies.checked(policies.as_settings(run.policy), command.policy, action, context)
     if isinstance(policy, Exclusion):
         raise RefusedError(f"{patch.node.name}: {policy.why}")

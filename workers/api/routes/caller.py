@@ -14,6 +14,7 @@ from nodemend._values.actions import ACTIONS
 from nodemend._values.codes import Code
 from nodemend.workers.api import rules, sign_in
 from nodemend.workers.api.document import answers, json
+from nodemend.workers.api.effects import effect
 from nodemend.workers.api.models import NodeInPath
 
 router = APIRouter()
@@ -24,7 +25,7 @@ _HARMLESS_VERBS = ("cordon", rights.STEER)
 class Caller(Struct):
     user: str
     verbs: dict[str, list[str]]
-    """By pool. Those under `*` hold for all pools, and are not repeated."""
+    """By pool. Those under `*` hold for all pools, and are not repeated. A pool with none is left out."""
 
 
 class Session(Struct):
@@ -37,8 +38,10 @@ class NodeAction(Struct):
     """A request's action, or a command."""
     force: bool
     confirm_off: bool
+    effect: str
+    """What it will do."""
     dangerous: bool
-    """Whether it evicts pods, touches the power or passes a safeguard."""
+    """Whether it evicts pods, touches the power, lets a Node go or passes a safeguard."""
     forbidden: str | None
     """Which verbs the caller lacks for it."""
 
@@ -77,13 +80,15 @@ def actions(reader: rules.Nodes, actor: rules.Acts, name: NodeInPath) -> Respons
         exclusion=listed.exclusion if listed else Code.NODE_NOT_FOUND,
         has_place=bool(fleet and fleet.places.get(name) in ("lost", "terminated")),
         has_faults=any(not fault.dismissed for fault in session.faults(name)),
+        deleting=bool(listed and listed.deleting),
     )
     found = choices(situation)
     checked = actor.check(name, listed, [_input_for(choice, name, actor.call.name) for choice in found])
-    shown = [
-        NodeAction(*choice, dangerous=any(need.verb not in _HARMLESS_VERBS for need in needs), forbidden=lacking)
-        for choice, (needs, lacking) in zip(found, checked, strict=True)
-    ]
+    record, shown = listed.run if listed else None, []
+    for choice, (needs, forbidden) in zip(found, checked, strict=True):
+        lets_it_go = situation.deleting and choice.action == "release"
+        dangerous = lets_it_go or any(need.verb not in _HARMLESS_VERBS for need in needs)
+        shown.append(NodeAction(*choice, effect(choice, situation, record, needs), dangerous, forbidden))
     return json(Page(shown))
 
 
