@@ -22,6 +22,7 @@ from nodemend._records.reports import Fleet
 from nodemend._store import capacity, connection, examinations, heartbeats, intake, status_store
 from nodemend._store.primary import primary_at
 from nodemend._text import count, some
+from nodemend._values import phrases
 from nodemend.config import lint
 from nodemend.config.lint.warning import SettingsWarning, policies
 from nodemend.config.settings import Settings
@@ -208,9 +209,9 @@ def _left_aside(fleet: Fleet) -> Iterator[Finding]:
         yield Finding("lost nodes", "warning", f"they keep their places in the budget: {some(lost, 5)}", fix)
     for what, why in fleet.set_aside.items():
         fix = "Mend that; what does not depend on it goes on meanwhile."
-        if what.startswith("receiver "):
+        if what.startswith(phrases.RECEIVER):
             fix = "Its notifications wait. Try `nodemend notify test` on a worker. A removed one shows for an hour."
-        elif not what.startswith(("node ", "provider ", "the watch of ", "Redis's clock")):
+        elif not what.startswith((phrases.NODE, phrases.PROVIDER, phrases.WATCH, phrases.CLOCK)):
             fix = "Correct the sender or, for an alert, alertmanager.node_labels. This goes an hour after the last one."
         yield Finding("set aside", "warning", f"{what}: {why}", fix)
 

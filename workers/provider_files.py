@@ -8,6 +8,7 @@ import structlog
 from redis import RedisError
 
 from nodemend._store import set_aside
+from nodemend._values import phrases
 from nodemend.tasks.runtime import Runtime
 
 log = structlog.get_logger()
@@ -24,7 +25,7 @@ def _watch(worker: Runtime) -> None:
     said: dict[str, str | None] = {}
     while True:
         for name in worker.machines.providers:
-            problem, what = worker.machines.file_problem(name), f"provider {name}"
+            problem, what = worker.machines.file_problem(name), phrases.PROVIDER + name
             with suppress(RedisError):
                 if name not in said or problem != said[name]:
                     set_aside.forget(worker.redis, what)

@@ -30,9 +30,10 @@ class Uninstall:
             f"Lease {self._namespace}/{lease.NAME}": lease.path(self._namespace),
         }
         self.objects = {name: path for name, path in ours.items() if cluster.api.find(path, Object)}
-        self.objects |= {
+        self._job_objects = {
             f"Job {job.full_name}": f"{jobs.path(job.metadata.namespace)}/{job.name}" for job in self._jobs(nodes)
         }
+        self.objects |= self._job_objects
 
     def _jobs(self, nodes: list[Node]) -> Iterator[Job]:
         """The settings at hand may not be the engine's, so the runs' records name namespaces too."""
@@ -65,6 +66,6 @@ class Uninstall:
         return None
 
     def delete_objects(self, *, only_jobs: bool = False) -> None:
-        for path in (path for name, path in self.objects.items() if name.startswith("Job ") or not only_jobs):
+        for path in (self._job_objects if only_jobs else self.objects).values():
             with suppress(NotFoundError):
                 self._cluster.api.request("DELETE", path, {"propagationPolicy": "Background"})  # a Job's pod too

@@ -109,7 +109,7 @@ def test_cancelling_a_roll_that_was_submitted_again_ends_it_and_status_counts_wh
     assert again.cancel().counts == {"running": 1, "cancelled": 2}
 
     report(engine, again, lambda roll: roll.left_out == 2)
-    assert "0 of 3 done, 1 running, 2 cancelled" in flat(engine.cli("status", "--batch", again.id).stdout)
+    assert "0 of 3 done, 1 running, 2 left out" in flat(engine.cli("status", "--batch", again.id).stdout)
 
 
 def test_cancelling_a_stronger_batch_leaves_the_first_one_stopped(engine, cluster):

@@ -16,6 +16,7 @@ from nodemend._records.history import AuditEntry
 from nodemend._records.reports import Fleet, Preview, Roll
 from nodemend._records.status import Status, TimelineItem
 from nodemend._store import status_store
+from nodemend._values import phrases
 from nodemend.config.pools import DEFAULT
 from nodemend.workers.api.call import Call
 from nodemend.workers.api.directory import Listed
@@ -25,7 +26,8 @@ T = TypeVar("T", Status, TimelineItem)
 
 _NAME = re.compile(r"[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?")
 # Where a message has nothing but names, so that those of deleted Nodes can be told too; and what stands between them.
-_LISTS = re.compile(r"(at a time, now |the canary |`nodemend retry |\(for )(.+?)(?=[;`]| has |, which |\)[;\n]|$)")
+_BEFORE_A_LIST = "|".join(map(re.escape, (phrases.PLACES_TAKEN, phrases.THE_CANARY, phrases.RETRY, phrases.FOR_NODE)))
+_LISTS = re.compile(rf"({_BEFORE_A_LIST})(.+?)(?=[;`]| has |, which |\)[;\n]|$)")
 _IN_A_LIST = re.compile(rf"\([^)]*\)?| and (?:\d+ more)?|(?P<name>{_NAME.pattern})")
 _HIDDEN = "another pool's node"
 
@@ -114,13 +116,13 @@ class Reader:
         def shows(node: str) -> bool:
             return self.may_get(pool_of_node(self.call, node, self.services.directory.get(node)))
 
-        of_nodes = {what: why for what, why in fleet.set_aside.items() if what.startswith("node ")}
+        of_nodes = {what: why for what, why in fleet.set_aside.items() if what.startswith(phrases.NODE)}
         places = {node: state for node, state in fleet.places.items() if shows(node)}
         return replace(
             fleet,
             places=places,
             other_places=len(fleet.places) - len(places),
-            set_aside={what: why for what, why in of_nodes.items() if shows(what.removeprefix("node "))},
+            set_aside={what: why for what, why in of_nodes.items() if shows(what.removeprefix(phrases.NODE))},
             pools=tuple(pool for pool in fleet.pools if self.may_get(pool.name)),
             rolls=tuple(filter(self.sees_roll, fleet.rolls)),
             lemons=tuple(lemon for lemon in fleet.lemons if self.may_get(lemon.pool)),
@@ -175,5 +177,5 @@ def forbidden(call: Call, lacking: Iterable[tuple[Need, str]]) -> ForbiddenError
         if need.pool not in (*call.services.pools, ALL_POOLS) and not node:
             parts.append(f"{need}, which is not in the settings")
         else:
-            parts.append(f"{need} (for {node}{unknown})" if node else str(need))
+            parts.append(f"{need} {phrases.FOR_NODE}{node}{unknown})" if node else str(need))
     return ForbiddenError(f"{call.name} lacks {'; and '.join(parts)}")

@@ -13,6 +13,7 @@ from nodemend._kube.cluster import ATTACHMENTS, NODES, PODS
 from nodemend._kube.ledger import LedgerConfigMap
 from nodemend._records.steps import StepReport
 from nodemend._store import capacity, connection, heartbeats, metrics, schedule, shared_clock
+from nodemend._values import phrases
 from nodemend._values.durations import format_duration
 from nodemend.config.settings import Settings
 from nodemend.workers.controller.budget import BudgetLedger
@@ -155,9 +156,9 @@ class Leader:
         return items, admission
 
     def _set_aside(self) -> dict[str, str]:
-        found = {f"the watch of {path.rpartition('/')[2]}": why for path, why in self._informers.problems.items()}
+        found = {f"{phrases.WATCH}{path.rpartition('/')[2]}": why for path, why in self._informers.problems.items()}
         if abs(skew := self._reconciler.decider.skew) > _SKEW_SECONDS:
-            found["Redis's clock"] = (
+            found[phrases.CLOCK] = (
                 f"it is {format_duration(int(abs(skew)))} {'behind' if skew > 0 else 'ahead of'} the API server's"
             )
         for errors in (
@@ -166,7 +167,7 @@ class Leader:
             self._reconciler.decider.stuck,
             self._failed_on,
         ):
-            found |= {f"node {name}": str(error) for name, error in errors.items()}
+            found |= {phrases.NODE + name: str(error) for name, error in errors.items()}
         return found
 
     def _send_heartbeat(self) -> None:

@@ -15,6 +15,7 @@ from redis import RedisError
 from nodemend._store import capacity, outbox, set_aside, shared_clock
 from nodemend._store.connection import Redis
 from nodemend._store.outbox import Entry, Outbox, State
+from nodemend._values import phrases
 from nodemend.config.notify import Receiver
 from nodemend.config.settings import Settings
 from nodemend.providers import SetupError
@@ -67,7 +68,7 @@ class Delivery:
     composer: Composer
 
     def __post_init__(self) -> None:
-        self._outbox, self._what = Outbox(self.redis, self.receiver.name), f"receiver {self.receiver.name}"
+        self._outbox, self._what = Outbox(self.redis, self.receiver.name), phrases.RECEIVER + self.receiver.name
         self._said, self._bad_file, self._check_at = "", "", 0.0
 
     def run(self) -> None:

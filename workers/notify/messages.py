@@ -14,6 +14,7 @@ from nodemend._client.results import Run, run_from
 from nodemend._records.notifications import Notification
 from nodemend._records.status import FaultSummary, Status
 from nodemend._text import clock, colon, count, printable, shorten, some, tail
+from nodemend._values import phrases
 from nodemend._wording import job_line, step_line
 
 TEST = "test"
@@ -138,14 +139,14 @@ def _lines(notification: Notification) -> Iterator[str]:
     if not any(job.output for job in run.jobs):  # else they repeat the lines below
         yield from (_line("-", _unquoted(detail), " ") for detail in run.details[:3])
     for number, step in enumerate(run.steps, 1):
-        yield _line(f"Step {number}", step_line(step).partition("; its last lines")[0], size=120)
+        yield _line(f"Step {number}", step_line(step).partition(f"; {phrases.LAST_LINES}")[0], size=120)
     yield from _jobs(run)
     yield _line("Run", f"{run.id}, a {run.action} asked by {run.requested_by}")
 
 
 def _why(run: Run) -> str:
     """Without the commands at its end, which the advice gives in full."""
-    return _unquoted(run.summary.rpartition("; stays cordoned until `")[0] or run.summary)
+    return _unquoted(run.summary.rpartition(phrases.STAYS_CORDONED)[0] or run.summary)
 
 
 def _cause(status: Status) -> str:

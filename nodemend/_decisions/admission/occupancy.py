@@ -10,6 +10,7 @@ from nodemend._records.ledger import Place
 from nodemend._records.objects import Node
 from nodemend._records.run import Run
 from nodemend._text import count, some
+from nodemend._values import phrases
 from nodemend._values.codes import Code
 
 _AT_REST = {"failed", "held", "lost"}
@@ -80,14 +81,16 @@ class Occupancy:
         size, holders = self._size(group), self._taken[group].values()
         where = f"without the label {group.key}" if group.value is None else f"with {group.key}={group.value}"
         why = {
-            Code.BUDGET_FULL: f"budget.max_concurrent allows {count(size, 'node')} at a time",
-            Code.GROUP_FULL: f"budget.per_label allows {count(size, 'node')} {where} at a time",
-            Code.POOL_FULL: f"the pool {group.key} allows {count(size, 'node')} at a time",
-            Code.BATCH_FULL: f"its batch allows {count(size, 'node')} at a time",
-            Code.CONTROL_PLANE_BUSY: "control-plane nodes go one at a time",
+            Code.BUDGET_FULL: f"budget.max_concurrent allows {count(size, 'node')}",
+            Code.GROUP_FULL: f"budget.per_label allows {count(size, 'node')} {where}",
+            Code.POOL_FULL: f"the pool {group.key} allows {count(size, 'node')}",
+            Code.BATCH_FULL: f"its batch allows {count(size, 'node')}",
+            Code.CONTROL_PLANE_BUSY: "control-plane nodes go one",
         }[group.code]
         if not size:
-            return QueueReason(group.code, group.name, f"{why}, so it admits nothing", size, needs_a_person=True)
+            return QueueReason(
+                group.code, group.name, f"{why} at a time, so it admits nothing", size, needs_a_person=True
+            )
         names = some(map(self._describe, holders), 5)
         states, then = set(map(self._fleet_state.state_at, holders)), "starts when a place is free"
         if states == {"lost"}:
@@ -95,7 +98,11 @@ class Occupancy:
         elif states <= _AT_REST:
             then = "starts after a `retry`, `park` or `release` there"
         return QueueReason(
-            group.code, group.name, f"{why}, now {names}; {then}", size, needs_a_person=states <= _AT_REST
+            group.code,
+            group.name,
+            f"{why}{phrases.PLACES_TAKEN}{names}; {then}",
+            size,
+            needs_a_person=states <= _AT_REST,
         )
 
     def _groups(self, labels: Mapping[str, str], control_plane: bool, pool: str) -> list[Group]:

@@ -13,6 +13,7 @@ from nodemend._records.memory import Outcome
 from nodemend._records.rolls import CanaryResult, Progress
 from nodemend._records.run import Run
 from nodemend._text import some
+from nodemend._values import phrases
 from nodemend._values.codes import CALLED_OFF, Code
 
 FAILED = ("failed", "ended")
@@ -36,15 +37,17 @@ def queue_reason(name: str, batch: str, progress: Progress, wanted: int) -> Queu
     if len(progress.canaries) < wanted:
         return None
     names = some((node for node, result in progress.canaries.items() if result == "open"), 5)
-    return QueueReason(Code.AWAITING_CANARY, f"canary {batch}", f"starts when the canary {names} has succeeded")
+    return QueueReason(
+        Code.AWAITING_CANARY, f"canary {batch}", f"starts when {phrases.THE_CANARY}{names} has succeeded"
+    )
 
 
 def failure(batch: str, progress: Progress) -> QueueReason:
     failed = [node for node, result in progress.canaries.items() if result in FAILED]
     way_on = "if you submit it again"
     if "ended" not in progress.canaries.values():
-        way_on = f"after a `nodemend retry {min(failed)}` that succeeds, or {way_on}"
-    why = f"the canary {some(failed)} has failed, so the batch has stopped; it goes on {way_on}"
+        way_on = f"after a {phrases.RETRY}{min(failed)}` that succeeds, or {way_on}"
+    why = f"{phrases.THE_CANARY}{some(failed)} has failed, so the batch has stopped; it goes on {way_on}"
     why += f"; `nodemend cancel --batch {batch}` ends it"
     return QueueReason(Code.CANARY_FAILED, f"canary {batch}", why, needs_a_person=True)
 

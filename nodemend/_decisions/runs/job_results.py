@@ -5,6 +5,7 @@ from nodemend._decisions.runs import ladder, transitions, verification
 from nodemend._decisions.stages import jobs, table
 from nodemend._records.jobs import OPEN, JobRun
 from nodemend._text import colon, tail
+from nodemend._values import phrases
 from nodemend._values.codes import Code, EventReason
 
 _FAILURES = {
@@ -57,7 +58,7 @@ def _failed(patch: NodePatch, job: JobRun) -> None:
     text = colon(f"the Job {job.name} {what}{exit_code}", job.detail)
     details = []
     if job.output:
-        details.append(f"its last lines: {tail(' '.join(job.output.split()), _QUOTED_BYTES)}")
+        details.append(f"{phrases.LAST_LINES}: {tail(' '.join(job.output.split()), _QUOTED_BYTES)}")
     note = "; ".join([f"{patch.node.name}: {text}", *details])
     patch.record_event(code, note, warning=True, cause=job.object_name, durable=True)
     if not job.required:

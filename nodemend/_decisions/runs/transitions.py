@@ -18,10 +18,11 @@ from nodemend._records.memory import Outcome
 from nodemend._records.run import Demand, Intent, Parking, Run, RunRequest, RunSpec, Signal
 from nodemend._records.signal import signal_annotation
 from nodemend._text import clock, colon, shorten
+from nodemend._values import phrases
 from nodemend._values.actions import Method
 from nodemend._values.codes import Code, EventReason
 
-AFTER_FAILURE = "; stays cordoned until `nodemend retry`, `park` or `release`"
+AFTER_FAILURE = f"{phrases.STAYS_CORDONED}nodemend retry`, `park` or `release`"
 _OUTCOMES_KEPT = 3
 _STAGES_OF_A_STEP = ("fence", "remediate", "verify", "verify_jobs")
 _OUTCOME_EVENTS: dict[str, Code | EventReason] = {
@@ -289,7 +290,7 @@ def hold(patch: NodePatch, code: Code, text: str, details: Iterable[str] = ()) -
     run = _rest(patch)
     run.state, run.steps, run.cancelled = "held", _ended(run.steps, "cancelled"), ""
     force = "--force " if release_obstacle(patch.node, run, patch.faults.values(), patch.now) else ""
-    say(patch, code, f"{text}; stays cordoned until `nodemend release {force}{patch.node.name}`", details)
+    say(patch, code, f"{text}{phrases.STAYS_CORDONED}nodemend release {force}{patch.node.name}`", details)
     patch.record_event(EventReason.REMEDIATION_HELD, patch.live.message, cause=code, durable=True)
 
 
@@ -316,7 +317,7 @@ def park(patch: NodePatch, reason: str, details: Iterable[str] = (), *, by_engin
     run.parking = Parking(ends_as=final_state(run), failure=failure_of(run), note=note, by_engine=by_engine)
     run.state, run.has_place = "parked", False
     cordon(patch)
-    say(patch, Code.PARKED, f"parked{reason}; stays cordoned until `nodemend retry`, `verify` or `release`", details)
+    say(patch, Code.PARKED, f"parked{reason}{phrases.STAYS_CORDONED}nodemend retry`, `verify` or `release`", details)
     patch.record_event(EventReason.REMEDIATION_PARKED, run.message, warning=by_engine, cause=reason, durable=True)
 
 
