@@ -12,11 +12,12 @@ from nodemend._programs.child import free_port
 
 
 class Proxy:
-    """`refuse(request)` may return a status to answer with. `stalled` makes open watches go silent."""
+    """`refuse(request)` may return a status to answer with. A request waits for as long as `delays(request)`."""
 
     def __init__(self, sandbox):
         plane, port = sandbox.control_plane, free_port()
         self.refuse, self.refusal_headers = lambda request: None, {}
+        self.delays = lambda request: False
         self._upstream, self._tls = (
             f"https://127.0.0.1:{plane.port}",
             ssl.create_default_context(cafile=plane.certificate),
@@ -57,6 +58,8 @@ class Proxy:
 
     async def _handle(self, request):
         body = await request.read()
+        while self.delays(request):
+            await asyncio.sleep(0.02)
         if status := self.refuse(request):
             if status == 200 and "watch" in request.query:
                 return web.Response()

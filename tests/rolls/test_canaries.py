@@ -184,3 +184,20 @@ def test_bad_options_are_refused_before_anything_is_queued(engine, cluster, opti
     done = engine.cli("reboot", "-l", f"pool={cluster.namespace}", "-y", *options)
 
     assert (done.returncode, named in flat(done.stderr), engine.client.runs()) == (2, True, [])
+
+
+@pytest.mark.parametrize("before", ["cordon", "drain"])
+def test_a_canary_that_had_another_run_stays_the_only_one_while_its_write_is_slow(stopped, cluster, proxy, before):
+    stopped.launch(controller=proxy.env)
+    canary, other, bystander = pool(cluster, 3, platform_acts_in=None)
+    stopped.submit(canary, before).wait(45)
+    proxy.delays = lambda request: (request.method, request.path) == ("PATCH", canary.path)
+
+    batch = stopped.client.submit_batch(names([canary, other]), "reboot", canary=1)
+    until(lambda: stopped.client.status(other.name).code != "Accepted")
+    stopped.submit(bystander, "cordon").wait(45)  # so admission has had another look
+    proxy.delays = lambda request: False
+
+    stopped.reaches(canary, code="AwaitingPlatform")
+    assert stopped.client.status(other.name).code == "AwaitingCanary"
+    report(stopped, batch, lambda roll: roll.canaries == {canary.name: "open"})

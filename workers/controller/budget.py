@@ -190,7 +190,9 @@ class BudgetLedger:
         lost = (place.node for uid, place in places.items() if place.lost and self._present(uid, place))
         present = {node.uid for name in lost if not (node := self._cache.entries[name].node).deleting}
         timeout = self._settings.budget.replacement_timeout
-        batches = progress.follow(self.ledger.places, places, self.batches(), self._cache.records)
+        starting = self._starting_canaries(places)
+        self._need_barrier |= starting  # or one whose PATCH never lands would hold up its batch
+        batches = progress.follow(self.ledger.places, places, self.batches(), self._cache.records, starting)
         batches = {id_: progress.grown(one, self._cache.batches[id_]) for id_, one in batches.items()}
         return replaced(
             self.ledger.model_copy(update={"places": places, "batches": batches}),
@@ -199,6 +201,12 @@ class BudgetLedger:
             shared_clock.now(),
             present,
         )
+
+    def _starting_canaries(self, places: Mapping[str, Place]) -> set[str]:
+        """As in 3 above: their Nodes have no later version than the one on which they were admitted."""
+        named = {name for batch in self.ledger.batches.values() for name in batch.canaries}
+        own = (place for uid, place in places.items() if place.node in named and self._present(uid, place))
+        return {place.node for place in own if self._cache.entries[place.node].node.version <= place.node_version}
 
     def _kept(self, uid: str, place: Place) -> Place | None:
         entry = self._cache.entries[place.node] if self._present(uid, place) else None

@@ -1,7 +1,7 @@
 """How far each batch has come. It is in the ledger, where it outlasts Redis, the leader and terminated Nodes."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 
 from nodemend._decisions.rolls import canaries
@@ -18,9 +18,16 @@ Records = Callable[[str], tuple[Run | None, Sequence[Outcome]]]  # of a node, by
 
 
 def follow(
-    before: Mapping[str, Place], places: Mapping[str, Place], known: Mapping[str, Progress], records: Records
+    before: Mapping[str, Place],
+    places: Mapping[str, Place],
+    known: Mapping[str, Progress],
+    records: Records,
+    starting: Container[str],
 ) -> dict[str, Progress]:
-    """The batches, once the ledger's places have gone from `before` to `places`."""
+    """The batches, once the ledger's places have gone from `before` to `places`.
+
+    `starting` are the canaries that the PATCH of their admission could still start. Their records are from before it.
+    """
     batches = dict(known)
     for uid, place in before.items():
         if place.batch in batches and (ended := _finished_at(place, places.get(uid), records)) is not None:
@@ -32,6 +39,7 @@ def follow(
             own = {place.node: place for place in places.values() if place.batch == batch}
             judge = partial(canaries.result, batch, old.action)
             results = {name: judge(was, *records(name), own.get(name)) for name, was in old.canaries.items()}
+            results |= {name: was for name, was in old.canaries.items() if name in starting and name in own}
             batches[batch] = old.model_copy(update={"canaries": {n: result for n, result in results.items() if result}})
     return batches
 
