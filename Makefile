@@ -37,8 +37,9 @@ help:
 	@echo
 	@echo "The first of these creates $(VENV) with $(PYTHON), which must be 3.11 or later; PYTHON=... names another."
 
+# In a terminal it stays up until Ctrl-C, so that its console can be looked at.
 demo: $(VENV)/installed
-	@$(BIN)/nodemend demo $$([ -t 0 ] && [ -t 1 ] && echo --keep)
+	@if [ -t 0 ] && [ -t 1 ]; then $(BIN)/nodemend demo --keep; else $(BIN)/nodemend demo; fi
 
 install: $(VENV)/installed
 	@echo "The command is $(BIN)/nodemend. To put it on your PATH: . $(BIN)/activate"

@@ -54,3 +54,9 @@ export function capital(text: string): string {
 export function words(name: string): string {
   return name.replaceAll("_", " ");
 }
+
+export const SERVICE_ACCOUNT = "system:serviceaccount:";
+
+export function shortName(user: string): string {
+  return user.startsWith(SERVICE_ACCOUNT) ? user.slice(SERVICE_ACCOUNT.length) : user;
+}

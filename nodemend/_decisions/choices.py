@@ -30,6 +30,7 @@ class Situation(NamedTuple):
     has_place: bool = False
     has_faults: bool = False  # that are not dismissed
     deleting: bool = False
+    cordoned: bool = False
 
 
 def choices(node: Situation) -> list[Choice]:

@@ -131,7 +131,7 @@ def _engine(sandbox: Sandbox, rack: Rack, members: list[fleet.Member], tickets_u
 def _for_a_fleet(scale: int) -> Json:
     pools = [
         {"name": "h100", "nodes": "pool=h100", "budget": {"max_concurrent": 4 * scale}},
-        {"name": "a100", "nodes": "pool=a100"},
+        {"name": "a100", "nodes": "pool=a100", "policy": {"remediate": {"provider": "bmc"}}},
         {"name": "l40s", "nodes": "pool=l40s", "windows": [{"days": "mon-fri", "start": "10pm", "end": "6am"}]},
     ]
     return {"pools": pools, "budget": {"max_concurrent": 14 * scale}}

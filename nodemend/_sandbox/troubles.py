@@ -82,7 +82,8 @@ class Troubles:
 
     def _failed(self, node: str) -> Callable[[], None] | None:
         self.sandbox.machines.set(node, platform_acts_in=None, acknowledges=False)
-        self.client.submit(node, "reboot", reason="it hangs under load", policy={"remediate": {"timeout": "2s"}})
+        policy = {"remediate": {"provider": "label", "timeout": "2s"}}
+        self.client.submit(node, "reboot", reason="it hangs under load", policy=policy)
         return partial(self._await, node, "failed")
 
     def _held(self, node: str) -> Callable[[], None] | None:
@@ -91,7 +92,7 @@ class Troubles:
 
     def _burning_in(self, node: str) -> Callable[[], None] | None:
         self.sandbox.machines.set(node, jobs_end_in=1200)
-        policy = {"remediate": {"provider": "bmc"}, "verify": {"jobs": ["burn-in"]}}
+        policy = {"verify": {"jobs": ["burn-in"]}}
         self.client.submit(node, "reboot", reason="its GPUs were reseated", policy=policy)
         return partial(self._await, node, "running")
 

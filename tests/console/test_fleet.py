@@ -20,10 +20,12 @@ def test_the_map_and_what_needs_a_person_follow_the_cluster(admin, engine, clust
     engine.submit(ours)
     expect(cell(page, ours.name, "Running")).to_be_visible()
     expect(tile(page, "Budget")).to_contain_text("1 of 1,000")
-    engine.submit(theirs, "drain")
+    engine.submit(theirs, "drain", "a fan")
     dead = cluster.node({"pool": "a"})
     dead.die()
-    expect(needs.get_by_role("listitem")).to_contain_text([f"Not ready{dead.name}", f"Held{theirs.name}"])
+    expect(needs.get_by_role("listitem")).to_contain_text(
+        [f"Not ready{dead.name}", f"Held{theirs.name}a fan · drain: drained"]
+    )
     icons = "cells => cells.map(cell => getComputedStyle(cell, '::before').maskImage)"
     assert len(set(page.locator("a.cell").evaluate_all(icons))) == 3, "each state has its own icon"
 

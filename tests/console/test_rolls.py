@@ -1,5 +1,7 @@
 """Planning a roll, starting it and watching it."""
 
+import re
+
 from playwright.sync_api import expect
 
 from tests.console.screens import button, card, choose, confirm, tile
@@ -19,7 +21,7 @@ def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin,
     page.get_by_label("Pool").select_option("a")
     page.get_by_label("Canaries").fill("0")
     button(page, "Show the plan").click()
-    expect(page.get_by_role("alert")).to_contain_text("canary")
+    expect(page.get_by_role("alert")).to_contain_text("Canaries:")
     page.get_by_label("Canaries").fill("1")
     page.get_by_label("At a time").fill("1")
     expect(button(page, "Start the roll")).to_have_count(0)
@@ -44,6 +46,8 @@ def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin,
 
     expect(page.get_by_role("main")).to_contain_text("1 left out")
     assert sorted(engine.client.status(node.name).state for node in busy) == ["cancelled", "running"]
+    page.get_by_role("link", name="Rolls").click()
+    expect(card(page, "Asked for lately")).to_contain_text(re.compile(f"{batch.id}.*adminrebootnew kernel"))
 
 
 def test_a_plan_cannot_be_started_once_one_of_its_nodes_is_parked(admin, engine, ours):
@@ -60,8 +64,12 @@ def test_a_plan_cannot_be_started_once_one_of_its_nodes_is_parked(admin, engine,
     expect(button(dialog, "Start the roll")).to_be_disabled()
 
 
-def test_a_viewer_gets_the_plan_and_cannot_start_it(api, cluster, tab, ours):
+def test_a_viewer_gets_the_plan_with_its_warnings_and_cannot_start_it(api, engine, cluster, tab, ours):
+    pod = ours.guarded_pod()
+    engine.submit(held := cluster.node({"pool": "a"}), "drain", "its lid is off").wait(45)
     page = tab(api.url, api.account(cluster, "get").token, "/rolls/new?selector=pool%3Da&plan=1")
 
+    expect(card(page, "The plan")).to_contain_text(f"{ours.name} would be blocked by {pod.full_name}")
+    expect(card(page, "The plan")).to_contain_text(f"{held.name} is held after a drain (its lid is off)")
     expect(button(page, "Start the roll")).to_have_accessible_description("You lack the verb reboot on the pool a")
     expect(button(page, "Start the roll")).to_be_disabled()

@@ -22,7 +22,18 @@ from tests.harness.waiting import until
 pytestmark = pytest.mark.xdist_group("sandbox")
 
 AXE = ROOT / "console/node_modules/axe-core/axe.min.js"
-STATES = ["Failed", "Not ready", "Held", "Parked", "Running", "Queued", "Open fault", "Cordoned", "Not managed"]
+STATES = [
+    "Failed",
+    "Not ready",
+    "Blocked",
+    "Held",
+    "Parked",
+    "Running",
+    "Queued",
+    "Open fault",
+    "Cordoned",
+    "Not managed",
+]
 PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 
 

@@ -125,6 +125,9 @@ def test_it_works_on_loopback_apart_from_the_users_cluster_until_ctrl_c(terminal
     assert urllib3.request("POST", intake, json=xid("gpu-3", isFatal=False)).json() == {"accepted": 1}
     flower = re.search(r"Flower is at (\S+)", said)[1]
     assert urllib3.request("GET", flower, retries=urllib3.Retry(45, backoff_factor=0.1, backoff_max=1)).status == 200
+    api, code = re.search(r"The console is at (\S+)/#(\S+)", said).groups()
+    assert urllib3.request("POST", f"{api}/api/v1/sign-in", headers={"Authorization": f"Bearer {code}"}).status == 200
+    terminal.wait_for(lambda: f"The next link to the console is {api}/#nodemend-link-" in terminal.output.read_text())
 
     listening = [
         (process.name(), connection.laddr)

@@ -30,6 +30,7 @@ _FORCED = {
     "release": "It is forced past an open fault, a fence, or a call to the machine that may still be under way.",
     "verify": "It is forced, since no Job would test the open fault.",
 }
+_RETURN_IT = ("reboot", "verify", "release")
 _IGNORED = "It is forced past ignore_labels, which matches this node."
 
 
@@ -38,6 +39,9 @@ def effect(choice: Choice, node: Situation, record: Run | None, needs: list[Need
     text, acts_as = _by_itself(choice, node, record)
     if acts_as != "terminate" and any(need.verb == "terminate" for need in needs):
         text += " The run may end in the machine's termination."
+    by_another = record.cordon != "ours" if record and record.cordon else node.cordoned
+    if by_another and acts_as in _RETURN_IT and not node.deleting:
+        text += " Someone else has cordoned it, and that cordon stays."
     if choice.force:
         text += f" {_FORCED.get(choice.action, _IGNORED)}"
     return text
@@ -51,7 +55,7 @@ def _by_itself(choice: Choice, node: Situation, record: Run | None) -> tuple[str
     if action == "fence":
         then = request_for(Command(id="", node="", verb=action), record).action
         ending = "terminated" if then == "terminate" else "rebooted and verified"
-        return f"{_CONFIRM_OFF if choice.confirm_off else _FENCE} It passes the breaker, and is then {ending}.", then
+        return f"{_CONFIRM_OFF if choice.confirm_off else _FENCE} It is then {ending}. No breaker stops this.", then
     if action == "retry":
         again = record.underlying.retried_as if record else "run"
         return f"Starts its {again} again, from the beginning.", again

@@ -8,6 +8,7 @@ from msgspec import Struct
 from nodemend._client.results import Fault, fault_from
 from nodemend._records.status import Status
 from nodemend._store import faults, history_service
+from nodemend._values import phrases
 from nodemend.workers.api.directory import Listed
 from nodemend.workers.api.services import Services
 
@@ -20,8 +21,9 @@ class RunSummary(Struct):
     state: str
     stage: str | None
     code: str
+    reason: str
     summary: str | None
-    """The first line of its message. None while it is queued."""
+    """Its message in brief: with its first detail, and without the commands that end it. None while it is queued."""
     since: datetime
     """When it came to rest, or else when it was asked for."""
 
@@ -71,6 +73,12 @@ def _summary(status: Status) -> RunSummary:
         state=status.state,
         stage=status.stage,
         code=status.code,
-        summary=None if status.state == "queued" else status.summary or status.message.partition("\n")[0],
+        reason=status.reason,
+        summary=None if status.state == "queued" else _brief(status),
         since=datetime.fromtimestamp(status.rests_since or status.created, UTC),
     )
+
+
+def _brief(status: Status) -> str:
+    first_line = status.summary or status.message.partition("\n")[0]
+    return "; ".join([first_line.partition(phrases.STAYS_CORDONED)[0], *(status.details or ())[:1]])

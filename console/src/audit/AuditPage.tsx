@@ -1,7 +1,7 @@
 import { answer, api } from "../api/client";
 import { useQuery } from "../api/query";
 import type { AuditEntry } from "../api/types";
-import { capital } from "../format";
+import { capital, SERVICE_ACCOUNT } from "../format";
 import { PERIODS } from "../reports/ReportsPage";
 import { hrefWith, nodeHref, parameter, replace, runHref } from "../router";
 import { Badge } from "../ui/Badge";
@@ -22,7 +22,7 @@ const COLUMNS: Column<AuditEntry>[] = [
   ["Node", (entry) => (entry.node ? <a href={nodeHref(entry.node)}>{entry.node}</a> : "–")],
   ["Pool", (entry) => entry.pool ?? "–"],
   ["Answer", (entry) => <Badge state={entry.answer} />],
-  ["Reason and detail", Details, "text"],
+  ["Why", Details, "text"],
 ];
 
 function Who({ user, verified }: AuditEntry) {
@@ -95,6 +95,13 @@ export function AuditPage() {
               ) : (
                 <Empty title="No entry matches">
                   Each request and command shows here. <a href="#/audit">Clear the filters</a> to see them all.
+                  {filters.user && !filters.user.startsWith(SERVICE_ACCOUNT) && (
+                    <>
+                      {" "}
+                      A service account's whole name is like{" "}
+                      <a href={hrefWith({ user: SERVICE_ACCOUNT + filters.user })}>{SERVICE_ACCOUNT + filters.user}</a>.
+                    </>
+                  )}
                 </Empty>
               )}
               <div class="pager">

@@ -10,16 +10,21 @@ import { Sentence } from "../ui/Sentence";
 import { Elapsed } from "../ui/Time";
 import { needsOfNodes, needsOfTheEngine } from "./needs";
 
-const FIRST = 5;
+/** A tall screen has room for more, unless the map needs it. */
+function firstShown(nodes: number): number {
+  return innerHeight >= 1000 && nodes <= 200 ? 9 : 5;
+}
 
 export function Attention({ nodes }: { nodes: readonly Node[] }) {
-  const [shown, setShown] = useState(FIRST);
+  const [shown, setShown] = useState(firstShown(nodes.length));
   const needs = [...needsOfTheEngine(fleet.value, engine.value, about.value), ...needsOfNodes(nodes)];
   const lemons = fleet.value?.lemons?.length ?? 0;
-  const aside = lemons > 0 && (
-    <a href="#/reports">
-      <Icon name="lemon" /> {count(lemons, "lemon")}
-    </a>
+  const rolls = fleet.value?.rolls?.length ?? 0;
+  const aside = (
+    <>
+      {rolls > 0 && <a href="#/rolls">{count(rolls, "roll")} under way</a>}
+      {lemons > 0 && <a href="#/reports">{count(lemons, "lemon")}</a>}
+    </>
   );
   return (
     <Card

@@ -34,7 +34,6 @@ function OfTheFleet({ fleet }: { fleet: Fleet }) {
   const beside = Object.entries({ parked: fleet.parked, quarantined: fleet.quarantined })
     .filter(([, nodes]) => nodes)
     .map(([how, nodes]) => `${nodes} ${how}`);
-  const rolls = fleet.rolls?.length ?? 0;
   return (
     <>
       <Tile
@@ -57,7 +56,7 @@ function OfTheFleet({ fleet }: { fleet: Fleet }) {
         name="Pause"
         value={fleet.paused ? "Paused" : "Not paused"}
         look={fleet.paused ? "held" : undefined}
-        note={rolls ? <a href="#/rolls">{count(rolls, "roll")} under way</a> : "No roll under way"}
+        note={fleet.paused ? "No run starts" : "Runs may start"}
       />
       <Tile
         name="Window"

@@ -12,7 +12,7 @@ import { STATES, stateOf, whyOf } from "./states";
 
 const RACK_AT_MOST = 72; // a larger group takes the whole width
 
-type Props = { nodes: readonly Node[]; shown: readonly Node[]; label: string };
+type Props = { nodes: readonly Node[]; shown: readonly Node[]; label: string; lemons: Set<string> };
 
 function grouped(nodes: readonly Node[], keyOf: (node: Node) => string): [string, Node[]][] {
   return [...Map.groupBy(nodes, keyOf)].sort(([one], [other]) => byName(one, other));
@@ -25,30 +25,22 @@ function sizeFor(nodes: number): string {
   return nodes <= 200 ? "roomy" : nodes <= 1200 ? "compact" : "dense";
 }
 
-export function NodeMap({ nodes, shown, label }: Props) {
+export function NodeMap({ nodes, shown, label, lemons }: Props) {
   const matches = shown.length < nodes.length ? new Set(shown) : null;
   const order = fleet.value?.pools?.map((pool) => pool.name) ?? [];
   const pools = grouped(nodes, (node) => node.pool).sort(([one], [other]) => order.indexOf(one) - order.indexOf(other));
   return (
     <Pointing nodes={nodes} size={sizeFor(nodes.length)}>
       {pools.map(([pool, members]) => (
-        <Pool key={pool} name={pool} nodes={members} matches={matches} label={label} />
+        <Pool key={pool} name={pool} nodes={members} matches={matches} label={label} lemons={lemons} />
       ))}
     </Pointing>
   );
 }
 
-function Pool({
-  name,
-  nodes,
-  matches,
-  label,
-}: {
-  name: string;
-  nodes: Node[];
-  matches: Set<Node> | null;
-  label: string;
-}) {
+type PoolProps = Pick<Props, "label" | "lemons"> & { name: string; nodes: Node[]; matches: Set<Node> | null };
+
+function Pool({ name, nodes, matches, label, lemons }: PoolProps) {
   const limits = fleet.value?.pools?.find((pool) => pool.name === name);
   const groups = grouped(nodes, (node) => node.labels[label] ?? "");
   return (
@@ -59,8 +51,8 @@ function Pool({
       {limits && (
         <p class="muted">
           {limits.max_concurrent === null
-            ? count(limits.places, "place")
-            : `${number(limits.places)} of ${count(limits.max_concurrent, "place")}`}
+            ? `${count(limits.places, "place")} in use`
+            : `${number(limits.places)} of ${count(limits.max_concurrent, "place")} in use`}
           {limits.unhealthy > 0 && ` · ${number(limits.unhealthy)} unhealthy`}
           {limits.breaker_open && <b> · breaker open</b>}
           {limits.window_opens && (
@@ -83,6 +75,10 @@ function Pool({
             key={value}
             name={label ? value || "(none)" : ""}
             nodes={members}
+            lemons={members
+              .filter((node) => lemons.has(node.node))
+              .map((node) => node.node)
+              .join(" ")}
             mask={matches ? members.map((node) => Number(matches.has(node))).join("") : ""}
           />
         ))}
@@ -93,15 +89,21 @@ function Pool({
 
 /** `mask` has a 0 for each node that the filter leaves out. */
 const Group = memo(
-  ({ name, nodes, mask }: { name: string; nodes: Node[]; mask: string }) => {
+  ({ name, nodes, mask, lemons }: { name: string; nodes: Node[]; mask: string; lemons: string }) => {
     const isHidden = mask !== "" && !mask.includes("1");
+    const isLemon = new Set(lemons.split(" "));
     const kind = nodes.length > RACK_AT_MOST || !name ? "wide" : nodes.length > 16 ? "tall" : "short";
     return (
       <div class={`group ${kind}`} hidden={isHidden}>
         {name && <span title={name}>{name}</span>}
         <div class="cells">
           {nodes.map((node, index) => (
-            <Cell key={node.node} node={node} isFaded={!isHidden && mask[index] === "0"} />
+            <Cell
+              key={node.node}
+              node={node}
+              isFaded={!isHidden && mask[index] === "0"}
+              isLemon={isLemon.has(node.node)}
+            />
           ))}
         </div>
       </div>
@@ -109,22 +111,24 @@ const Group = memo(
   },
   (old, now) =>
     old.name === now.name &&
+    old.lemons === now.lemons &&
     old.mask === now.mask &&
     old.nodes.length === now.nodes.length &&
     old.nodes.every((node, index) => node === now.nodes[index]),
 );
 
-const Cell = memo(({ node, isFaded }: { node: Node; isFaded: boolean }) => {
+const Cell = memo(({ node, isFaded, isLemon }: { node: Node; isFaded: boolean; isLemon: boolean }) => {
   const state = stateOf(node);
   return (
     // biome-ignore lint/a11y/useAnchorContent: it has a label, and the style sheet draws its icon
     <a
-      class={`cell look-${state}${isFaded ? " faded" : ""}`}
+      class={`cell look-${state}${isFaded ? " faded" : ""}${isLemon ? " lemon" : ""}`}
       href={nodeHref(node.node)}
       tabIndex={-1}
       data-node={node.node}
       data-number={node.node.match(/\b\d{1,4}$/)?.[0]}
       aria-label={`${node.node}: ${STATES[state]}`}
+      aria-description={isLemon ? "A lemon" : undefined}
     />
   );
 });

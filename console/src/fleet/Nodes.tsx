@@ -5,7 +5,6 @@ import { count, number } from "../format";
 import { href, hrefWith, nodeHref, parameter, replace } from "../router";
 import { Badge } from "../ui/Badge";
 import { Input, inUrl, PoolSelect, Select } from "../ui/fields";
-import { Icon } from "../ui/Icon";
 import { Card } from "../ui/layout";
 import { Empty } from "../ui/Notice";
 import { Sentence } from "../ui/Sentence";
@@ -21,7 +20,14 @@ function textOf(node: Node): string {
   let text = searchable.get(node);
   if (text === undefined) {
     const faults = node.faults.map((fault) => fault.what);
-    const parts = [node.node, node.pool, ...Object.values(node.labels), ...faults, node.run?.code];
+    const parts = [
+      node.node,
+      node.pool,
+      STATES[stateOf(node)],
+      ...Object.values(node.labels),
+      ...faults,
+      node.run?.code,
+    ];
     text = [...parts, whyOf(node)].join("\n").toLowerCase();
     searchable.set(node, text);
   }
@@ -100,7 +106,7 @@ export function Nodes({ nodes, label }: { nodes: readonly Node[]; label: string 
       {isList ? (
         shown.length > 0 && <Table name="nodes" columns={columnsWith(label)} rows={shown} keyOf={(node) => node.node} />
       ) : (
-        <NodeMap nodes={nodes} shown={shown} label={label} />
+        <NodeMap nodes={nodes} shown={shown} label={label} lemons={lemons} />
       )}
     </Card>
   );
@@ -122,7 +128,7 @@ function Legend({ nodes, chosen, lemons }: { nodes: readonly Node[]; chosen: str
         .filter(([state]) => counts.get(state) || chosen.includes(state))
         .map(([state, name]) => (
           <button key={state} type="button" aria-pressed={chosen.includes(state)} onClick={() => toggle(state)}>
-            {state === LEMON ? <Icon name="lemon" /> : <span class={`cell look-${state}`} />}
+            {state === LEMON ? <span class="cell look-ok lemon" /> : <span class={`cell look-${state}`} />}
             {name} <b>{number(counts.get(state) ?? 0)}</b>
           </button>
         ))}

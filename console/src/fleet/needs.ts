@@ -5,16 +5,7 @@ import { STATES, stateOf, whyOf } from "./states";
 
 export type Need = { look: string; state: string; subject: string; href?: string; why: string; since?: string };
 
-// A run with one of these goes on by itself only once someone has mended something.
-const STUCK = [
-  "DrainBlocked",
-  "PowerOnOwed",
-  "ProviderUnreachable",
-  "PodsNotFreed",
-  "NodeUpdateFailing",
-  "StageRetrying",
-];
-const URGENCY = ["failed", "not-ready", "running", "held", "parked"];
+const URGENCY = ["failed", "not-ready", "blocked", "held", "parked"];
 
 export function needsOfTheEngine(fleet: Fleet | null, engine: Engine | null, about: About | null): Need[] {
   const needs: Need[] = [];
@@ -58,9 +49,8 @@ export function needsOfNodes(nodes: readonly Node[]): Need[] {
   const needs: Need[] = [];
   for (const node of nodes) {
     const look = stateOf(node);
-    const isStuck = look === "running" && STUCK.includes(node.run?.code ?? "");
-    if (isStuck || (look !== "running" && URGENCY.includes(look))) {
-      const state = isStuck ? "Blocked" : STATES[look];
+    if (URGENCY.includes(look)) {
+      const state = STATES[look];
       needs.push({
         look,
         state,

@@ -4,6 +4,7 @@ import type { Node } from "../api/types";
 export const STATES = {
   failed: "Failed",
   "not-ready": "Not ready",
+  blocked: "Blocked",
   held: "Held",
   parked: "Parked",
   running: "Running",
@@ -15,7 +16,20 @@ export const STATES = {
 } as const;
 export type State = keyof typeof STATES;
 
+// A run with one of these goes on by itself only once someone has mended something.
+const STUCK = [
+  "DrainBlocked",
+  "PowerOnOwed",
+  "ProviderUnreachable",
+  "PodsNotFreed",
+  "NodeUpdateFailing",
+  "StageRetrying",
+];
+
 export function stateOf(node: Node): State {
+  if (node.run?.state === "running" && STUCK.includes(node.run.code)) {
+    return "blocked";
+  }
   if (node.run) {
     return node.run.state in STATES ? (node.run.state as State) : "running";
   }
@@ -34,7 +48,8 @@ export function stateOf(node: Node): State {
 /** Why a node is in its state, in a line. */
 export function whyOf(node: Node): string {
   if (node.run) {
-    return `${node.run.action}: ${node.run.summary ?? node.run.code}`;
+    const { action, reason, summary, code } = node.run;
+    return `${reason ? `${reason} · ` : ""}${action}: ${summary ?? code}`;
   }
   const faults = node.faults.map((fault) => fault.what + (fault.dismissed ? " (dismissed)" : "")).join("; ");
   const reasons: Partial<Record<State, string>> = {

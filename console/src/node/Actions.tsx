@@ -97,7 +97,7 @@ function ActionDialog({ name, action, obstacle, onClose }: DialogProps) {
       onClose={onClose}
     >
       <p>{action.effect}</p>
-      {passesBreaker && <Notice tone="warning">The breaker is open, and a person's request passes it.</Notice>}
+      {passesBreaker && <Notice tone="warning">The breaker is open, but it does not stop a person's request.</Notice>}
       {passesWindow && (
         <Notice tone="warning">The window is closed, and a person's request does not wait for it.</Notice>
       )}

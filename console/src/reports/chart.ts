@@ -19,7 +19,13 @@ export function draw(canvas: HTMLCanvasElement, { labels, series, sideways }: Ba
   Chart.defaults.color = resolved("--muted");
   Chart.defaults.font.family = getComputedStyle(canvas).fontFamily;
   const common = { stacked: true, border: { display: false } };
-  const names = { ...common, grid: { display: false }, ticks: { maxRotation: 0, autoSkipPadding: sideways ? 0 : 16 } };
+  const longest = (canvas.parentElement?.clientWidth ?? 0) / 16; // the axis cuts a longer name off at its start
+  const callback = (index: string | number) => {
+    const name = labels[Number(index)] ?? "";
+    return name.length > longest ? `${name.slice(0, longest - 1)}…` : name;
+  };
+  const ticks = { maxRotation: 0, autoSkipPadding: sideways ? 0 : 16, callback };
+  const names = { ...common, grid: { display: false }, ticks };
   const amounts = { ...common, grid: { color: resolved("--line") }, ticks: { maxTicksLimit: 6 } };
   const datasets = series.map(({ name, colour, hollow, values }) => ({
     label: name,

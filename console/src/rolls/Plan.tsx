@@ -20,7 +20,21 @@ import { Gangs } from "./Gangs";
 
 const AT_REST = ["held", "failed"];
 
-type Planned = { body: BatchBody; previews: Preview[]; leftOut: string[]; restarted: string[] };
+type Planned = { body: BatchBody; previews: Preview[]; leftOut: string[]; restarted: Node[] };
+
+const FIELDS = {
+  max_concurrent: "At a time",
+  canary: "Canaries",
+  when_idle: "Wait for idle nodes",
+  "verify.kernel": "Kernel afterwards",
+};
+
+function inTheFormsWords(error: Error): never {
+  for (const [key, label] of Object.entries(FIELDS)) {
+    error.message = error.message.replace(new RegExp(`^(policy\\W+)?${key}:`), `${label}:`);
+  }
+  throw error;
+}
 
 /** As with `-l` on the command line, parked nodes are left out. */
 async function plan(signal: AbortSignal): Promise<Planned> {
@@ -42,10 +56,12 @@ async function plan(signal: AbortSignal): Promise<Planned> {
     node.managed && node.run?.state !== "parked" ? "taken" : "left",
   );
   const body = { ...options, nodes: taken.map((node) => node.node) };
-  const previews = taken.length ? (await answer(api.POST("/api/v1/previews", { body, signal }))).items : [];
+  const previews = taken.length
+    ? (await answer(api.POST("/api/v1/previews", { body, signal })).catch(inTheFormsWords)).items
+    : [];
   previews.sort((one, other) => (one.turn ?? previews.length + 1) - (other.turn ?? previews.length + 1));
   const atRest = taken.filter((node) => AT_REST.includes(node.run?.state ?? ""));
-  return { body, previews, leftOut: left.map((node) => node.node), restarted: atRest.map((node) => node.node) };
+  return { body, previews, leftOut: left.map((node) => node.node), restarted: atRest };
 }
 
 export function Plan() {
@@ -65,12 +81,22 @@ export function Plan() {
   );
 }
 
+function endsItsRest({ node, run }: Node): string {
+  const why = run?.reason ? ` (${run.reason})` : "";
+  return `${node} is ${run?.state} after a ${run?.action}${why}. The roll takes it too, and may return it to service. Park it to leave it out`;
+}
+
+function blocksOf({ node, pods = [] }: Preview): string[] {
+  return pods.filter((pod) => pod.fate === "block").map((pod) => `${node} would be blocked by ${pod.name}: ${pod.why}`);
+}
+
 function Shown({ planned, at }: { planned: Planned; at: Date }) {
   const { previews, leftOut, restarted } = planned;
   const gangs = previews.flatMap((one) => one.interrupts ?? []);
   const skipped = previews.filter((one) => one.verdict === "skipped").length;
   const warnings = [
-    ...(restarted.length ? [`${some(restarted)}: held or failed, and a stronger action starts such a run again`] : []),
+    ...restarted.map(endsItsRest),
+    ...new Set(previews.flatMap(blocksOf)),
     ...new Set(previews.flatMap((one) => (one.problem ? `${one.node}: ${one.problem}` : []))),
     ...new Set(previews.flatMap(lossesOf)),
   ];
@@ -129,8 +155,8 @@ function Shown({ planned, at }: { planned: Planned; at: Date }) {
 }
 
 /** Whether the roll would end a hold, a failure or a parking of which its plan said nothing. */
-function isRestingAnew({ node, run }: Node, known: string[]): boolean {
-  return run?.state === "parked" || (AT_REST.includes(run?.state ?? "") && !known.includes(node));
+function isRestingAnew({ node, run }: Node, known: Node[]): boolean {
+  return run?.state === "parked" || (AT_REST.includes(run?.state ?? "") && !known.some((one) => one.node === node));
 }
 
 function Start({ planned: { body, previews, restarted } }: { planned: Planned }) {
@@ -165,8 +191,12 @@ function Start({ planned: { body, previews, restarted } }: { planned: Planned })
           <p>
             It takes the {nodes} of the plan, in {some(pools)}, and none that match later. {EFFECTS[body.action]}
           </p>
+          <Warnings texts={restarted.map(endsItsRest)} />
           {how.length > 0 && <p>Their machines: {how.join("; or ")}.</p>}
-          <p>It passes the breaker{body.in_window ? "" : " and the windows"}, but not the budget or a pause.</p>
+          <p>
+            The budget and a pause hold it back. An open breaker does not
+            {body.in_window ? "" : ", nor does a closed window"}.
+          </p>
         </Confirm>
       )}
     </>

@@ -3,7 +3,7 @@ import { allPages, answer, api } from "../api/client";
 import { useQuery } from "../api/query";
 import { lacks } from "../api/session";
 import type { Roll, Run } from "../api/types";
-import { count, number, words } from "../format";
+import { byName, count, number, shortName, words } from "../format";
 import { nodeHref } from "../router";
 import { ActionButton } from "../ui/ActionButton";
 import { Badge } from "../ui/Badge";
@@ -12,8 +12,10 @@ import { Card, PageHead } from "../ui/layout";
 import { Empty, Loaded } from "../ui/Notice";
 import { Sentence } from "../ui/Sentence";
 import { Table } from "../ui/Table";
+import { Time } from "../ui/Time";
 import { Gangs } from "./Gangs";
 import { Progress } from "./Progress";
+import { recentRolls } from "./requests";
 
 async function read(batch: string, signal: AbortSignal) {
   const state = ["running", "failed", "held", "parked"] as const;
@@ -49,9 +51,21 @@ export function RollPage({ batch }: { batch: string }) {
 
 function Details({ roll, runs }: { roll: Roll; runs: Run[] }) {
   const { next = [], interrupted = [], kept_waiting = [], queued = 0 } = roll;
+  const recent = useQuery(roll.batch ?? "", recentRolls, { everySeconds: 60 });
+  const asked = recent.data?.find((one) => one.batch === roll.batch);
+  const what = asked ?? runs[0];
   return (
     <>
-      <Card title={runs[0] ? `${runs[0].action}: ${runs[0].reason || "no reason given"}` : "Progress"}>
+      <Card
+        title={what ? `${what.action}: ${what.reason || "no reason given"}` : "Progress"}
+        aside={
+          asked && (
+            <small>
+              Asked by {shortName(asked.user)}, <Time at={asked.at} />
+            </small>
+          )
+        }
+      >
         <Progress roll={roll} />
       </Card>
       {runs.length > 0 && (
@@ -79,6 +93,17 @@ function Details({ roll, runs }: { roll: Roll; runs: Run[] }) {
             ))}
             {queued > next.length && <li>and {number(queued - next.length)} more</li>}
           </ol>
+        </Card>
+      )}
+      {asked && !queued && (
+        <Card title="Its nodes">
+          <ul class="chips">
+            {asked.nodes.toSorted(byName).map((node) => (
+              <li key={node}>
+                <a href={nodeHref(node)}>{node}</a>
+              </li>
+            ))}
+          </ul>
         </Card>
       )}
       {kept_waiting.length > 0 && (

@@ -1,10 +1,13 @@
 import { answer, api } from "../api/client";
 import { useQuery } from "../api/query";
-import { some } from "../format";
+import { shortName, some } from "../format";
 import { rollHref } from "../router";
 import { Card, PageHead } from "../ui/layout";
 import { Empty, Loaded } from "../ui/Notice";
+import { Table } from "../ui/Table";
+import { Time } from "../ui/Time";
 import { Progress } from "./Progress";
+import { recentRolls } from "./requests";
 
 export function RollsPage() {
   const query = useQuery("rolls", (signal) => answer(api.GET("/api/v1/rolls", { signal })), {
@@ -48,6 +51,36 @@ export function RollsPage() {
           </>
         )}
       </Loaded>
+      <Recent />
     </>
+  );
+}
+
+function Recent() {
+  const query = useQuery("recent", recentRolls, { everySeconds: 15 });
+  return (
+    <Card title="Asked for lately">
+      <Loaded query={query} what="the audit">
+        {(rolls) =>
+          rolls.length ? (
+            <Table
+              name="recent rolls"
+              rows={rolls}
+              first={10}
+              keyOf={(roll) => roll.batch}
+              columns={[
+                ["Batch", (roll) => <a href={rollHref(roll.batch)}>{roll.batch}</a>],
+                ["Asked at", (roll) => <Time at={roll.at} />],
+                ["Asked by", (roll) => shortName(roll.user)],
+                ["Action", (roll) => roll.action],
+                ["Reason", (roll) => roll.reason, "text"],
+              ]}
+            />
+          ) : (
+            <Empty title="None this week">A roll stays here after it has ended.</Empty>
+          )
+        }
+      </Loaded>
+    </Card>
   );
 }

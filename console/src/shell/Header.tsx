@@ -2,6 +2,7 @@ import { token } from "../api/client";
 import { about } from "../api/installation";
 import { connection } from "../api/live";
 import { caller, signOut } from "../api/session";
+import { shortName } from "../format";
 import { isDark, theme, zone } from "../preferences";
 import { route } from "../router";
 import { Icon } from "../ui/Icon";
@@ -65,7 +66,7 @@ export function Header() {
             <Icon name={otherTheme} />
           </button>
           <span class="user" title={user}>
-            {user.replace(/^system:serviceaccount:/, "")}
+            {shortName(user)}
           </span>
           {token.value && (
             <button type="button" class="quiet" onClick={signOut}>

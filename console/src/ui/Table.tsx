@@ -26,7 +26,7 @@ export function Table<T>({ name, columns, rows, keyOf, first = 100 }: Props<T>) 
             {rows.slice(0, shown).map((row, index) => (
               <tr key={keyOf?.(row) ?? index}>
                 {columns.map(([heading, cell, kind]) => (
-                  <td key={heading} class={kind}>
+                  <td key={heading} class={kind} data-heading={heading}>
                     {cell(row)}
                   </td>
                 ))}

@@ -80,6 +80,7 @@ def actions(reader: rules.Nodes, actor: rules.Acts, name: NodeInPath) -> Respons
         exclusion=listed.exclusion if listed else Code.NODE_NOT_FOUND,
         has_place=bool(fleet and fleet.places.get(name) in ("lost", "terminated")),
         has_faults=any(not fault.dismissed for fault in session.faults(name)),
+        cordoned=bool(listed and listed.cordoned),
         deleting=bool(listed and listed.deleting),
     )
     found = choices(situation)
