@@ -239,4 +239,4 @@ def test_schemathesis_finds_no_500_and_no_answer_that_the_document_lacks(either_
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=engine.env)
 
     print(done.stdout)
-    assert (done.returncode, "Tested: 21" in done.stdout) == (0, True)
+    assert (done.returncode, "Tested: 28" in done.stdout) == (0, True)

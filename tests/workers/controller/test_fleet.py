@@ -153,8 +153,8 @@ def test_a_bad_detector_trips_the_breaker_and_its_closing_brings_no_stampede(eng
     engine.client.publish([xid(node.name) for node in nodes])
 
     assert "10 of 10 nodes are unhealthy" in engine.reaches(asked, code="BreakerOpen").message
-    assert engine.metrics()["nodemend_breaker_open",] == 1
-    assert "OPEN" in engine.cli("status").stdout
+    until(lambda: engine.metrics()["nodemend_breaker_open",] == 1)  # admission counts faults before they are written
+    until(lambda: "OPEN" in engine.cli("status").stdout)
     for node in nodes:
         node.behave(platform_acts_in=0)
     assert running.wait(45).state == "succeeded"
