@@ -26,7 +26,7 @@ def test_promise_12_a_return_after_a_job_that_failed(broken, cluster):
 
 
 def test_promise_12_a_pass_from_an_earlier_boot(broken, cluster):
-    engine = broken(JOBS, 'return node.boot_id not in ("", job.boot_id)', "return False")
+    engine = broken(JOBS, "return node.booted_since(job.boot_id)", "return False")
     node = cluster.node(jobs_end_in=None, loses_devices=False)
     engine.submit(node)
     engine.reaches(node, code="JobRunning")

@@ -52,7 +52,7 @@ def test_promise_2_a_step_that_signals_twice(sabotage, cluster):
 
 
 def test_promise_2_two_steps_with_one_signal_id(sabotage, cluster):
-    engine = sabotage("_records/run", 'f"{self.id}-{index + 1}" if index else self.id', "self.id")
+    engine = sabotage("_records/run", 'f"{run_id}-{step_index + 1}" if step_index else run_id', "run_id")
 
     engine.submit(cluster.node(platform_acts_in=None), remediate={"steps": [{"provider": "label"} | BRIEF] * 2})
 
