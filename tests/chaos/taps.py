@@ -13,13 +13,14 @@ from tests.harness.proxy import Proxy
 BEFORE, AFTER, LOST = "killed before", "killed after", "reply lost"
 
 _READS = {"GET", "MGET", "HGET", "HMGET", "HGETALL", "HKEYS", "EXISTS", "LLEN", "XLEN", "XREAD", "ZRANGE", "SMEMBERS"}
-_READS |= {"TIME", "INFO", "ZCARD", "ZRANGEBYSCORE"}
+_READS |= {"TIME", "INFO", "ZCARD", "ZRANGEBYSCORE", "MEMORY"}
 _CHATTER = {"PING", "SELECT", "CLIENT", "HELLO", "MULTI", "EXEC", "PSUBSCRIBE", "SUBSCRIBE", "BRPOP", "PUBLISH", "SADD"}
 _CHATTER |= {"SCRIPT", "EVALSHA"}  # kombu's lock as a worker starts
 _SCRIPT_WRITES = re.compile(r"'(HSET|HDEL|ZADD|XADD|XDEL|SET|HINCRBY\w*)'")
-# Heartbeats, and the counts of requests that go out with them.
+# Heartbeats, the counts of requests that go out with them, and the journal's upkeep. A timer sends them, and no run.
 _PERIODIC = re.compile(
-    r"nodemend:v1:(leader|term|workers|never-set)|nodemend\.pulse|nodemend_api_requests|_kombu|pidbox"
+    r"nodemend:v1:(leader|term|workers|never-set|pools|journal-kept-at)"
+    r"|nodemend\.pulse|nodemend_api_requests|_kombu|pidbox"
 )
 
 
