@@ -1,9 +1,9 @@
 """What a person can usefully ask for on a node now. The controller still decides when they do."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nodemend._records.status import Status
-from nodemend._values.actions import ACTIONS
+from nodemend._values.actions import ACTIONS, Action, strength
 from nodemend._values.codes import Code
 
 # What holds a queued run that a person's own request would start.
@@ -62,6 +62,6 @@ def _requests(run: Status | None) -> list[str]:
     """A weaker one would only join the run."""
     if run is None:
         return list(ACTIONS)
-    own = list(map(str, ACTIONS)).index(run.action)
+    own = strength(cast(Action, run.action))
     starts_it = run.state == "queued" and run.code in _PASSED_BY_A_REQUEST
     return list(ACTIONS[own if starts_it else own + 1 :])

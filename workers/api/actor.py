@@ -17,6 +17,7 @@ from nodemend._kube import reviews
 from nodemend._records.health_events import HealthEvent
 from nodemend._records.intake import FLEET, Command, Grant, Request
 from nodemend._records.journal import audit_record
+from nodemend._records.run import Run
 from nodemend._records.status import Status
 from nodemend._store import intake, request_ids, shared_clock, status_store
 from nodemend._store.connection import Redis
@@ -24,7 +25,6 @@ from nodemend._text import count, some
 from nodemend._values.actions import ACTIONS
 from nodemend._values.digests import digest
 from nodemend.workers.api.call import Call
-from nodemend.workers.api.directory import Listed
 from nodemend.workers.api.reader import Reader, forbidden, pool_of_node
 
 T = TypeVar("T", Request, Command)
@@ -94,10 +94,9 @@ class Actor:
         return {ALL_POOLS: everywhere} | {pool: verbs for pool, verbs in by_pool.items() if verbs}
 
     def check(
-        self, node: str, listed: Listed | None, inputs: Sequence[Request | Command]
+        self, pool: str, run: Run | None, inputs: Sequence[Request | Command]
     ) -> list[tuple[list[Need], str | None]]:
         """What each would need, and the refusal that it would get for that. Nothing is sent."""
-        pool, run = pool_of_node(self.call, node, listed), listed.run if listed else None
         needs = [rights.needs(given, pool, run) for given in inputs]
         grant = self._grant([need for own in needs for need in own])
         lacking = [[(need, "") for need in rights.missing(grant, own)] for own in needs]

@@ -7,6 +7,7 @@ import { Badge } from "../ui/Badge";
 import { Icon } from "../ui/Icon";
 import { Card } from "../ui/layout";
 import { Sentence } from "../ui/Sentence";
+import { ShowMore } from "../ui/ShowMore";
 import { Elapsed } from "../ui/Time";
 import { needsOfNodes, needsOfTheEngine } from "./needs";
 
@@ -49,11 +50,7 @@ export function Attention({ nodes }: { nodes: readonly Node[] }) {
           </li>
         ))}
       </ul>
-      {needs.length > shown && (
-        <button type="button" class="more" onClick={() => setShown(shown + 50)}>
-          Show more ({number(needs.length - shown)} left)
-        </button>
-      )}
+      <ShowMore left={needs.length - shown} onClick={() => setShown(shown + 50)} />
     </Card>
   );
 }

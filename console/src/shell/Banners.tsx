@@ -1,5 +1,5 @@
 import { engine } from "../api/installation";
-import { connection, fleet } from "../api/live";
+import { connection, fleet, isStale } from "../api/live";
 import { capital } from "../format";
 import { Notice } from "../ui/Notice";
 import { Sentence } from "../ui/Sentence";
@@ -7,10 +7,10 @@ import { Time } from "../ui/Time";
 
 /** What makes every screen mean something else than it seems to. */
 export function Banners() {
-  const { state, wholeAt, error } = connection.value;
+  const { wholeAt, error } = connection.value;
   return (
     <div class="banners">
-      {state !== "live" && wholeAt && (
+      {isStale() && wholeAt && (
         <Notice tone={error ? "error" : "warning"}>
           <strong>
             Not live. What you see is from <Time at={wholeAt} as="exact" />.

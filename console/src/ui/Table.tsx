@@ -1,6 +1,6 @@
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { number } from "../format";
+import { ShowMore } from "./ShowMore";
 
 export type Column<T> = [heading: string, cell: (row: T) => ComponentChildren, kind?: "number" | "text"];
 type Props<T> = { name: string; columns: Column<T>[]; rows: readonly T[]; keyOf?: (row: T) => string; first?: number };
@@ -35,11 +35,7 @@ export function Table<T>({ name, columns, rows, keyOf, first = 100 }: Props<T>) 
           </tbody>
         </table>
       </section>
-      {rows.length > shown && (
-        <button type="button" class="more" onClick={() => setShown(shown + 200)}>
-          Show more ({number(rows.length - shown)} left)
-        </button>
-      )}
+      <ShowMore left={rows.length - shown} onClick={() => setShown(shown + 200)} />
     </>
   );
 }

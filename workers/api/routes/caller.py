@@ -16,6 +16,7 @@ from nodemend.workers.api import rules, sign_in
 from nodemend.workers.api.document import answers, json
 from nodemend.workers.api.effects import effect
 from nodemend.workers.api.models import NodeInPath
+from nodemend.workers.api.reader import pool_of_node
 
 router = APIRouter()
 
@@ -83,9 +84,9 @@ def actions(reader: rules.Nodes, actor: rules.Acts, name: NodeInPath) -> Respons
         cordoned=bool(listed and listed.cordoned),
         deleting=bool(listed and listed.deleting),
     )
-    found = choices(situation)
-    checked = actor.check(name, listed, [_input_for(choice, name, actor.call.name) for choice in found])
-    record, shown = listed.run if listed else None, []
+    found, record = choices(situation), listed.run if listed else None
+    inputs = [_input_for(choice, name, actor.call.name) for choice in found]
+    checked, shown = actor.check(pool_of_node(actor.call, name, listed), record, inputs), []
     for choice, (needs, forbidden) in zip(found, checked, strict=True):
         lets_it_go = situation.deleting and choice.action == "release"
         dangerous = lets_it_go or any(need.verb not in _HARMLESS_VERBS for need in needs)
