@@ -1,5 +1,7 @@
 """Runs the cases that are named, or all of them, each on a sandbox of its own."""
 
+import sys
+import traceback
 from argparse import ArgumentParser
 from contextlib import ExitStack
 from pathlib import Path
@@ -59,18 +61,24 @@ def main() -> None:
         parser.error(f"no case is named {min(unknown)}; there are {', '.join(CASES)}")
     print("Medians and ranges. Default settings, except drain.settle: 0s and an open budget.")
     print("The control plane and Redis are real; kubelets and the platform are simulated, and answer at once.")
-    measured = []
+    measured, failed = [], []
     for name in asked.cases or CASES:
         before = psutil.cpu_times()
-        with ExitStack() as stack:
-            for figure in CASES[name](stack):
-                print(f"\n{figure}", flush=True)
-                measured.append(figure)
+        try:
+            with ExitStack() as stack:
+                for figure in CASES[name](stack):
+                    print(f"\n{figure}", flush=True)
+                    measured.append(figure)
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
         print(f"  (other virtual machines took {_stolen_since(before):.0%} of the CPU)", flush=True)
     if asked.plot:
         figures.plot(measured, figures.KUBECTL, asked.plot)
     if asked.plot_rolls:
         figures.plot(measured, figures.BY_REQUEST, asked.plot_rolls, columns=2)
+    if failed:
+        sys.exit(f"These cases failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

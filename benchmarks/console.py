@@ -18,7 +18,9 @@ from benchmarks.rig import Rig
 from nodemend._sandbox.fleet import labels_for
 from tests.harness.browser import chromium, sign_in
 
-_NODES, _STORM, _STREAMS, _TURNS, _STORMS = 5000, 200, 50, 5, 12
+_NODES, _STORM, _STREAMS, _TURNS = 5000, 200, 50, 5
+# The storms go round a few sets of nodes, which tells what a node's first change costs from what every change does.
+_STORMS, _SETS = 15, 3
 _POOLS = [{"name": name, "nodes": f"pool={name}"} for name in ("h100", "a100", "l40s")]
 # Each of these ends once the browser has drawn the frame with the result.
 _DRAWN = "await new Promise(drawn => requestAnimationFrame(() => setTimeout(drawn)))"
@@ -66,7 +68,7 @@ def console(stack: ExitStack) -> Iterator[Figure]:
             )
             heaps = {"before": [_heap_megabytes(page)]}
             for number in range(_STORMS):
-                stormy = names[1 + number :: _NODES // _STORM]
+                stormy = names[1 + number % _SETS :: _NODES // _STORM]
                 rig.client.submit_batch(stormy, "reboot").wait(600)
                 page.evaluate(_ONCE, ".map:not(:has(.look-running, .look-queued))")
                 heaps[f"after storm {number + 1}"] = [_heap_megabytes(page)]
