@@ -2,12 +2,12 @@
 
 A storm must not cost more for each stream that watches it. So the first stream to send a change of a node or of the
 fleet keeps the event's text with that change, where the others find it; and the more streams there are, the longer
-each lets changes gather.
+each lets changes gather. They all end that pause at the same moments. Otherwise one of them would be awake for every
+change, and write a text that is outdated before the next stream needs it.
 """
 
 import asyncio
 import math
-import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 
@@ -17,6 +17,7 @@ from starlette.concurrency import run_in_threadpool
 
 from nodemend._client.wire import Problem
 from nodemend._errors import NodemendError, UnavailableError
+from nodemend.workers.api.directory import Listed
 from nodemend.workers.api.live import Rendered
 from nodemend.workers.api.models import ChangesQuery
 from nodemend.workers.api.nodes import shown_nodes
@@ -26,7 +27,6 @@ from nodemend.workers.api.subscribers import Changes, Subscriber, Texts
 
 _CHECK_SECONDS = 1  # between two checks of the caller's rights, and two lines at most
 _GATHER_SECONDS, _GATHER_SECONDS_A_STREAM = 0.05, 0.015
-_rendering = threading.Lock()
 
 
 class Stream:
@@ -50,7 +50,8 @@ class Stream:
                 if text or time.monotonic() - wrote_at >= _CHECK_SECONDS:
                     yield text or KEEPALIVE_COMMENT
                     wrote_at = time.monotonic()
-                    await asyncio.sleep(self._gather_seconds() if text else _GATHER_SECONDS)
+                    period = self._gather_seconds() if text else _GATHER_SECONDS
+                    await asyncio.sleep(period - wrote_at % period)
         except NodemendError as error:
             yield _event("error", Problem(str(error), kind_of(error).code))
 
@@ -84,18 +85,24 @@ class Stream:
         nodes = {name: texts for name, texts in found.nodes.items() if only in (None, name)}
         if not (runs or nodes or found.fleet is not None):
             return b""
-        return await run_in_threadpool(b"".join, self._events(runs, nodes, found.fleet))
-
-    def _events(self, runs: list[Rendered], nodes: dict[str, Texts], fleet: Texts | None) -> Iterator[bytes]:
-        reader, services = self._reader, self._services
-        yield from (_event("run", reader.run(one)) for one in runs)
-        listed = [one for one in map(services.directory.get, sorted(nodes)) if one and reader.may_get(one.pool)]
-        with _rendering:
+        known = map(self._services.directory.get, sorted(nodes))
+        listed = [one for one in known if one and self._reader.may_get(one.pool)]
+        of_runs = (_event("run", self._reader.run(one)) for one in runs)
+        text = await run_in_threadpool(b"".join, of_runs) if runs else b""
+        async with self._services.subscribers.writing:
             unwritten = [one for one in listed if self._labels not in nodes[one.name]]
-            for node in shown_nodes(services, unwritten, self._labels):
-                nodes[node.node][self._labels] = _event("node", node)
-            if fleet is not None and reader.pools not in fleet:
-                fleet[reader.pools] = _event("fleet", reader.fleet())
+            fleet = None if found.fleet is None or self._reader.pools in found.fleet else found.fleet
+            if unwritten or fleet is not None:
+                await run_in_threadpool(self._write, unwritten, nodes, fleet)
+        return text + b"".join(self._written(listed, nodes, found.fleet))
+
+    def _write(self, listed: list[Listed], nodes: dict[str, Texts], fleet: Texts | None) -> None:
+        for node in shown_nodes(self._services, listed, self._labels):
+            nodes[node.node][self._labels] = _event("node", node)
+        if fleet is not None:
+            fleet[self._reader.pools] = _event("fleet", self._reader.fleet())
+
+    def _written(self, listed: list[Listed], nodes: dict[str, Texts], fleet: Texts | None) -> Iterator[bytes]:
         yield from (nodes[one.name][self._labels] for one in listed)
         present = {one.name for one in listed}
         for name in sorted(nodes.keys() - present):
@@ -105,7 +112,7 @@ class Stream:
             self._shown.difference_update(nodes)
             self._shown |= present
         if fleet is not None:
-            yield fleet[reader.pools]
+            yield fleet[self._reader.pools]
 
     def _visible_nodes(self) -> set[str] | None:
         """Those whose going the caller may learn of. None stands for all."""

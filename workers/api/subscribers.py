@@ -43,7 +43,8 @@ class Subscriber(Generic[T]):
 
     async def take(self, seconds: float) -> Changes[T]:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._arrived.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self._arrived.wait()
         self._arrived.clear()
         changes, self._changes = self._changes, Changes()
         return changes
@@ -51,6 +52,7 @@ class Subscriber(Generic[T]):
 
 class Subscribers(Generic[T]):
     def __init__(self) -> None:
+        self.writing = asyncio.Lock()  # held by the stream that fills in a change's texts
         self._open: set[Subscriber[T]] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
 
