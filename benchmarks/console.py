@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import cycle, islice
 
 import urllib3
 from playwright.sync_api import Browser, Page
@@ -18,7 +19,7 @@ from benchmarks.rig import Rig
 from nodemend._sandbox.fleet import labels_for
 from tests.harness.browser import chromium, sign_in
 
-_NODES, _STORM, _STREAMS, _TURNS = 5000, 200, 50, 5
+_NODES, _STORM, _STREAMS, _PAIRS = 5000, 200, 50, 12
 # The storms go round a few sets of nodes, which tells what a node's first change costs from what every change does.
 _STORMS, _SETS = 15, 3
 _POOLS = [{"name": name, "nodes": f"pool={name}"} for name in ("h100", "a100", "l40s")]
@@ -75,26 +76,26 @@ def console(stack: ExitStack) -> Iterator[Figure]:
             yield Figure(f"The tab's heap, through storms of {_STORM} reboots", "MB", heaps)
 
 
-def watched_storm(_: ExitStack) -> Iterator[Figure]:
-    """They take turns. Each has a new sandbox, since an earlier storm's history makes etcd's scans slower."""
-    samples: dict[str, list[float]] = {"with no stream": [], f"with {_STREAMS} streams": []}
-    cpu: dict[str, list[float]] = {}
-    for _turn in range(_TURNS):
-        for streams, (name, times) in zip((0, _STREAMS), samples.items(), strict=True):
-            with ExitStack() as stack:
-                rig = Rig(stack, node_lifecycle=False)
-                _add_fleet(rig, _NODES - _STORM)
-                tokens = [account(rig, f"viewer-{number}", ["get"], []) for number in range(10)]
-                stack.enter_context(rig.engine(pools=_POOLS))
-                heard = [_watch(rig, tokens[number % len(tokens)]) for number in range(streams)]
-                rig.time_until_quiet()
-                used: dict[str, list[float]] = {}
-                times.append(time_reboot(rig, counting_cpu(rig, partial(by_engine, rig), used), _STORM, 5))
-                cpu.setdefault(name, []).extend(used["API"])
-                if any(sum(events) < _STORM for events in heard):
-                    raise RuntimeError(f"a stream has missed the storm: {list(map(sum, heard))}")
-    yield Figure(f"{_STORM} reboots among {_NODES:,} nodes", "s", samples)
-    yield Figure("The API's CPU time for each of them", "ms", cpu)
+def watched_storm(stack: ExitStack) -> Iterator[Figure]:
+    """The machine's speed drifts, so the storms come in pairs, and the watched one goes first in every other pair."""
+    rig = Rig(stack, node_lifecycle=False)
+    _add_fleet(rig, _NODES - _STORM)
+    tokens = [account(rig, f"viewer-{number}", ["get"], []) for number in range(10)]
+    times: dict[int, list[float]] = {0: [], _STREAMS: []}
+    cpu: dict[int, dict[str, list[float]]] = {0: {}, _STREAMS: {}}
+    stack.enter_context(rig.engine(pools=_POOLS))
+    time_reboot(rig, partial(by_engine, rig), _STORM, 5)  # connections open, and caches fill
+    for streams in [0, _STREAMS, _STREAMS, 0] * (_PAIRS // 2):
+        with ExitStack() as watching:
+            heard = [watching.enter_context(_watch(rig, token)) for token in islice(cycle(tokens), streams)]
+            times[streams].append(time_reboot(rig, counting_cpu(rig, partial(by_engine, rig), cpu[streams]), _STORM, 5))
+            if any(sum(events) < _STORM for events in heard):
+                raise RuntimeError(f"a stream has missed the storm: {list(map(sum, heard))}")
+    yield Figure(f"{_STORM} reboots among {_NODES:,} nodes", "s", {f"with {n} streams": times[n] for n in times})
+    ratios = [watched / alone for alone, watched in zip(*times.values(), strict=True)]
+    yield Figure("The watched storm of each pair", "times", {"as long as the other": ratios})
+    for streams, used in cpu.items():
+        yield Figure(f"CPU for each node with {streams} streams", "ms", {f"by {p}": v for p, v in used.items()})
 
 
 def _add_fleet(rig: Rig, size: int = _NODES) -> list[str]:
@@ -107,7 +108,8 @@ def _add_fleet(rig: Rig, size: int = _NODES) -> list[str]:
     return list(rig.pool.map(add, range(size)))
 
 
-def _watch(rig: Rig, token: str) -> list[int]:
+@contextmanager
+def _watch(rig: Rig, token: str) -> Iterator[list[int]]:
     """Opens the stream that a console does. The list grows by the number of `node` events in each read."""
     url, heard = f"{rig.api_url}/api/v1/changes?runs=false&label=rack", list[int]()
     response = urllib3.request("GET", url, headers={"Authorization": f"Bearer {token}"}, preload_content=False)
@@ -117,8 +119,11 @@ def _watch(rig: Rig, token: str) -> list[int]:
             while piece := response.read1(1 << 20):
                 heard.append(piece.count(b"event: node"))
 
-    threading.Thread(target=read, daemon=True).start()
-    return heard
+    (reader := threading.Thread(target=read, daemon=True)).start()
+    yield heard
+    response.shutdown()
+    reader.join()
+    response.close()
 
 
 @contextmanager
