@@ -85,25 +85,29 @@ class Stream:
         nodes = {name: texts for name, texts in found.nodes.items() if only in (None, name)}
         if not (runs or nodes or found.fleet is not None):
             return b""
-        known = map(self._services.directory.get, sorted(nodes))
-        listed = [one for one in known if one and self._reader.may_get(one.pool)]
         of_runs = (_event("run", self._reader.run(one)) for one in runs)
         text = await run_in_threadpool(b"".join, of_runs) if runs else b""
+        known = map(self._services.directory.get, sorted(nodes))
+        listed = [one for one in known if one and self._reader.may_get(one.pool)]
         async with self._services.subscribers.writing:
-            unwritten = [one for one in listed if self._labels not in nodes[one.name]]
+            unwritten = [one for one in listed if self._key(one.pool) not in nodes[one.name]]
             fleet = None if found.fleet is None or self._reader.pools in found.fleet else found.fleet
             if unwritten or fleet is not None:
                 await run_in_threadpool(self._write, unwritten, nodes, fleet)
         return text + b"".join(self._written(listed, nodes, found.fleet))
 
+    def _key(self, pool: str) -> tuple[str, frozenset[str]]:
+        """Of a node's text. Another stream may have found the node in a pool that this caller must not see."""
+        return pool, self._labels
+
     def _write(self, listed: list[Listed], nodes: dict[str, Texts], fleet: Texts | None) -> None:
         for node in shown_nodes(self._services, listed, self._labels):
-            nodes[node.node][self._labels] = _event("node", node)
+            nodes[node.node][self._key(node.pool)] = _event("node", node)
         if fleet is not None:
             fleet[self._reader.pools] = _event("fleet", self._reader.fleet())
 
     def _written(self, listed: list[Listed], nodes: dict[str, Texts], fleet: Texts | None) -> Iterator[bytes]:
-        yield from (nodes[one.name][self._labels] for one in listed)
+        yield from (nodes[one.name][self._key(one.pool)] for one in listed)
         present = {one.name for one in listed}
         for name in sorted(nodes.keys() - present):
             if self._shown is None or name in self._shown:
