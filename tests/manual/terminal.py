@@ -21,7 +21,7 @@ _VARYING = {
     r"controller \S+,": "controller NAME,",
     r"127\.0\.0\.1:\d+": "ADDRESS",
     r"\s+": " ",
-    "DATE TIME UTC": "TIME UTC",  # a deadline has its date only when it is on another day
+    r"(fails at|Deadline|OFF since|by DURATION, to) DATE TIME": r"\1 TIME",  # these have a date only on another day
 }
 
 
