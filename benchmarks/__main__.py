@@ -73,12 +73,12 @@ def main() -> None:
             traceback.print_exc()
             failed.append(name)
         print(f"  (other virtual machines took {_stolen_since(before):.0%} of the CPU)", flush=True)
+    if failed:
+        sys.exit(f"These cases failed, so no plot is drawn: {', '.join(failed)}")
     if asked.plot:
         figures.plot(measured, figures.KUBECTL, asked.plot)
     if asked.plot_rolls:
         figures.plot(measured, figures.BY_REQUEST, asked.plot_rolls, columns=2)
-    if failed:
-        sys.exit(f"These cases failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

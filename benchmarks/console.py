@@ -110,14 +110,14 @@ def _add_fleet(rig: Rig, size: int = _NODES) -> list[str]:
 
 @contextmanager
 def _watch(rig: Rig, token: str) -> Iterator[list[int]]:
-    """Opens the stream that a console does. The list grows by the number of `node` events in each read."""
+    """Opens the stream that a console does. The list grows by the number of nodes with a reboot in each read."""
     url, heard = f"{rig.api_url}/api/v1/changes?runs=false&label=rack", list[int]()
     response = urllib3.request("GET", url, headers={"Authorization": f"Bearer {token}"}, preload_content=False)
 
     def read() -> None:
         with suppress(urllib3.exceptions.HTTPError):
             while piece := response.read1(1 << 20):
-                heard.append(piece.count(b"event: node"))
+                heard.append(piece.count(b'"action":"reboot"'))
 
     (reader := threading.Thread(target=read, daemon=True)).start()
     yield heard
