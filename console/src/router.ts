@@ -10,7 +10,8 @@ function current() {
 
 export const route = signal(current());
 
-addEventListener("hashchange", () => {
+// `hashchange` is only queued, so a field that is used before it comes would build on the last view's parameters.
+addEventListener("popstate", () => {
   route.value = current();
 });
 

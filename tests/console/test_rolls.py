@@ -35,6 +35,7 @@ def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin,
     confirm(choose(page, "Start the roll"), "new kernel", "reboot 3 nodes")
 
     expect(page.get_by_role("main")).to_contain_text("0 of 3 nodes done")
+    expect(page.get_by_role("heading", level=1)).to_be_focused()
     batch = engine.client.batch(page.url.rpartition("/")[2])
     assert {(run.node, run.reason) for run in batch.runs} == {(node.name, "new kernel") for node in nodes}
     assert engine.client.status(latecomer.name) is None

@@ -99,7 +99,7 @@ export async function resume(): Promise<void> {
       forget("");
     }
   };
-  addEventListener("hashchange", followLink);
+  addEventListener("popstate", followLink);
   token.value = sessionStorage.getItem(KEY) ?? "";
   if (!(await followLink())) {
     await identify();

@@ -1,4 +1,4 @@
-import { useEffect, useRef } from "preact/hooks";
+import { useLayoutEffect, useRef } from "preact/hooks";
 import { useInstallation } from "../api/installation";
 import { connection, inventory, isStale } from "../api/live";
 import { caller } from "../api/session";
@@ -50,7 +50,8 @@ function SignedIn() {
 function Main() {
   const { path } = route.value;
   const shown = useRef(path);
-  useEffect(() => {
+  // At once: a frame later, the user may have put the focus somewhere already.
+  useLayoutEffect(() => {
     if (shown.current !== path) {
       shown.current = path;
       scrollTo(0, 0);

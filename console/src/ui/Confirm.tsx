@@ -38,6 +38,21 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
   const stopped = isStale() ? NOT_LIVE : obstacle;
   const isReady = stopped === undefined && !sending && reason.trim() && (!toType || typed.trim() === toType);
 
+  /** The `close` event is only queued, so the owner is told at once. By the time it comes, another dialog may be open. */
+  function close() {
+    if (dialog.current) {
+      dialog.current.close();
+      onClose();
+    }
+  }
+
+  function cancel(event: Event) {
+    event.preventDefault();
+    if (!sending) {
+      close();
+    }
+  }
+
   async function submit(event: Event) {
     event.preventDefault();
     if (!isReady) {
@@ -50,7 +65,7 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
     setSending(true);
     try {
       await send(reason.trim(), { "Idempotency-Key": attempt.current.key });
-      dialog.current?.close();
+      close();
     } catch (error) {
       const inDoubt = error instanceof ApiError && error.code === "unreachable";
       setFailure(`${messageOf(error)}. ${inDoubt ? IN_DOUBT : ""}`);
@@ -59,7 +74,7 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
   }
 
   return (
-    <dialog ref={dialog} aria-labelledby={id} onClose={onClose} onCancel={(event) => sending && event.preventDefault()}>
+    <dialog ref={dialog} aria-labelledby={id} onClose={close} onCancel={cancel}>
       <form onSubmit={submit}>
         <h2 id={id}>{title}</h2>
         {children}
@@ -92,7 +107,7 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
             ),
         )}
         <footer>
-          <button type="button" disabled={sending} onClick={() => dialog.current?.close()}>
+          <button type="button" disabled={sending} onClick={close}>
             Back
           </button>
           <button type="submit" class={toType ? "danger" : "primary"} disabled={!isReady}>
