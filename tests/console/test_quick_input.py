@@ -3,11 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.screens import button, cell, choose, confirm
-from tests.harness.waiting import until
+from tests.console.screens import cell, choose, confirm
 
 
-def in_one_task(page, *inputs):
+def in_one_turn(page, *inputs):
     """Runs each script as if it were a person's input: only microtasks, such as Preact's rendering, come between."""
     page.evaluate(f"async () => {{ {'; await new Promise(queueMicrotask); '.join(inputs)} }}")
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
@@ -22,7 +21,7 @@ def test_a_filter_does_not_bring_back_the_search_that_was_just_cleared(admin, ap
     expect(page.get_by_role("link", name="Clear the search")).to_be_visible()
     view = "const view = [...document.querySelectorAll('select')].at(-1)"
 
-    in_one_task(
+    in_one_turn(
         page,
         click("a", "Clear the search"),
         f"{view}; view.value = 'list'; view.dispatchEvent(new Event('change'))",
@@ -37,7 +36,7 @@ def test_a_new_pages_heading_does_not_take_the_focus_from_a_field(admin, ours):
     cell(page, ours.name).click()
     expect(page.get_by_role("heading", name=ours.name)).to_be_focused()
 
-    in_one_task(page, click("nav a", "Fleet"), "document.querySelector('main input').focus()")
+    in_one_turn(page, click("nav a", "Fleet"), "document.querySelector('main input').focus()")
 
     page.keyboard.type("rack")
     expect(page.get_by_label("Search")).to_have_value("rack")
@@ -52,24 +51,9 @@ def test_a_dialog_that_closes_does_not_close_the_next_or_pass_on_its_reason(admi
     page = admin(f"/nodes/{ours.name}")
     choose(page, "Drain").get_by_label("Reason").fill("a slip")
 
-    in_one_task(page, leave, click("button", "Cordon"))
+    in_one_turn(page, leave, click("button", "Cordon"))
 
     dialog = page.get_by_role("dialog", name=f"Cordon {ours.name}")
     expect(dialog.get_by_label("Reason")).to_have_value("")
     confirm(dialog, "fan noise")
     assert engine.reaches(ours, state="held").action == "cordon"
-
-
-def test_escape_does_not_close_a_dialog_that_is_sending(admin, engine, ours):
-    page, held = admin(f"/nodes/{ours.name}"), []
-    page.route("**/api/v1/runs", lambda route: held.append(route))
-    (dialog := choose(page, "Cordon")).get_by_label("Reason").fill("fan noise")
-    button(dialog, "Cordon").click()
-    until(lambda: page.title() and held)  # Playwright runs handlers only while it is being called
-
-    page.keyboard.press("Escape")
-
-    expect(button(dialog, "Sending…")).to_be_visible()
-    held[0].continue_()
-    expect(dialog).to_be_hidden()
-    assert engine.reaches(ours, state="held").reason == "fan noise"

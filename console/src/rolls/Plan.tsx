@@ -6,7 +6,7 @@ import { lacks } from "../api/session";
 import type { Action, BatchBody, Node, Preview } from "../api/types";
 import { capital, count, number, some } from "../format";
 import { lossesOf, machineSteps, Warnings } from "../node/Consequences";
-import { nodeHref, parameter, rollHref, route } from "../router";
+import { hrefWith, nodeHref, parameter, replace, rollHref, route } from "../router";
 import { ActionButton } from "../ui/ActionButton";
 import { Badge } from "../ui/Badge";
 import { Confirm, type Send } from "../ui/Confirm";
@@ -168,6 +168,7 @@ function Start({ planned: { body, previews, restarted } }: { planned: Planned })
   const how = [...new Set(previews.map(machineSteps))].filter(Boolean);
   const send: Send = async (reason, header) => {
     const { batch } = await answer(api.POST("/api/v1/batches", { params: { header }, body: { ...body, reason } }));
+    replace(hrefWith({ plan: null })); // or Back would offer the same roll again
     location.hash = rollHref(batch);
   };
   return (

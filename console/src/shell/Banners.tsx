@@ -1,6 +1,7 @@
 import { engine } from "../api/installation";
 import { connection, fleet, isStale } from "../api/live";
 import { capital } from "../format";
+import { LateFailures } from "../ui/LateFailures";
 import { Notice } from "../ui/Notice";
 import { Sentence } from "../ui/Sentence";
 import { Time } from "../ui/Time";
@@ -30,6 +31,7 @@ export function Banners() {
           <strong>This is a dry run.</strong> The engine says what it would do, and changes no node.
         </Notice>
       )}
+      <LateFailures />
     </div>
   );
 }

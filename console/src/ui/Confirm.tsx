@@ -2,8 +2,10 @@ import type { ComponentChildren } from "preact";
 import { useId, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { ApiError, messageOf } from "../api/client";
 import { isStale } from "../api/live";
+import { caller } from "../api/session";
 import { NOT_LIVE } from "./ActionButton";
 import { Input } from "./fields";
+import { reportLate } from "./LateFailures";
 import { Notice } from "./Notice";
 import { Sentence } from "./Sentence";
 
@@ -22,7 +24,8 @@ type Props = {
   children: ComponentChildren;
 };
 
-const IN_DOUBT = "It may have reached the engine all the same. Sending it again unchanged does nothing twice.";
+const IN_DOUBT = "It may have reached the engine all the same.";
+const SAFE_AGAIN = "Sending it again unchanged does nothing twice."; // only from this dialog, which has its key
 
 /** Says what an action will do, takes its reason, and sends it. */
 export function Confirm({ title, button, toType, obstacle, content, send, onClose, children }: Props) {
@@ -62,19 +65,31 @@ export function Confirm({ title, button, toType, obstacle, content, send, onClos
     if (attempt.current.of !== of) {
       attempt.current = { of, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
     }
+    const user = caller.value?.user;
     setSending(true);
     try {
       await send(reason.trim(), { "Idempotency-Key": attempt.current.key });
       close();
     } catch (error) {
       const inDoubt = error instanceof ApiError && error.code === "unreachable";
-      setFailure(`${messageOf(error)}. ${inDoubt ? IN_DOUBT : ""}`);
-      setSending(false);
+      const text = `${messageOf(error)}. ${inDoubt ? IN_DOUBT : ""}`;
+      if (dialog.current) {
+        setFailure(inDoubt ? `${text} ${SAFE_AGAIN}` : text);
+        setSending(false);
+      } else {
+        reportLate({ user, title, text });
+      }
     }
   }
 
   return (
-    <dialog ref={dialog} aria-labelledby={id} onClose={close} onCancel={cancel}>
+    <dialog
+      ref={dialog}
+      aria-labelledby={id}
+      closedby={sending ? "none" : "closerequest"}
+      onClose={close}
+      onCancel={cancel}
+    >
       <form onSubmit={submit}>
         <h2 id={id}>{title}</h2>
         {children}
