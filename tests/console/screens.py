@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.harness.waiting import until
+
 
 def card(page, title):
     return page.get_by_role("region", name=title).first
@@ -30,3 +32,8 @@ def confirm(dialog, reason, typed=None):
         dialog.get_by_label("to confirm").fill(typed)
     dialog.locator("[type=submit]").click()
     expect(dialog).to_be_hidden()
+
+
+def await_listed(api, node, shows=lambda listed: True):
+    """The API's cache follows the cluster with a lag, and what a page reads only once cannot catch up."""
+    until(lambda: any(map(shows, api.admin.get(f"/nodes?node={node.name}")["items"])))

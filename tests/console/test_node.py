@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from nodemend._sandbox.machines import FAILS
-from tests.console.screens import button, card, choose, confirm
+from tests.console.screens import await_listed, button, card, choose, confirm
 from tests.harness.waiting import until
 
 MARKUP = '<img src=x onerror="document.title=1"><b id="injected">&amp;</b>'
@@ -80,6 +80,8 @@ def test_forcing_needs_the_name_and_a_dialog_notices_that_its_node_has_changed(a
     confirm(dialog, "a false alarm", ours.name)
     expect(card(page, "Open faults")).to_contain_text("dismissed")
     until(lambda: not ours.cordoned)
+    expect(card(page, "Last run")).to_be_visible()
+    expect(actions(page)).to_have_text(["Cordon", "Drain", "Reboot", "Terminate"])
 
     dialog = choose(page, "Terminate")
     dialog.get_by_label("Reason").fill("retired")
@@ -132,7 +134,7 @@ def test_a_dead_node_is_fenced_only_on_a_persons_word_and_a_refusal_is_shown(adm
 def test_a_machines_past_follows_it_to_a_new_name_and_wrong_addresses_say_what_to_do(admin, api, engine, cluster):
     uuid = {"systemUUID": "5f2c1d0e-8a47-4b3e-9c61-2d7f0a9b4e18"}
     (old := cluster.node()).patch_status(nodeInfo=uuid)
-    until(lambda: api.admin.get(f"/nodes?node={old.name}")["items"][0]["system_uuid"])
+    await_listed(api, old, lambda listed: listed["system_uuid"])
     run = engine.submit(old, reason="under its old name").wait(45)
     old.remove()
     (new := cluster.node()).patch_status(nodeInfo=uuid)

@@ -4,16 +4,22 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.console.screens import button, card, choose, confirm, tile
+from tests.console.screens import await_listed, button, card, choose, confirm, tile
 from tests.harness.gangs import JOBSET
+from tests.harness.waiting import until
 
 
-def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin, engine, cluster, theirs):
+def is_in(state):
+    return lambda listed: listed["run"] and listed["run"]["state"] == state
+
+
+def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin, api, engine, cluster, theirs):
     idle, *busy = nodes = [cluster.node({"pool": "a"}, platform_acts_in=None) for _ in range(3)]
     for node in busy:
         node.pod(metadata={"labels": {JOBSET: "train"}})
     engine.submit(parked := cluster.node({"pool": "a"}), "cordon").wait(45)
     engine.client.park(parked.name)
+    await_listed(api, parked, is_in("parked"))
     page = admin("/rolls")
     expect(page.get_by_role("main")).to_contain_text("No roll is under way")
     page.get_by_role("link", name="Plan a roll").click()
@@ -42,16 +48,21 @@ def test_a_roll_is_planned_then_started_as_planned_and_its_rest_cancelled(admin,
     idle.behave(platform_acts_in=0)
     expect(page.get_by_role("main")).to_contain_text("1 of 3 nodes done")
     expect(card(page, "Gangs interrupted")).to_contain_text(f"{cluster.namespace}/train")
+    until(lambda: "running" in [engine.client.status(node.name).state for node in busy])
 
     confirm(choose(page, "Cancel the rest"), "enough for today")
 
     expect(page.get_by_role("main")).to_contain_text("1 left out")
     assert sorted(engine.client.status(node.name).state for node in busy) == ["cancelled", "running"]
+    page.go_back()
+    expect(page.get_by_label("At a time")).to_have_value("1")
+    assert "plan=" not in page.url, "the same roll must not be offered again"
     page.get_by_role("link", name="Rolls").click()
     expect(card(page, "Asked for lately")).to_contain_text(re.compile(f"{batch.id}.*adminrebootnew kernel"))
 
 
-def test_a_plan_cannot_be_started_once_one_of_its_nodes_is_parked(admin, engine, ours):
+def test_a_plan_cannot_be_started_once_one_of_its_nodes_is_parked(admin, api, engine, ours):
+    await_listed(api, ours)
     page = admin("/rolls/new?pool=a&plan=1")
     dialog = choose(page, "Start the roll")
     dialog.get_by_label("Reason").fill("new kernel")
@@ -68,6 +79,7 @@ def test_a_plan_cannot_be_started_once_one_of_its_nodes_is_parked(admin, engine,
 def test_a_viewer_gets_the_plan_with_its_warnings_and_cannot_start_it(api, engine, cluster, tab, ours):
     pod = ours.guarded_pod()
     engine.submit(held := cluster.node({"pool": "a"}), "drain", "its lid is off").wait(45)
+    await_listed(api, held, is_in("held"))
     page = tab(api.url, api.account(cluster, "get").token, "/rolls/new?selector=pool%3Da&plan=1")
 
     expect(card(page, "The plan")).to_contain_text(f"{ours.name} would be blocked by {pod.full_name}")
